@@ -1,0 +1,3 @@
+from gradharness.cli import main
+
+main(prog_name="gradharness")

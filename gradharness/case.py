@@ -1,0 +1,42 @@
+"""A case: the text of a Python file, and where it came from."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gradharness.result import Word
+
+AMBIENT_MODES = ("grad", "no_grad", "inference")
+DEFAULT_CALLS = ("grad", "no_grad", "inference", "grad")
+
+
+class Origin(Word):
+    GENERATED = "generated"
+    CURATED = "curated"
+    USER = "user"
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    source: str
+    origin: Origin
+    # The file that held the source, beside which its imports are looked for.
+    path: str = ""
+    # A generated case's tree, as `generate.tree.encode` writes it.
+    program: str = ""
+    # Why the file could not be read, in which case there is no source.
+    defect: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for cases that must behave alike, whatever their ids."""
+        text = "\0".join([self.source, self.path, self.defect])
+        return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Case:
+        return cls(**{**data, "origin": Origin(data["origin"])})

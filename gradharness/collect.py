@@ -1,0 +1,111 @@
+"""Gathers the cases that a command names: files, a suite, and fuzzed programs."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gradharness import limits
+from gradharness.case import Case, Origin
+from gradharness.errors import InputError
+from gradharness.generate import suites
+from gradharness.generate.printer import to_case
+from gradharness.generate.suites import Suite
+from gradharness.textfile import read_text
+
+_IMPORTS = re.compile(r"^\s*(?:from|import)\s+([\w., ]+)", re.MULTILINE)
+
+
+def curated_folder() -> Path:
+    """`cases/` lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
+
+
+def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int, seed: int) -> Suite:
+    cases = [case for path in paths for case in _read_cases(path, Origin.USER)]
+    if not (paths or suite_name or fuzz):
+        suite_name = "smoke"
+    suite = Suite(())
+    if suite_name:
+        suite = suites.build(suite_name)
+        curated = _read_cases(curated_folder(), Origin.CURATED)
+        cases += [*(replace(case, id=f"curated/{case.id}") for case in curated), *suite.cases]
+    if fuzz:
+        # Imported here because Hypothesis is slow to import and most runs do not need it.
+        from gradharness.generate.fuzz import draw_programs
+
+        cases += map(to_case, draw_programs(fuzz, seed))
+    return replace(suite, cases=_distinct(cases))
+
+
+def _distinct(cases: list[Case]) -> tuple[Case, ...]:
+    by_id: dict[str, Case] = {}
+    for case in cases:
+        first = by_id.setdefault(case.id, case)
+        if first.digest != case.digest:
+            raise InputError(
+                f"two cases would both be called {case.id!r}: {first.path or 'a generated one'} "
+                f"and {case.path or 'a generated one'}. Rename one, or name a folder above both."
+            )
+    return tuple(by_id.values())
+
+
+def _read_cases(path: Path, origin: Origin) -> list[Case]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        if path.suffix.lower() != ".py":
+            raise InputError(f"{path}: a case is a Python file, whose name ends in .py")
+        return [_read_case(path, path.stem, origin)]
+    cases = [
+        _read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
+        for file in _python_files(path)
+    ]
+    imported = {
+        name
+        for case in cases
+        for names in _IMPORTS.findall(case.source)
+        for name in re.findall(r"\w+", names)
+    }
+    cases = [case for case in cases if not _is_neighbour(case, imported)]
+    if not cases:
+        raise InputError(f"{path}: the folder holds no case files (*.py)")
+    return cases
+
+
+def _is_neighbour(case: Case, imported: set[str]) -> bool:
+    """Whether the file is a module that a case imports, and no case itself."""
+    return "make_inputs" not in case.source and case.id.rpartition("/")[2] in imported
+
+
+def _python_files(root: Path) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for folder, folders, files in os.walk(root, onerror=unreadable):
+        folders[:] = sorted(name for name in folders if not _is_skipped(Path(folder, name)))
+        for name in sorted(files):
+            if name.lower().endswith(".py") and not _is_skipped(Path(folder, name)):
+                yield Path(folder, name)
+
+
+def _is_skipped(path: Path) -> bool:
+    """Hidden files, package plumbing, virtual environments and earlier runs."""
+    if path.name.startswith((".", "__")) or path.name == "conftest.py":
+        return True
+    return (path / "pyvenv.cfg").exists() or (path / "journal.jsonl").exists()
+
+
+def _read_case(file: Path, name: str, origin: Origin) -> Case:
+    path = os.path.abspath(file)
+    try:
+        # decode_source honours a coding line, as Python itself would.
+        source = read_text(file, limits.CASE_BYTES, importlib.util.decode_source)
+    except InputError as error:
+        return Case(name, "", origin, path, defect=str(error))
+    return Case(name, source, origin, path)

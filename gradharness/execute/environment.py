@@ -1,0 +1,151 @@
+"""One Python with one torch, and the warmed parents that its workers come from."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gradharness.errors import InputError
+from gradharness.execute.process import Worker, WorkerLost
+
+# Private: lets the tests exercise on a CPU the path that CUDA and macOS take.
+_SPAWN_VARIABLE = "GRADHARNESS_SPAWN"
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """What a runner's self-test showed on one device."""
+
+    problem: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    shims: list[str] = field(default_factory=list)
+
+
+def forks(device: str) -> bool:
+    """CUDA does not survive a fork, and nor do macOS's system libraries."""
+    return device == "cpu" and sys.platform == "linux" and not os.environ.get(_SPAWN_VARIABLE)
+
+
+def split_label(argument: str) -> tuple[str, str]:
+    """`[LABEL=]EXE` as (label, executable). The label is empty if none is given."""
+    label, equals, executable = argument.partition("=")
+    if not equals or shutil.which(os.path.expanduser(argument)):
+        label, executable = "", argument
+    # Not resolved: a virtual environment's python is a link to an interpreter outside it.
+    found = shutil.which(os.path.expanduser(executable))
+    if found is None:
+        raise InputError(
+            f"--python {argument}: {executable!r} is not an executable file. "
+            "Name an environment's interpreter, such as .venv/bin/python."
+        )
+    return label, os.path.abspath(found)
+
+
+class Environment:
+    def __init__(self, label: str, executable: str, stop: threading.Event) -> None:
+        self.executable = executable
+        self._stop = stop
+        # A worker dies with the thread that started it, so one long-lived thread starts them all.
+        self._starter = ThreadPoolExecutor(1)
+        self._workers: list[Worker] = []
+        self._root: Worker | None = None
+        self._parents: dict[tuple[str, str], Worker] = {}
+        self._readiness: dict[tuple[str, str], Readiness] = {}
+        self._locks: dict[object, threading.RLock] = defaultdict(threading.RLock)
+        try:
+            described = self._live_root().ask({"do": "describe"})
+        except WorkerLost as lost:
+            self.close()
+            raise InputError(f"{executable} cannot run a worker: {_explain(lost)}") from lost
+        except BaseException:
+            self.close()
+            raise
+        self.torch: str = described["torch"]
+        self.python: str = described["python"]
+        self.label = label or "torch-" + ".".join(self.torch.split(".")[:2])
+
+    def readiness(self, runner: str, device: str) -> Readiness:
+        key = runner, device
+        with self._locks[key]:
+            if key not in self._readiness:
+                self._readiness[key] = self._prepare(runner, device)
+            return self._readiness[key]
+
+    def worker(self, runner: str, device: str) -> Worker:
+        """A process that has run nothing but the self-test. The caller closes it."""
+        key = runner, device
+        with self._locks[key]:
+            parent = self._parents.get(key)
+            if parent is not None and parent.alive:
+                return parent.fork() if forks(device) else self._parents.pop(key)
+        if not forks(device):
+            # The self-test has passed once already, and here it would warm no parent.
+            return self._spawn(device)
+        with self._locks[key]:
+            if problem := self._prepare(runner, device).problem:
+                raise InputError(f"{runner} stopped working in {self.label}: {problem}")
+            return self._parents[key].fork()
+
+    def close(self) -> None:
+        for worker in reversed(self._workers):
+            worker.close()
+        self._starter.shutdown()
+
+    def _prepare(self, runner: str, device: str) -> Readiness:
+        request = {"do": "prepare", "runner": runner, "device": device, "forks": forks(device)}
+        try:
+            parent = self._live_root().fork() if forks(device) else self._spawn(device)
+            self._workers.append(parent)
+            readiness = Readiness(**parent.ask(request))
+        except WorkerLost as lost:
+            return Readiness(f"the self-test {_explain(lost)}")
+        if readiness.problem:
+            parent.close()
+        else:
+            self._parents[runner, device] = parent
+        return readiness
+
+    def _live_root(self) -> Worker:
+        with self._locks["root"]:
+            if self._root is None or not self._root.alive:
+                self._root = self._spawn("cpu")
+            return self._root
+
+    def _spawn(self, device: str) -> Worker:
+        def spawn() -> None:
+            started.append(Worker.spawn(self.executable, self._environ(device), self._stop))
+            self._workers.extend(started)
+
+        started: list[Worker] = []
+        self._starter.submit(spawn).result()
+        return started[0]
+
+    def _environ(self, device: str) -> dict[str, str]:
+        environ = os.environ | {
+            "OMP_NUM_THREADS": "1",
+            "MKL_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            "PYTHONHASHSEED": "0",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONIOENCODING": "utf-8:backslashreplace",
+        }
+        if device == "cpu":
+            # Autograd refuses to run after a fork once it has started threads for a GPU.
+            environ["CUDA_VISIBLE_DEVICES"] = ""
+        prefix = Path(self.executable).parent.parent
+        if (prefix / "conda-meta").is_dir():
+            # Inductor in conda's torch 2.6 finds its headers through this.
+            environ["CONDA_PREFIX"] = str(prefix)
+        return environ
+
+
+def _explain(lost: WorkerLost) -> str:
+    last_line = lost.output.rpartition("\n")[2][:300]
+    return f"{lost.cause} ({last_line})" if last_line else lost.cause

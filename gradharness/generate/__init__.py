@@ -1,0 +1,1 @@
+"""Programs with contexts in every position: the tree, its printer, and the ways to pick trees."""

@@ -1,0 +1,19 @@
+"""The stated limits, each far above what an honest case needs."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+CASE_BYTES = MIB
+CALLS = 100
+FUZZ_CASES = 1_000_000
+REACHED_OBJECTS = 1_000_000
+
+OUTPUT_BYTES = 256 * MIB
+KEPT_OUTPUT_BYTES = 16 * KIB
+MESSAGE_CHARACTERS = 2000
+
+DEFAULT_MEMORY_GIB = 8.0
+DEFAULT_TIMEOUT_SECONDS = 300.0
+# A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
+STARTUP_SECONDS = 600.0

@@ -1,0 +1,136 @@
+"""What running one case on one runner gave. Plain values, shared with the worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+
+class Word(str, Enum):
+    """`enum.StrEnum`, which a worker on Python 3.10 lacks."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(Word):
+    """In order of precedence: a result has the first that applies."""
+
+    UNAVAILABLE = "unavailable"
+    INVALID = "invalid"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    FLAKY = "flaky"
+    ERROR = "error"
+    MISMATCH = "mismatch"
+    UNSUPPORTED = "unsupported"
+    NOT_COMPILED = "not_compiled"
+    AGREE = "agree"
+
+
+FAILING = frozenset({Status.CRASH, Status.TIMEOUT, Status.ERROR, Status.MISMATCH})
+COMPARED = FAILING | {Status.AGREE}
+UNTESTED = frozenset({Status.UNSUPPORTED, Status.NOT_COMPILED, Status.UNAVAILABLE})
+
+
+class Aspect(Word):
+    REQUIRES_GRAD = "requires_grad"
+    IS_INFERENCE = "is_inference"
+    OBSERVED_FLAG = "observed_flag"
+    MODE_AFTER = "mode_after"
+    VALUE = "value"
+    GRADIENT = "gradient"
+    MUTATION = "mutation"
+    EXCEPTION = "exception"
+    PROCESS_STATE = "process_state"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    GRAPH = "graph"
+
+
+# The kind of a crash or timeout that the case caused by itself, before any compiler ran.
+IN_EAGER = "in_eager"
+
+
+class Symptom(NamedTuple):
+    """How something differs, with no message text, place or number in it."""
+
+    aspect: Aspect
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.aspect}:{self.kind}"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    call: int
+    ambient: str
+    aspect: Aspect
+    kind: str
+    where: str
+    expected: str
+    actual: str
+    # A Python expression for the thing that `where` names, for repro scripts.
+    access: str = ""
+
+    @property
+    def symptom(self) -> Symptom:
+        return Symptom(self.aspect, self.kind)
+
+    @property
+    def site(self) -> tuple[int, Symptom, str]:
+        """Equal for the same difference in another run, whose numbers and wording may vary."""
+        return self.call, self.symptom, self.where
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Mismatch:
+        return cls(**{**data, "aspect": Aspect(data["aspect"])})
+
+
+@dataclass(frozen=True)
+class CallResult:
+    call: int
+    ambient: str
+    eager_raised: bool
+    raised: bool
+    compiled: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    detail: str
+    calls: tuple[CallResult, ...] = ()
+    mismatches: tuple[Mismatch, ...] = ()
+    # The first exception that eager raised, if any.
+    eager_error: str = ""
+    # Expressions for the modules and tensors that `fn` reaches, which an export repro registers.
+    watched: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Outcome:
+        parsed = {
+            "status": Status(data["status"]),
+            "calls": tuple(CallResult(**call) for call in data["calls"]),
+            "mismatches": tuple(map(Mismatch.from_json, data["mismatches"])),
+            "watched": tuple(data["watched"]),
+        }
+        return cls(**{**data, **parsed})
+
+
+class Target(NamedTuple):
+    """Where a case runs."""
+
+    runner: str
+    device: str
+    env: str
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    target: Target
+    outcome: Outcome

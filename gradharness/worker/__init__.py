@@ -1,0 +1,1 @@
+"""Where torch lives. Needs only the standard library and torch, and runs in its own processes."""

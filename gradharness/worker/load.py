@@ -1,0 +1,206 @@
+"""Runs a case's source as a fresh module, and checks it against the case format."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import itertools
+import linecache
+import math
+import os
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradharness import limits
+from gradharness.case import AMBIENT_MODES, DEFAULT_CALLS, Case
+from gradharness.worker.failure import describe
+
+# Dynamo and TorchScript remember modules and classes by name, so no name is used twice.
+_serial = itertools.count()
+
+
+class InvalidCase(Exception):
+    """The message gives the file, the line and the cause."""
+
+
+@dataclass(frozen=True)
+class Options:
+    calls: tuple[str, ...]
+    rtol: float | None
+    atol: float | None
+    ignore: tuple[str, ...]
+    backward: bool
+
+    def ignores(self, where: str) -> bool:
+        """Whether a pattern matches `where` or something that holds it.
+
+        Only `*` and `?` are special, since brackets are part of the names.
+        """
+        globs = (re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in self.ignore)
+        return any(re.fullmatch(rf"{glob}([.\[].*)?", where) for glob in globs)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # Each argument as (name, expression, value).
+    named: tuple[tuple[str, str, Any], ...]
+
+
+class LoadedCase:
+    def __init__(self, case: Case, device: str) -> None:
+        self._case = case
+        self._device = device
+        name = f"gradharness_case_{next(_serial)}"
+        self._filename = case.path or f"/gradharness/{name}.py"
+        self.module = types.ModuleType(name)
+        self.module.__file__ = self._filename
+        self._execute()
+        self.fn: Callable[..., Any] = self._callable("fn")
+        self._make_inputs = self._callable("make_inputs")
+        self.options = Options(
+            calls=self._calls(),
+            rtol=self._tolerance("RTOL"),
+            atol=self._tolerance("ATOL"),
+            ignore=self._ignore(),
+            backward=self._backward(),
+        )
+
+    def inputs(self, call: int) -> Inputs:
+        takes_index = _bind(self._make_inputs, (call,), {}) is not None
+        with self._case_code("make_inputs failed"), torch.enable_grad():
+            made = self._make_inputs(call) if takes_index else self._make_inputs()
+        if isinstance(made, dict):
+            args, kwargs = (), made
+        elif isinstance(made, tuple | list):
+            args, kwargs = tuple(made), {}
+        else:
+            raise self._invalid(
+                "make_inputs",
+                f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
+                " (for one argument, write `return (x,)`)",
+            )
+        names = _argument_names(self.fn, len(args))
+        named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
+        named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
+        if _is_plain(self.fn) and _bind(self.fn, args, kwargs) is None:
+            given = f"{len(args)} arguments" if args or not kwargs else f"keywords {list(kwargs)}"
+            raise self._invalid(
+                "make_inputs", f"returned {given}, which fn{inspect.signature(self.fn)} cannot take"
+            )
+        return Inputs(args, kwargs, tuple(named))
+
+    def _execute(self) -> None:
+        source = self._case.source
+        # TorchScript and tracebacks read source through linecache. With no modification time the
+        # entry never goes stale, so they see the text that ran even if the file has changed.
+        lines = source.splitlines(keepends=True)
+        linecache.cache[self._filename] = (len(source), None, lines, self._filename)
+        sys.modules[self.module.__name__] = self.module
+        if self._case.path:
+            sys.path.insert(0, os.path.dirname(self._case.path))
+        with self._case_code("the file does not load"):
+            # Without dont_inherit, the case would get this file's postponed annotations.
+            exec(compile(source, self._filename, "exec", dont_inherit=True), vars(self.module))
+
+    @contextlib.contextmanager
+    def _case_code(self, what: str) -> Iterator[None]:
+        # A default device is a torch function mode, which turns off eager fast paths.
+        on_device = contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
+        try:
+            with on_device:
+                yield
+        except BaseException as error:
+            raise InvalidCase(f"{self._place(error)}: {what}: {describe(error)}") from error
+
+    def _place(self, error: BaseException) -> str:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == self._filename]
+        if isinstance(error, SyntaxError) and error.filename == self._filename:
+            lines.append(error.lineno)
+        return f"{self._filename}:{(lines and lines[-1]) or 1}"
+
+    def _invalid(self, name: str, problem: str) -> InvalidCase:
+        line = 1
+        for node in ast.parse(self._case.source).body:
+            targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
+            if any(getattr(t, "id", getattr(t, "name", None)) == name for t in targets):
+                line = node.lineno
+        return InvalidCase(f"{self._filename}:{line}: {name} {problem}")
+
+    def _callable(self, name: str) -> Callable[..., Any]:
+        if not hasattr(self.module, name):
+            raise self._invalid(name, "is not defined; a case needs both fn and make_inputs")
+        value: Callable[..., Any] = getattr(self.module, name)
+        if not callable(value):
+            raise self._invalid(name, f"must be callable, not {type(value).__name__}")
+        if isinstance(value, type) and issubclass(value, torch.nn.Module):
+            raise self._invalid(name, f"is a module class; write `{name} = {value.__name__}()`")
+        return value
+
+    def _calls(self) -> tuple[str, ...]:
+        calls = getattr(self.module, "CALLS", DEFAULT_CALLS)
+        modes = ", ".join(map(repr, AMBIENT_MODES))
+        if not isinstance(calls, list | tuple) or not calls:
+            raise self._invalid("CALLS", f"must be a non-empty list of {modes}, not {calls!r:.80}")
+        if len(calls) > limits.CALLS:
+            raise self._invalid("CALLS", f"has {len(calls)} calls; the limit is {limits.CALLS}")
+        for mode in calls:
+            if not isinstance(mode, str) or mode not in AMBIENT_MODES:
+                raise self._invalid("CALLS", f"holds {mode!r:.80}; the modes are {modes}")
+        return tuple(calls)
+
+    def _tolerance(self, name: str) -> float | None:
+        value = getattr(self.module, name, None)
+        if value is None:
+            return None
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise self._invalid(name, f"must be a finite number, 0 or more, not {value!r:.80}")
+        return float(value)
+
+    def _ignore(self) -> tuple[str, ...]:
+        value = getattr(self.module, "IGNORE", ())
+        patterns = [value] if isinstance(value, str) else value
+        if not isinstance(patterns, list | tuple | set) or not all(
+            isinstance(pattern, str) for pattern in patterns
+        ):
+            raise self._invalid("IGNORE", f"must be a list of patterns, not {value!r:.80}")
+        return tuple(patterns)
+
+    def _backward(self) -> bool:
+        value = getattr(self.module, "BACKWARD", True)
+        if not isinstance(value, bool):
+            raise self._invalid("BACKWARD", f"must be True or False, not {value!r:.80}")
+        return value
+
+
+def _is_plain(fn: Callable[..., Any]) -> bool:
+    """Whether its signature can be trusted: a decorator or a hook may change the arguments."""
+    return inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
+
+
+def _bind(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments | None:
+    try:
+        return inspect.signature(fn).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return None
+
+
+def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
+    except (TypeError, ValueError):
+        return [f"args[{i}]" for i in range(count)]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names + [f"args[{i}]" for i in range(len(names), count)]

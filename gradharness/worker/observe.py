@@ -1,0 +1,262 @@
+"""Runs a case's calls on one side, eager or compiled, and records what each did."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import random
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradharness.case import Case
+from gradharness.worker import modes, runners
+from gradharness.worker.failure import Failure, chain, describe
+from gradharness.worker.load import Inputs, LoadedCase, Options
+from gradharness.worker.runners import Compiled, Subject
+from gradharness.worker.snapshot import Snapshot, dense, leaves, snapshot
+from gradharness.worker.state import State, leaves_behind
+from gradharness.worker.walk import Place
+
+AUTOGRAD_CHECK = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
+
+_LOAD_SEED = 0
+_INPUT_SEED = 1000
+_CALL_SEED = 2000
+
+
+@dataclass(frozen=True)
+class Side:
+    """One fresh load of a case, and the calls to make on it."""
+
+    case: Case
+    runner: str
+    device: str
+    # Only the calls under this ambient mode; "first" stands for the first call's. None for all.
+    only: str | None = None
+    # Convert the state and inputs to float64, and with `wide_default` what factories make too.
+    wide: bool = False
+    wide_default: bool = False
+
+
+@dataclass
+class Observation:
+    """What one call did."""
+
+    call: int
+    ambient: str
+    failure: Failure | None = None
+    compiled: bool = False
+    outputs: dict[str, Snapshot] = field(default_factory=dict)
+    state: dict[str, Snapshot] = field(default_factory=dict)
+    gradients: dict[str, Snapshot] = field(default_factory=dict)
+    # The names in `state` that the next call will see again.
+    persistent: frozenset[str] = frozenset()
+    modes_before: dict[str, bool] = field(default_factory=dict)
+    modes_after: dict[str, bool] = field(default_factory=dict)
+    internals_before: dict[str, str] = field(default_factory=dict)
+    changed_internals: dict[str, str] = field(default_factory=dict)
+    graph_defects: tuple[str, ...] = ()
+    # A digest of the random state after the call, or nothing if the call drew no numbers.
+    drew: str = ""
+
+    @property
+    def returned(self) -> bool:
+        return self.failure is None or self.failure.stage == "backward"
+
+    @property
+    def left_process_clean(self) -> bool:
+        return not (self.failure or self.changed_internals or self.modes_after != self.modes_before)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    options: Options
+    observations: list[Observation]
+    watched: tuple[str, ...]
+
+
+def observe(side: Side, announce: Callable[..., None]) -> Transcript:
+    """`announce` tells the controller what is about to run, in case the process never returns."""
+    announce(runner=side.runner, call=0, ambient="grad")
+    with _default_dtype_kept():
+        session = _Session(side)
+        calls = session.loaded.options.calls
+        only = calls[0] if side.only == "first" else side.only
+        wanted = [index for index, mode in enumerate(calls) if only in (None, mode)]
+        observations = []
+        for index in range(wanted[-1] + 1):
+            # Also for another build's calls, since make_inputs may change the model.
+            inputs = session.make_inputs(index)
+            if index in wanted:
+                announce(runner=side.runner, call=index, ambient=calls[index])
+                observations.append(session.call(index, calls[index], inputs))
+                if side.runner != "eager" and is_broken(observations[-1]):
+                    break
+    return Transcript(session.loaded.options, observations, session.watched)
+
+
+def is_broken(observation: Observation) -> bool:
+    """Whether later calls in the same process would give false mismatches."""
+    changed = observation.changed_internals
+    inference = "torch.is_inference_mode_enabled()"
+    leaked = observation.modes_after[inference] != observation.modes_before[inference]
+    return AUTOGRAD_CHECK in changed or (observation.failure is not None and bool(changed or leaked))
+
+
+class _Session:
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        self._runner = runners.load(side.runner)
+        self._runner.reset()
+        self._compiled: Compiled | None = None
+        self._build_failure: Failure | None = None
+        self._tensors: dict[Place, torch.Tensor] = {}
+        if side.device == "cuda":
+            torch.cuda.init()
+        _reseed(_LOAD_SEED)
+        # A case that switches grad mode off as it loads must not change how the next one loads.
+        with modes.ambient("grad"):
+            self.loaded = LoadedCase(side.case, side.device)
+        self.watched = tuple(place.access for place in State.of(self.loaded.fn).outermost())
+
+    def make_inputs(self, index: int) -> Inputs:
+        _reseed(_INPUT_SEED + index)
+        for tensor in (self._tensors | State.of(self.loaded.fn).tensors).values():
+            if tensor.is_leaf and tensor.grad is not None:
+                tensor.grad = None
+        with modes.ambient("grad"):
+            return self.loaded.inputs(index)
+
+    def call(self, index: int, mode: str, inputs: Inputs) -> Observation:
+        seen = Observation(index, mode)
+        before = State.of(self.loaded.fn, inputs).tensors
+        sources = dict(leaf for item in before.items() for leaf in leaves_behind(*item))
+        if self._side.wide:
+            _widen((before | sources).values())
+        output = self._forward(seen, inputs)
+        if self._side.runner != "eager" and (fault := modes.autograd_fault()):
+            seen.changed_internals[AUTOGRAD_CHECK] = fault
+            return seen
+
+        outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
+        seen.outputs = {place.name: snapshot(place, value) for place, value in outputs}
+        state = State.of(self.loaded.fn, inputs).tensors
+        seen.state = {place.name: snapshot(place, tensor) for place, tensor in state.items()}
+        seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
+        self._tensors = state | sources
+
+        if seen.returned and self.loaded.options.backward:
+            with self._recording(seen, "backward"), modes.ambient("grad"):
+                _backward(outputs, self.loaded.options)
+        for place, tensor in self._tensors.items():
+            if (gradient := _gradient(tensor)) is not None:
+                seen.gradients[place.name] = snapshot(place, gradient)
+        return seen
+
+    def _forward(self, seen: Observation, inputs: Inputs) -> Any:
+        output = None
+        wide = _float64_default() if self._side.wide_default else contextlib.nullcontext()
+        with wide, modes.ambient(seen.ambient):
+            seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
+            if self._compiled is None and self._build_failure is None:
+                with self._recording(seen, "build"):
+                    fn = self.loaded.fn
+                    subject = Subject(fn, inputs.args, inputs.kwargs, State.of(fn))
+                    self._compiled = self._runner.build(subject)
+                    seen.graph_defects = self._compiled.graph_defects
+                self._build_failure = seen.failure
+            if self._compiled is None:
+                # Not built again: a second attempt trips over what the first left behind.
+                seen.failure = self._build_failure
+            else:
+                _reseed(_CALL_SEED + seen.call)
+                executions, random_state = self._compiled.executions(), _random_state()
+                with self._recording(seen, "call"):
+                    output = self._compiled.call(*inputs.args, **inputs.kwargs)
+                seen.compiled = self._compiled.executions() > executions
+                seen.drew = after if (after := _random_state()) != random_state else ""
+            seen.modes_after = modes.modes()
+            seen.changed_internals = modes.changed_internals(
+                seen.internals_before, seen.modes_before
+            )
+        return output
+
+    @contextlib.contextmanager
+    def _recording(self, seen: Observation, stage: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:  # noqa: BLE001 - what a compiler raises is the observation
+            *_, cause = chain(error)
+            refused = self._runner.is_refusal(error, stage)
+            seen.failure = Failure(stage, type(cause).__name__, describe(error), refused)
+
+
+def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
+    losses = []
+    for place, value in outputs:
+        if not isinstance(value, torch.Tensor) or not value.requires_grad:
+            continue
+        if options.ignores(place.name):
+            continue
+        value = dense(value)
+        value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+        # Positive, so that no two outputs cancel; unequal, so that a sum that is constant (a
+        # softmax) or a gradient sent to the wrong element still shows.
+        generator = torch.Generator().manual_seed(zlib.crc32(place.name.encode()))
+        weights = torch.rand(value.shape, generator=generator, dtype=torch.float32) + 0.5
+        losses.append((value * weights.to(value.device, value.dtype)).sum())
+    if losses:
+        torch.autograd.backward(losses)
+
+
+def _gradient(tensor: torch.Tensor) -> torch.Tensor | None:
+    return None if torch.nn.parameter.is_lazy(tensor) else tensor.grad
+
+
+def _widen(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
+        if torch.nn.parameter.is_lazy(tensor):
+            continue
+        if tensor.is_floating_point() or tensor.is_complex():
+            wide = torch.complex128 if tensor.is_complex() else torch.float64
+            # A tensor that cannot be widened only costs the float64 run its say.
+            with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
+                tensor.data = tensor.data.to(wide)
+
+
+@contextlib.contextmanager
+def _default_dtype_kept() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+@contextlib.contextmanager
+def _float64_default() -> Iterator[None]:
+    with _default_dtype_kept():
+        torch.set_default_dtype(torch.float64)
+        yield
+
+
+def _reseed(seed: int) -> None:
+    # torch.manual_seed would also queue a stack trace for each accelerator that is not in use.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+    random.seed(seed)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(seed)
+
+
+def _random_state() -> str:
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    return hashlib.sha256(bytes(torch.cat(states).tolist())).hexdigest()

@@ -1,0 +1,114 @@
+"""What a runner is given, what it returns, and how one is found."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gradharness import runner_names
+from gradharness.worker.failure import chain
+from gradharness.worker.state import State
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The function to compile, the first call's inputs, and what the function reaches."""
+
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    state: State
+
+
+@dataclass(frozen=True)
+class Compiled:
+    call: Callable[..., Any]
+    # How often compiled code has run so far. A call that does not raise it did not compile.
+    executions: Callable[[], int]
+    graph_defects: tuple[str, ...] = ()
+
+    @classmethod
+    def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:
+        """For an artefact with no way to fall back to Python, so that each call is an execution."""
+        counter = Counter()
+        return cls(counter.wrap(call), counter, graph_defects)
+
+
+class Counter:
+    """Counts the executions of the functions that it has wrapped."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __call__(self) -> int:
+        return self._count
+
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            self._count += 1
+            return function(*args, **kwargs)
+
+        return counted
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An error by which a compiler declines a program, as opposed to failing on it."""
+
+    # A regular expression, searched for in "ExceptionType: message".
+    pattern: str
+    stages: tuple[str, ...] = ("build", "call")
+
+
+class Runner(abc.ABC):
+    """Made once in each worker. An exception from `__init__` makes the runner `unavailable`."""
+
+    # For tracers, whose result is specialised to the mode that it was built under.
+    one_build_per_mode = False
+    # Whether compiled code draws the same random numbers as eager from the same seed.
+    same_random = True
+    refusals: tuple[Refusal, ...] = ()
+    # What had to be patched for the compiler to work here, for the report.
+    shims: tuple[str, ...] = ()
+
+    @abc.abstractmethod
+    def build(self, subject: Subject) -> Compiled:
+        """Called under the first call's ambient mode."""
+
+    def reset(self) -> None:  # noqa: B027 - most compilers have nothing to forget
+        """Forgets earlier cases."""
+
+    def versions(self) -> dict[str, str]:
+        """The versions of the libraries under test, besides torch."""
+        return {}
+
+    def is_refusal(self, error: BaseException, stage: str) -> bool:
+        texts = [f"{type(link).__name__}: {link}" for link in chain(error)]
+        return any(
+            stage in refusal.stages and re.search(refusal.pattern, text, re.DOTALL)
+            for refusal in self.refusals
+            for text in texts
+        )
+
+
+def resolve(reference: str) -> Any:
+    """The object that `package.module:name` names, looked for in the working directory too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    return pkgutil.resolve_name(reference)
+
+
+@functools.cache
+def load(name: str) -> Runner:
+    reference, arguments = runner_names.implementation(name)
+    runner = resolve(reference)(*arguments)
+    if not isinstance(runner, Runner):
+        raise TypeError(f"{reference} is not a subclass of gradharness.worker.runners.Runner")
+    return runner

@@ -1,0 +1,69 @@
+"""torch.compile, with any backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# Private, in 2.6 and later: torch.compiler has no way to look up a backend or to set these options.
+import torch._dynamo
+import torch._dynamo.guards
+import torch._functorch.config
+import torch._inductor.config
+
+from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject, resolve
+
+Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
+
+
+class TorchCompile(Runner):
+    refusals = (Refusal(r"^NotImplementedError: "),)
+
+    def __init__(self, backend: str) -> None:
+        self.name = backend
+        self.backend: Backend = _find_backend(backend)
+        configure_dynamo()
+
+    def reset(self) -> None:
+        # Functions decorated with no_grad share one code object, and so one recompile budget.
+        torch.compiler.reset()
+
+    def build(self, subject: Subject) -> Compiled:
+        # Dynamo's own counters miss the recompile limit, skipped frames and suppressed errors.
+        counter = Counter()
+
+        def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            return counter.wrap(self.backend(graph, inputs))
+
+        counting.__name__ = self.name  # dynamo's errors quote it
+        return Compiled(torch.compile(subject.fn, backend=counting), counter)
+
+
+def configure_dynamo() -> None:
+    torch._inductor.config.fallback_random = True
+    # With graph caches on, a result would depend on which cases this machine has run before.
+    torch._inductor.config.fx_graph_cache = False
+    torch._functorch.config.enable_autograd_cache = False
+    skip_guard_timing()
+
+
+def skip_guard_timing() -> None:
+    """Newer dynamos flush the CPU's cache after each compile, only to log how long guards take.
+
+    That is a third of the time of a small compile, and there is no option to turn it off.
+    """
+    if hasattr(torch._dynamo.guards, "profile_guard_manager"):
+        vars(torch._dynamo.guards)["profile_guard_manager"] = lambda *args: 0.0
+
+
+def _find_backend(name: str) -> Backend:
+    if ":" in name:
+        backend: Backend = resolve(name)
+        return backend
+    known = torch.compiler.list_backends(exclude_tags=())
+    if name not in known:
+        raise LookupError(f"torch.compile has no backend {name!r}; it has {', '.join(known)}")
+    backend = torch._dynamo.lookup_backend(name)
+    return backend

@@ -1,0 +1,86 @@
+"""Lightning Thunder, on its own and behind dynamo."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch._dynamo
+
+from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
+from gradharness.worker.runners.dynamo import configure_dynamo
+
+# Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
+_NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")
+
+
+def _placeholder(name: str) -> Callable[..., None]:
+    def method(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"torch has no Tensor.{name}")
+
+    method.__name__ = name  # Thunder checks it
+    return method
+
+
+@functools.cache
+def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
+    if importlib.util.find_spec("thunder") is None:
+        raise ImportError("Thunder is not installed; it is the `thunder` extra, lightning-thunder")
+    missing = [name for name in _NAMED_TENSOR_METHODS if not hasattr(torch.Tensor, name)]
+    for name in missing:
+        setattr(torch.Tensor, name, _placeholder(name))
+    try:
+        thunder = importlib.import_module("thunder")
+        importlib.import_module("thunder.dynamo")
+    finally:
+        for name in missing:
+            delattr(torch.Tensor, name)
+    shim = f"placeholders for Tensor.{', '.join(missing)} while Thunder is imported"
+    return thunder, (shim,) if missing else ()
+
+
+class Thunder(Runner):
+    same_random = False
+    refusals = (Refusal(r"^NotImplementedError: "),)
+
+    def __init__(self) -> None:
+        self.thunder, self.shims = _import_thunder()
+
+    def versions(self) -> dict[str, str]:
+        return {"thunder": self.thunder.__version__}
+
+    def build(self, subject: Subject) -> Compiled:
+        jitted = self.thunder.jit(subject.fn)
+        stats = self.thunder.compile_stats(jitted)
+        # A call is either served from the cache or adds to it; a failed compile does neither.
+        return Compiled(jitted, lambda: stats.cache_hits + len(stats.interpreter_cache))
+
+
+class ThunderFX(Thunder):
+    def __init__(self) -> None:
+        super().__init__()
+        configure_dynamo()
+        # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
+        if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
+            torch._dynamo.config.use_lazy_graph_module = False
+            self.shims += ("torch._dynamo.config.use_lazy_graph_module = False",)
+
+    def reset(self) -> None:
+        torch.compiler.reset()
+
+    def build(self, subject: Subject) -> Compiled:
+        compiler, counter = self.thunder.dynamo.ThunderCompiler(), Counter()
+
+        def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            compiled: Callable[..., Any] = compiler(graph, inputs)
+            # A graph that went to the Inductor fallback whole says nothing about Thunder.
+            used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
+            return counter.wrap(compiled) if used_thunder else compiled
+
+        counting.__name__ = "thunder"  # dynamo's errors quote it
+        return Compiled(torch.compile(subject.fn, backend=counting), counter)

@@ -1,0 +1,94 @@
+"""Copies of outputs and state that later calls cannot change and that can be pickled."""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradharness.worker.walk import Place, children, is_container
+
+_PLAIN = (str, bytes, int, complex, type(None), torch.dtype, torch.device, enum.Enum, range, slice)
+_CODE = (type, types.FunctionType, types.ModuleType, types.MethodType)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    kind: str  # "tensor", "number", "bool", "plain" or "opaque"
+    # A tensor's dtype and shape, or the whole of a plain value. Two runs must agree on it.
+    form: str
+    access: str
+    data: torch.Tensor | None = None
+    requires_grad: bool = False
+    is_inference: bool = False
+
+
+def leaves(place: Place, value: Any, above: tuple[int, ...] = ()) -> Iterator[tuple[Place, Any]]:
+    """Everything at the ends of a nested value. Objects are walked by attribute."""
+    if id(value) in above:
+        return
+    walkable = not isinstance(value, (torch.Tensor, *_PLAIN, *_CODE))
+    inner = list(children(place, value)) if walkable else []
+    if not inner:
+        yield place, value
+    for child_place, child in inner:
+        yield from leaves(child_place, child, (*above, id(value)))
+
+
+def snapshot(place: Place, value: Any) -> Snapshot:
+    access = place.access
+    if isinstance(value, torch.Tensor):
+        return _of_tensor(access, value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        if value.ndim == 0:
+            return snapshot(place, value.tolist())
+        if value.dtype.kind in "biufc":
+            data = torch.from_numpy(value.copy())
+            return Snapshot("number", f"array {value.dtype}{list(value.shape)}", access, data)
+    if isinstance(value, bool):
+        return Snapshot("bool", str(value), access)
+    if isinstance(value, float):
+        return Snapshot("number", "float", access, torch.tensor(value, dtype=torch.float64))
+    if isinstance(value, _PLAIN):
+        return Snapshot("plain", f"{type(value).__name__} {value!r}", access)
+    if isinstance(value, set | frozenset) and all(isinstance(item, _PLAIN) for item in value):
+        return Snapshot("plain", f"set {sorted(map(repr, value))}", access)
+    if is_container(value):
+        return Snapshot("plain", "an empty container", access)
+    return Snapshot("opaque", f"a {type(value).__name__} object", access)
+
+
+def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
+    if torch.nn.parameter.is_lazy(tensor):
+        return Snapshot("plain", "an uninitialised tensor", access)
+    shape = [list(part.shape) for part in tensor.detach().unbind()] if tensor.is_nested else None
+    form = f"{str(tensor.dtype).removeprefix('torch.')}{shape or list(tensor.shape)}"
+    if tensor.device.type != "cpu":
+        form += f" on {tensor.device.type}"
+    return Snapshot(
+        "tensor", form, access, _copy(tensor), tensor.requires_grad, tensor.is_inference()
+    )
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Its numbers as a plain dense CPU tensor, or None if it has none that can be read."""
+    # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy.
+    with torch.no_grad(), torch._C.DisableTorchFunctionSubclass():
+        data = tensor.detach()
+        if data.is_nested:
+            data = dense(data)
+        if type(data) is not torch.Tensor or data.is_meta:
+            return None
+        data = data.dequantize() if data.is_quantized else dense(data)
+        return data.resolve_conj().to("cpu", copy=True)
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The same numbers in the ordinary layout, differentiably."""
+    if tensor.is_nested:
+        return torch.cat([part.flatten() for part in tensor.unbind()])
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()

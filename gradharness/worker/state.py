@@ -1,0 +1,214 @@
+"""Watched state: the inputs, and every module and tensor that `fn` reaches."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from gradharness import limits
+from gradharness.worker.load import Inputs, InvalidCase
+from gradharness.worker.walk import Place, children, is_container
+
+Reached = Iterator[tuple[Place, Any]]
+
+_ATOMS = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device)
+# Their code is never a case's own, and following its globals would walk the whole library.
+_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "sympy", "thunder", "gradharness"}
+
+
+class State:
+    """What is reachable now. A call can rebind a buffer, so it is looked for again after each."""
+
+    def __init__(self, roots: Iterable[tuple[Place, Any]]) -> None:
+        self.tensors: dict[Place, torch.Tensor] = {}
+        self.modules: dict[Place, torch.nn.Module] = {}
+        self._holders: list[Any] = []
+        self._walk(roots)
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], inputs: Inputs | None = None) -> State:
+        named = inputs.named if inputs else ()
+        arguments = [(Place(name, access), value) for name, access, value in named]
+        return cls([*arguments, (Place("fn", "fn"), fn)])
+
+    def outermost(self) -> dict[Place, torch.nn.Module | torch.Tensor]:
+        """The modules that no other holds, and the tensors that none of those has registered."""
+        held = {
+            id(member)
+            for module in self.modules.values()
+            for member in (*module.children(), *module.parameters(False), *module.buffers(False))
+        }
+        found: dict[Place, torch.nn.Module | torch.Tensor] = {}
+        for place, value in (self.modules | self.tensors).items():
+            if id(value) not in held:
+                held.add(id(value))
+                found[place] = value
+        return found
+
+    @contextlib.contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undoes what the block does to the state: a tracer runs the function's side effects."""
+        undo = [_binding_restorer(holder) for holder in self._holders]
+        undo += [_tensor_restorer(tensor) for tensor in self.tensors.values()]
+        try:
+            yield
+        finally:
+            for restore in undo:
+                restore()
+
+    def _walk(self, roots: Iterable[tuple[Place, Any]]) -> None:
+        # Breadth first, so that each thing gets its shortest name.
+        queue = deque(roots)
+        seen: dict[int, Any] = {}
+        names: set[str] = set()
+        while queue:
+            place, value = queue.popleft()
+            if isinstance(value, torch.Tensor):
+                # Under every name it has: two names may alias in one run and not in the other.
+                if self.tensors.get(place) is not value:
+                    while place.name in names:
+                        place = place._replace(name=place.name + "'")
+                    names.add(place.name)
+                    self.tensors[place] = value
+            elif not isinstance(value, _ATOMS) and id(value) not in seen:
+                seen[id(value)] = value
+                if len(seen) > limits.REACHED_OBJECTS:
+                    raise InvalidCase(f"fn reaches more than {limits.REACHED_OBJECTS:,} objects")
+                queue.extend(self._reached_from(place, value))
+
+    def _reached_from(self, place: Place, value: Any) -> Reached:
+        if isinstance(value, types.FunctionType):
+            yield from self._reached_by_function(place, value)
+        elif isinstance(value, types.MethodType):
+            yield Place(place.name, f"{place.access}.__self__"), value.__self__
+            yield place, value.__func__
+        elif isinstance(value, staticmethod | classmethod):
+            yield place, value.__func__
+        elif isinstance(value, functools.partial):
+            for name in ("func", "args", "keywords"):
+                yield place.attribute(name), getattr(value, name)
+        elif isinstance(value, type):
+            for cls in value.__mro__:
+                if not _is_library(cls.__module__):
+                    yield from ((place.attribute(k), v) for k, v in list(vars(cls).items()))
+        elif not isinstance(value, types.ModuleType):
+            yield from self._reached_by_object(place, value)
+
+    def _reached_by_object(self, place: Place, value: Any) -> Reached:
+        if isinstance(value, torch.nn.Module):
+            self.modules[place] = value
+            self._holders += [value._parameters, value._buffers]
+            hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
+            yield from ((Place(f"{place.name}.hook", ""), hook) for hook in hooks)
+        if is_container(value):
+            self._holders.append(value)
+        elif _is_plumbing(value):
+            return
+        else:
+            self._holders.append(getattr(value, "__dict__", None))
+            yield Place(type(value).__name__, f"type({place.access})"), type(value)
+        yield from children(place, value)
+
+    def _reached_by_function(self, place: Place, fn: types.FunctionType) -> Reached:
+        code = fn.__code__
+        for index, cell in enumerate(fn.__closure__ or ()):
+            with contextlib.suppress(ValueError):  # an empty cell
+                access = f"{place.access}.__closure__[{index}].cell_contents"
+                yield Place(code.co_freevars[index], access), cell.cell_contents
+                self._holders.append(cell)
+        module = fn.__globals__.get("__name__", "")
+        if _is_library(module):
+            return
+        yield from children(place.attribute("__defaults__"), fn.__defaults__ or ())
+        yield from children(place.attribute("__kwdefaults__"), fn.__kwdefaults__ or {})
+        yield from children(place, fn)
+        in_case = module.startswith("gradharness_case_")
+        scope = "" if in_case else f"__import__('sys').modules[{module!r}]."
+        yield from self._named(fn.__globals__, _names(code), Place("", scope), set())
+
+    def _named(
+        self, namespace: dict[str, Any], names: list[str], prefix: Place, entered: set[int]
+    ) -> Reached:
+        """The globals that code names, also through a module, as in `models.teacher`."""
+        entered.add(id(namespace))
+        self._holders.append(namespace)
+        for name in names:
+            value = namespace.get(name)
+            place = Place(prefix.name + name, prefix.access + name)
+            if not isinstance(value, types.ModuleType):
+                yield place, value
+            elif not _is_library(value.__name__) and id(vars(value)) not in entered:
+                inner = Place(place.name + ".", place.access + ".")
+                yield from self._named(vars(value), names, inner, entered)
+
+
+def leaves_behind(place: Place, tensor: torch.Tensor) -> Iterator[tuple[Place, torch.Tensor]]:
+    """The leaves that receive the gradient of a non-leaf input."""
+    queue, seen, count = deque([(tensor.grad_fn, f"{place.access}.grad_fn")]), set(), 0
+    while queue:
+        node, access = queue.popleft()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if hasattr(node, "variable"):
+            yield Place(f"{place.name}.leaf[{count}]", f"{access}.variable"), node.variable
+            count += 1
+        for index, (parent, _) in enumerate(node.next_functions):
+            queue.append((parent, f"{access}.next_functions[{index}][0]"))
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _is_plumbing(value: object) -> bool:
+    """Loggers, locks and the like, through which the whole process can be reached."""
+    package = str(type(value).__module__).partition(".")[0]
+    return package in sys.stdlib_module_names and package not in ("types", "argparse")
+
+
+def _names(code: types.CodeType) -> list[str]:
+    nested = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
+    return list(dict.fromkeys([*code.co_names, *(name for names in nested for name in names)]))
+
+
+def _binding_restorer(holder: Any) -> Callable[[], None]:
+    if isinstance(holder, types.CellType):
+        return functools.partial(setattr, holder, "cell_contents", holder.cell_contents)
+    if not isinstance(holder, dict | list | deque):
+        return lambda: None
+    saved = dict(holder) if isinstance(holder, dict) else list(holder)
+
+    def restore() -> None:
+        if isinstance(holder, dict):
+            for key in holder.keys() - saved:
+                del holder[key]
+            for key, value in dict(saved).items():
+                if key not in holder or holder[key] is not value:
+                    holder[key] = value
+        elif list(map(id, holder)) != list(map(id, saved)):
+            holder.clear()
+            holder.extend(saved)
+
+    return restore
+
+
+def _tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
+    if tensor.is_inference() or torch.nn.parameter.is_lazy(tensor):
+        return lambda: None
+    version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
+
+    def restore() -> None:
+        if tensor._version != version:
+            tensor.data.copy_(data)
+        if tensor.requires_grad != requires_grad and tensor.is_leaf:
+            tensor.requires_grad_(requires_grad)
+
+    return restore

@@ -1,0 +1,65 @@
+"""Steps from an object to what it holds, naming each step."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+
+
+class Place(NamedTuple):
+    """`name` is what people call it, as in `model.0.weight`; `access` is valid Python."""
+
+    name: str
+    access: str
+
+    def item(self, key: object) -> Place:
+        return Place(f"{self.name}[{key!r}]", f"{self.access}[{key!r}]")
+
+    def attribute(self, name: str) -> Place:
+        if name.isidentifier():
+            return Place(f"{self.name}.{name}", f"{self.access}.{name}")
+        return Place(f"{self.name}.{name}", f"getattr({self.access}, {name!r})")
+
+
+def is_container(value: object) -> bool:
+    return isinstance(value, Mapping | list | tuple | deque)
+
+
+def children(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
+    """A container's items, or any other object's attributes."""
+    if isinstance(value, Mapping):
+        for index, (key, item) in enumerate(list(value.items())):
+            if isinstance(key, str | int | float | None):
+                yield place.item(key), item
+            else:
+                # An optimizer keys its state by tensor, whose repr would differ between runs.
+                access = f"list({place.access}.values())[{index}]"
+                yield Place(f"{place.name}[#{index}]", access), item
+    elif is_container(value):
+        for index, item in enumerate(value):
+            yield place.item(index), item
+    else:
+        for name, item in _attributes(value).items():
+            yield place.attribute(str(name)), item
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    found = dict(getattr(value, "__dict__", {}))
+    if isinstance(value, torch.nn.Module):
+        plain = {name: item for name, item in found.items() if name not in _MODULE_INTERNALS}
+        registered = (value._parameters, value._buffers, value._modules)
+        return {name: item for group in registered for name, item in group.items()} | plain
+    for cls in type(value).__mro__:
+        if "__slots__" in vars(cls):
+            for name, slot in vars(cls).items():
+                if isinstance(slot, types.MemberDescriptorType):
+                    with contextlib.suppress(AttributeError):
+                        found[name] = slot.__get__(value)
+    return found
