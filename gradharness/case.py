@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ from gradharness.result import Word
 
 AMBIENT_MODES = ("grad", "no_grad", "inference")
 DEFAULT_CALLS = ("grad", "no_grad", "inference", "grad")
+
+_IMPORTS = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
 
 
 class Origin(Word):
@@ -36,6 +39,13 @@ class Case:
         """Equal for cases that must behave alike, whatever their ids."""
         text = "\0".join([self.source, self.path, self.defect])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+    @property
+    def imports(self) -> set[str]:
+        """Every name in the source's import statements. Found by text, so a broken file has some."""
+        return {
+            name for names in _IMPORTS.findall(self.source) for name in re.findall(r"\w+", names)
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Case:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +16,6 @@ from gradharness.generate.printer import to_case
 from gradharness.generate.suites import Suite
 from gradharness.textfile import read_text
 
-_IMPORTS = re.compile(r"^\s*(?:from|import)\s+([\w., ]+)", re.MULTILINE)
-
 
 def curated_folder() -> Path:
     """`cases/` lies inside the package in a wheel, and beside it in a checkout."""
@@ -26,7 +23,7 @@ def curated_folder() -> Path:
     return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
-def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int, seed: int) -> Suite:
+def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:
     cases = [case for path in paths for case in _read_cases(path, Origin.USER)]
     if not (paths or suite_name or fuzz):
         suite_name = "smoke"
@@ -66,12 +63,7 @@ def _read_cases(path: Path, origin: Origin) -> list[Case]:
         _read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
         for file in _python_files(path)
     ]
-    imported = {
-        name
-        for case in cases
-        for names in _IMPORTS.findall(case.source)
-        for name in re.findall(r"\w+", names)
-    }
+    imported = {name for case in cases for name in case.imports}
     cases = [case for case in cases if not _is_neighbour(case, imported)]
     if not cases:
         raise InputError(f"{path}: the folder holds no case files (*.py)")

@@ -36,6 +36,7 @@ _BUILT_IN = {
 }
 
 DEFAULT = tuple(name for name in _BUILT_IN if name != "eager")
+DEVICES = ("cpu", "cuda")
 SLOW = frozenset({"inductor", "thunderfx"})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -51,6 +52,10 @@ class Engine:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends every worker, busy or not."""
         self._stop.set()
         self._threads.shutdown(cancel_futures=True)
         for child in self._children.values():
@@ -59,7 +64,8 @@ class Engine:
             environment.close()
 
     def add_environments(self, pythons: Sequence[str]) -> None:
-        for label, executable in map(split_label, pythons):
+        """With none named, the one that the controller runs in."""
+        for label, executable in [*map(split_label, pythons)] or [("", sys.executable)]:
             environment = Environment(label, executable, self._stop)
             if self.environments.setdefault(environment.label, environment) is not environment:
                 environment.close()

@@ -66,9 +66,8 @@ class Environment:
         except BaseException:
             self.close()
             raise
-        self.torch: str = described["torch"]
-        self.python: str = described["python"]
-        self.label = label or "torch-" + ".".join(self.torch.split(".")[:2])
+        self.versions: dict[str, str] = described
+        self.label = label or "torch-" + ".".join(described["torch"].split(".")[:2])
 
     def readiness(self, runner: str, device: str) -> Readiness:
         key = runner, device

@@ -152,7 +152,10 @@ class Worker:
                 if self._output in ready:
                     if not (chunk := os.read(self._output, limits.MIB)):
                         selector.unregister(self._output)
-                    tail, printed = (tail + chunk)[-limits.KEPT_OUTPUT_BYTES :], printed + len(chunk)
+                    tail, printed = (
+                        (tail + chunk)[-limits.KEPT_OUTPUT_BYTES :],
+                        printed + len(chunk),
+                    )
                 if self._channel in ready:
                     if not (chunk := self._receive()):
                         raise lost(Status.CRASH)

@@ -92,7 +92,7 @@ def bare_calls(largest: int) -> Iterator[Program]:
     """Core programs with a bare call of each context at each top-level place."""
     for program, context in itertools.product(CORE.programs(largest), Context):
         effective = context in (Context.GRAD_OFF, Context.GRAD_ON)
-        if effective or len(program.body) == 1 and isinstance(program.body[0], Step):
+        if effective or (len(program.body) == 1 and isinstance(program.body[0], Step)):
             for index in range(len(program.body) + 1):
                 body = program.body
                 yield Program((*body[:index], BareCall(context), *body[index:]))

@@ -188,7 +188,8 @@ def _function(
     name: str, parameters: list[str], decorators: list[Block], lines: list[str]
 ) -> list[str]:
     spelled = [
-        "@" + SPELLING[block.context].removesuffix("()" if block.form is Form.BARE_DECORATOR else "")
+        "@"
+        + SPELLING[block.context].removesuffix("()" if block.form is Form.BARE_DECORATOR else "")
         for block in decorators
     ]
     return [*spelled, f"def {name}({', '.join(parameters)}):", *_indent(lines)]

@@ -11,8 +11,6 @@ from gradharness.generate import enumeration
 from gradharness.generate.printer import to_case
 from gradharness.generate.tree import Op, Program, Step
 
-NAMES = ("smoke", "standard", "deep")
-
 # The slow runners get the smoke suite and one in this many of the standard suite's other programs.
 _SLOW_SAMPLE = 8
 

@@ -54,7 +54,12 @@ def _forked(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
 
 def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
     descriptors = [channel.socket.fileno(), exchange.fileno()]
-    command = [sys.executable, Path(__file__).with_name("start.py"), "apart", *map(str, descriptors)]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("start.py"),
+        "apart",
+        *map(str, descriptors),
+    ]
     return subprocess.run(command, input=pickle.dumps(side), pass_fds=descriptors).returncode
 
 

@@ -112,7 +112,9 @@ def value(pair: Pair) -> Iterator[Mismatch]:
     expected, actual = pair.expected.outputs, pair.actual.outputs
     for where in expected | actual:
         if where not in expected or where not in actual:
-            want, got = (side[where].form if where in side else "absent" for side in (expected, actual))
+            want, got = (
+                side[where].form if where in side else "absent" for side in (expected, actual)
+            )
             yield pair.mismatch(Aspect.VALUE, "structure", where, want, got, "output")
     flags = {mismatch.where for mismatch in observed_flag(pair)}
     for where, _, _ in _paired(pair, "outputs"):
@@ -138,10 +140,14 @@ def gradient(pair: Pair) -> Iterator[Mismatch]:
             yield from _contents(pair, Aspect.GRADIENT, "gradients", where)
         elif where in expected:
             shown = _show(either)
-            yield pair.mismatch(Aspect.GRADIENT, "missing", where, shown, _NO_GRADIENT, either.access)
+            yield pair.mismatch(
+                Aspect.GRADIENT, "missing", where, shown, _NO_GRADIENT, either.access
+            )
         else:
             kind = "zeros" if either.data is not None and not either.data.any() else "unexpected"
-            yield pair.mismatch(Aspect.GRADIENT, kind, where, _NO_GRADIENT, _show(either), either.access)
+            yield pair.mismatch(
+                Aspect.GRADIENT, kind, where, _NO_GRADIENT, _show(either), either.access
+            )
 
 
 def _paired(pair: Pair, group: str) -> Iterator[tuple[str, Snapshot, Snapshot]]:

@@ -115,7 +115,9 @@ class LoadedCase:
     @contextlib.contextmanager
     def _case_code(self, what: str) -> Iterator[None]:
         # A default device is a torch function mode, which turns off eager fast paths.
-        on_device = contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
+        on_device = (
+            contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
+        )
         try:
             with on_device:
                 yield

@@ -105,7 +105,9 @@ def is_broken(observation: Observation) -> bool:
     changed = observation.changed_internals
     inference = "torch.is_inference_mode_enabled()"
     leaked = observation.modes_after[inference] != observation.modes_before[inference]
-    return AUTOGRAD_CHECK in changed or (observation.failure is not None and bool(changed or leaked))
+    return AUTOGRAD_CHECK in changed or (
+        observation.failure is not None and bool(changed or leaked)
+    )
 
 
 class _Session:
@@ -179,7 +181,8 @@ class _Session:
                 with self._recording(seen, "call"):
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = self._compiled.executions() > executions
-                seen.drew = after if (after := _random_state()) != random_state else ""
+                if not torch.equal(after := _random_state(), random_state):
+                    seen.drew = hashlib.sha256(bytes(after.tolist())).hexdigest()
             seen.modes_after = modes.modes()
             seen.changed_internals = modes.changed_internals(
                 seen.internals_before, seen.modes_before
@@ -255,8 +258,8 @@ def _reseed(seed: int) -> None:
         numpy_random.seed(seed)
 
 
-def _random_state() -> str:
+def _random_state() -> torch.Tensor:
     states = [torch.get_rng_state()]
     if torch.cuda.is_initialized():
         states.append(torch.cuda.get_rng_state())
-    return hashlib.sha256(bytes(torch.cat(states).tolist())).hexdigest()
+    return torch.cat(states)

@@ -5,10 +5,15 @@ import warnings
 
 import torch
 
+# Loaded lazily by `graph_break()`, which would cost every new child over a second.
+import torch._dynamo
+
 from gradharness.worker.lifetime import bind_to_parent
 
 
 def configure() -> None:
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 6):
+        raise SystemExit(f"torch 2.6 or later is needed, and this is {torch.__version__}")
     bind_to_parent()
     faulthandler.enable(all_threads=False)
     warnings.simplefilter("ignore")

@@ -1,0 +1,45 @@
+"""`gradharness doctor`: which runners and devices work here, and why not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradharness import limits, runner_names
+from gradharness.execute.engine import Engine, Resources
+from gradharness.execute.environment import Environment, Readiness
+
+
+def examine(pythons: Sequence[str], jobs: int) -> bool:
+    """Prints each self-test's result. Returns whether every environment has a working compiler."""
+    resources = Resources(jobs, limits.DEFAULT_TIMEOUT_SECONDS, limits.DEFAULT_MEMORY_GIB)
+    with Engine(resources) as engine:
+        engine.add_environments(pythons)
+        return all([_examine(engine, env) for env in engine.environments.values()])  # noqa: C419
+
+
+def _examine(engine: Engine, environment: Environment) -> bool:
+    versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+    print(f"{environment.label}: {versions} ({environment.executable})", flush=True)
+    compiles = False
+    for device in runner_names.DEVICES:
+        if problem := environment.readiness("eager", device).problem:
+            print(f"  {device}: unavailable: {problem}")
+            continue
+        print(f"  {device}:", flush=True)
+
+        def self_test(runner: str, device: str = device) -> Readiness:
+            return environment.readiness(runner, device)
+
+        tested = dict(engine.map(self_test, runner_names.names()))
+        for runner in runner_names.names():
+            print(f"    {runner:<14} {_describe(tested[runner])}")
+            compiles |= runner != "eager" and not tested[runner].problem
+    return compiles
+
+
+def _describe(readiness: Readiness) -> str:
+    if readiness.problem:
+        return f"unavailable: {' '.join(readiness.problem.split())}"
+    notes = [f"{name} {version}" for name, version in readiness.versions.items()]
+    notes += [f"patched: {shim}" for shim in readiness.shims]
+    return f"works ({'; '.join(notes)})" if notes else "works"

@@ -1,0 +1,46 @@
+"""What a run did not test, and why."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from gradharness.record import Run
+from gradharness.result import COMPARED, Target
+
+
+class Gap(NamedTuple):
+    target: Target
+    status: str
+    reason: str
+    cases: int
+
+
+def gaps(run: Run) -> list[Gap]:
+    counts: dict[Target, Counter[tuple[str, str]]] = defaultdict(Counter)
+    done = Counter(target for _, target in run.results)
+    for result in run.results.values():
+        status, detail = result.outcome.status, result.outcome.detail
+        if status not in COMPARED:
+            counts[result.target][status, _reason(status, detail)] += 1
+        elif "not compared" in detail:
+            note = next(part for part in detail.split("; ") if "not compared" in part)
+            counts[result.target]["partly compared", note] += 1
+    for info in run.asked:
+        for reason, number in info.left_out.items():
+            counts[info.target]["left out", reason] = number
+        if missing := info.planned - done[info.target]:
+            counts[info.target]["not run", "the run was interrupted"] = missing
+    return [
+        Gap(info.target, str(status), reason, number)
+        for info in run.asked
+        for (status, reason), number in sorted(counts[info.target].items())
+    ]
+
+
+def _reason(status: str, detail: str) -> str:
+    """A refusal's first sentence, which is the same for all the cases that it refuses."""
+    if status != "unsupported":
+        return detail
+    return re.split(r'\. |:? File "| Explanation: ', detail)[0][:160]

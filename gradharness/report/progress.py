@@ -1,0 +1,43 @@
+"""A progress bar on a terminal, and plain lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+_SECONDS_BETWEEN_LINES = 15
+
+Item = TypeVar("Item")
+
+
+def track(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    if not total:
+        return iter(items)
+    return (_bar if sys.stderr.isatty() else _lines)(stage, items, total)
+
+
+def _bar(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress:
+        task = progress.add_task(f"{stage:<10}", total=total)
+        for item in items:
+            progress.advance(task)
+            yield item
+
+
+def _lines(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    started = printed = time.monotonic()
+    print(f"{stage}: 0 of {total}", file=sys.stderr, flush=True)
+    for done, item in enumerate(items, 1):
+        now = time.monotonic()
+        if done == total or now - printed >= _SECONDS_BETWEEN_LINES:
+            print(
+                f"{stage}: {done} of {total} in {now - started:.0f} s", file=sys.stderr, flush=True
+            )
+            printed = now
+        yield item

@@ -1,0 +1,175 @@
+"""A run as DataFrames, and those as CSV files."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections import defaultdict
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pandas as pd
+
+from gradharness.finding import Finding, Label, State
+from gradharness.record import Run
+from gradharness.result import Result
+
+_KEY = ["case", "runner", "device", "env"]
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# The columns whose text is the user's to choose, and so may look like a number or like nothing.
+_NAMES = ("case", "env", "where")
+
+
+@dataclass(frozen=True)
+class Group:
+    """One id, as it was seen on each device and in each environment; the most pressing first."""
+
+    sightings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.sightings[0]
+
+    @property
+    def cases(self) -> list[str]:
+        return sorted({member.case for finding in self.sightings for member in finding.members})
+
+    @property
+    def runners(self) -> list[str]:
+        return sorted({member.runner for finding in self.sightings for member in finding.members})
+
+
+@dataclass(frozen=True)
+class Tables:
+    results: pd.DataFrame
+    calls: pd.DataFrame
+    mismatches: pd.DataFrame
+    findings: pd.DataFrame
+
+
+def groups(run: Run) -> list[Group]:
+    """What fails the run first, then by state, by severity and by runner."""
+
+    def urgency(finding: Finding) -> tuple[object, ...]:
+        state = list(State).index(finding.state)
+        intended = finding.known.label is Label.INTENDED
+        return not finding.fails_run, state, intended, finding.severity.rank, finding.title
+
+    by_id = defaultdict(list)
+    for finding in sorted(run.findings, key=lambda f: (urgency(f), f.id, f.target)):
+        by_id[finding.id].append(finding)
+    return [Group(sightings) for sightings in by_id.values()]
+
+
+def ordered_results(run: Run) -> list[Result]:
+    """In the order that was planned, whatever order they finished in."""
+    keys = ((case, info.target) for case in run.cases for info in run.asked)
+    return [run.results[key] for key in keys if key in run.results]
+
+
+def build(run: Run) -> Tables:
+    results = ordered_results(run)
+    return Tables(
+        _results(run, results), _calls(results), _mismatches(run, results), _findings(run)
+    )
+
+
+def write_csv(tables: Tables, folder: Path) -> None:
+    for field in fields(tables):
+        frame: pd.DataFrame = getattr(tables, field.name).copy()
+        for column in frame:
+            if not pd.api.types.is_numeric_dtype(frame[column]):
+                frame[column] = frame[column].map(_as_text(frame[column], column in _NAMES))
+        # With a byte-order mark, without which Excel takes UTF-8 for the local code page.
+        non_ascii = not (text := frame.to_csv(index=False, lineterminator="\n")).isascii()
+        encoding = "utf-8-sig" if non_ascii else "utf-8"
+        (folder / f"{field.name}.csv").write_bytes(text.encode(encoding, "backslashreplace"))
+
+
+def _as_text(column: pd.Series[str], is_name: bool) -> dict[str, str]:
+    """Each value, behind an apostrophe if a spreadsheet would run it or pandas would lose it."""
+    return {
+        value: "'" * bool(_FORMULA.match(value) or (is_name and _is_misread(value)))
+        + value.replace("\0", "\\0")
+        for value in column.unique()
+    }
+
+
+def _is_misread(value: str) -> bool:
+    if not re.fullmatch(r"[\w.#/<>+\- ]{1,20}", value) or value.startswith(("gen/", "output")):
+        return False
+    parsed = pd.read_csv(io.StringIO(f"name\n{value}\n"), skip_blank_lines=False).iloc[0, 0]
+    return bool(pd.isna(parsed)) or str(parsed) != value
+
+
+def _results(run: Run, results: list[Result]) -> pd.DataFrame:
+    rows = (
+        (
+            result.case,
+            *result.target,
+            run.targets[result.target].versions["torch"],
+            str(result.outcome.status),
+            result.outcome.detail,
+            result.outcome.seconds,
+        )
+        for result in results
+    )
+    return pd.DataFrame(rows, columns=[*_KEY, "torch", "status", "detail", "seconds"])
+
+
+def _calls(results: list[Result]) -> pd.DataFrame:
+    rows = (
+        (result.case, *result.target, c.call, c.ambient, c.eager_raised, c.raised, c.compiled)
+        for result in results
+        for c in result.outcome.calls
+    )
+    columns = [*_KEY, "call", "ambient", "eager_raised", "raised", "compiled"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _mismatches(run: Run, results: list[Result]) -> pd.DataFrame:
+    ids = {
+        (member.case, member.runner, *finding.target[1:], member.position): finding.id
+        for finding in run.findings
+        for member in finding.members
+        if member.main
+    }
+    rows = (
+        (
+            *(key := (result.case, *result.target)),
+            *(m.call, m.ambient, str(m.aspect), m.where, m.expected, m.actual),
+            ids.get((*key, position), ""),
+            str(m.symptom),
+        )
+        for result in results
+        for position, m in enumerate(result.outcome.mismatches)
+    )
+    columns = ["call", "ambient", "aspect", "where", "expected", "actual", "finding", "symptom"]
+    return pd.DataFrame(rows, columns=[*_KEY, *columns])
+
+
+def _findings(run: Run) -> pd.DataFrame:
+    rows = (
+        (
+            (finding := group.first).id,
+            finding.title,
+            finding.target.runner,
+            str(finding.symptom.aspect),
+            str(finding.severity),
+            str(finding.state),
+            str(finding.known.label),
+            finding.grad_related,
+            len(group.cases),
+            f"repros/{finding.id}.py",
+            finding.known.link,
+            str(finding.symptom),
+            " ".join(finding.trigger) or "nothing special",
+            finding.known.name,
+            " ".join(group.runners),
+            " ".join(sorted({f"{f.target.device}/{f.target.env}" for f in group.sightings})),
+        )
+        for group in groups(run)
+    )
+    contract = "finding title runner aspect severity state label grad_related cases repro link"
+    extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
+    return pd.DataFrame(rows, columns=[*contract.split(), *extra])

@@ -1,0 +1,49 @@
+"""Whether a run passes, and the reasons if it does not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gradharness.record import Run
+from gradharness.result import COMPARED, Status
+
+INTERRUPTED = 130
+UNUSABLE = 2
+FAILED = 1
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_status: int
+    reasons: list[str]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def judge(run: Run) -> Verdict:
+    if run.review is None:
+        planned = sum(info.planned for info in run.asked)
+        done = f"{len(run.results):,} of {counted(planned, 'result')}"
+        return Verdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
+    unusable, failed = _unusable(run), []
+    if new := {finding.id for finding in run.findings if finding.fails_run}:
+        failed.append(counted(len(new), "new finding"))
+    if lost := run.review.lost_coverage:
+        failed.append(f"lost coverage: {counted(len(lost), 'result')} that the baseline compared")
+    status = UNUSABLE if unusable else FAILED if failed else 0
+    return Verdict(status, unusable + failed or ["nothing new"])
+
+
+def _unusable(run: Run) -> list[str]:
+    reasons = []
+    results = run.results.values()
+    if broken := {result.case for result in results if result.outcome.status is Status.INVALID}:
+        reasons.append(counted(len(broken), "broken case file"))
+    compared = {result.target for result in results if result.outcome.status in COMPARED}
+    for field in ("runner", "device"):
+        used = {getattr(target, field) for target in compared}
+        named = run.header["arguments"][f"{field}s"]
+        reasons += [f"{field} {name} compared nothing" for name in named if name not in used]
+    return reasons or ([] if compared else ["nothing was compared"])

@@ -1,0 +1,1 @@
+"""Turns mismatches into findings: shrinking, grouping, known differences and baselines."""

@@ -1,0 +1,82 @@
+"""From a run's failing results to its confirmed findings."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from gradharness.execute.engine import Engine, repeated
+from gradharness.execute.journal import Journal
+from gradharness.finding import Finding, Member
+from gradharness.report.progress import track
+from gradharness.result import Result, Symptom, Target
+from gradharness.triage.grouping import Fault, confirm, faults_of
+from gradharness.triage.ladder import Evaluate
+
+Explained = dict[Result, list[list[Fault]]]
+
+
+def find(engine: Engine, journal: Journal) -> list[Finding]:
+    alone = functools.cache(engine.evaluate_alone)
+    failing = [result for result in journal.run.results.values() if result.outcome.mismatches]
+    explained = _explain(engine, journal, engine.evaluate, failing)
+    findings, doubtful = _confirm(engine, engine.evaluate, alone, explained)
+    if doubtful:
+        # What a reused worker showed, a fresh one did not. So these results are run again, and
+        # those that repeat are shrunk again with a fresh process for every step.
+        for result in doubtful:
+            del explained[result]
+        rerun = _rerun(engine, journal, alone, doubtful)
+        explained |= _explain(engine, journal, alone, [r for r in rerun if r.outcome.mismatches])
+        findings, _ = _confirm(engine, alone, alone, explained)
+    return findings
+
+
+def _explain(
+    engine: Engine, journal: Journal, evaluate: Evaluate, results: Sequence[Result]
+) -> Explained:
+    def explain(result: Result) -> list[list[Fault]]:
+        return faults_of(evaluate, journal.run.cases[result.case], result)
+
+    return dict(track("shrinking", engine.map(explain, results), len(results)))
+
+
+def _confirm(
+    engine: Engine, evaluate: Evaluate, alone: Evaluate, explained: Explained
+) -> tuple[list[Finding], list[Result]]:
+    """The findings, and the results behind the faults that did not show in a fresh process."""
+    faults: dict[tuple[str, Target], set[Fault]] = defaultdict(set)
+    members: dict[tuple[str, Target], list[tuple[Member, Symptom]]] = defaultdict(list)
+    results: dict[tuple[str, Target], list[Result]] = defaultdict(list)
+    for result, per_mismatch in explained.items():
+        for position, behind in enumerate(per_mismatch):
+            symptom = result.outcome.mismatches[position].symptom
+            for rank, fault in enumerate(behind):
+                key = fault.id, fault.target
+                faults[key].add(fault)
+                results[key].append(result)
+                member = Member(result.case, result.target.runner, position, main=rank == 0)
+                members[key].append((member, symptom))
+
+    def confirm_one(key: tuple[str, Target]) -> Finding | None:
+        smallest = min(faults[key], key=lambda fault: fault.size)
+        return confirm(evaluate, alone, smallest, members[key])
+
+    confirmed = dict(track("confirming", engine.map(confirm_one, sorted(faults)), len(faults)))
+    doubtful = (result for key in sorted(faults) if not confirmed[key] for result in results[key])
+    findings = [finding for key in sorted(faults) if (finding := confirmed[key])]
+    return findings, list(dict.fromkeys(doubtful))
+
+
+def _rerun(
+    engine: Engine, journal: Journal, alone: Evaluate, results: Iterable[Result]
+) -> list[Result]:
+    def again(result: Result) -> Result:
+        outcome = alone(journal.run.cases[result.case], result.target)
+        return Result(result.case, result.target, repeated(result.outcome, outcome))
+
+    rerun = [result for _, result in engine.map(again, results)]
+    for result in rerun:
+        journal.add(result)
+    return rerun

@@ -1,0 +1,155 @@
+"""Finds the fault behind each mismatch, and makes one confirmed finding of each fault."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gradharness.case import Case, Origin
+from gradharness.finding import Finding, Member
+from gradharness.generate.printer import to_case
+from gradharness.generate.tree import decode, nodes
+from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Result, Symptom, Target
+from gradharness.triage import case_source, symptoms, titles, trigger
+from gradharness.triage.ladder import Evaluate, first_rung, rungs
+from gradharness.triage.shrink import Lead, Shrinker
+
+# Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
+ID_SCHEME = 1
+
+_LOST = (Aspect.CRASH, Aspect.TIMEOUT)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A cause: the case that shows it, in which call, with what symptom, and on which rung."""
+
+    case: Case
+    call: int
+    symptom: Symptom
+    target: Target
+
+    @cached_property
+    def id(self) -> str:
+        case = self.case
+        cause = trigger.of_program(decode(case.program)) if case.program else case.id
+        identity = json.dumps([self.target.runner, str(self.symptom), cause])
+        return "gh-" + hashlib.sha256(identity.encode()).hexdigest()[:10]
+
+    @property
+    def size(self) -> tuple[int, int, int, str]:
+        program = decode(self.case.program).body if self.case.program else ()
+        return len(list(nodes(program))), self.call, len(self.case.source), self.case.source
+
+    def shown_by(self, outcome: Outcome) -> Mismatch | None:
+        matching = (
+            m for m in outcome.mismatches if (m.call, m.symptom) == (self.call, self.symptom)
+        )
+        return next(matching, None)
+
+
+def faults_of(evaluate: Evaluate, case: Case, result: Result) -> list[list[Fault]]:
+    """For each of the result's mismatches, the faults behind it."""
+    mismatches = result.outcome.mismatches
+    seen = [
+        Fault(case, found.call, found.symptom, first_rung(evaluate, case, result.target, found))
+        for found in mismatches
+    ]
+    if case.origin is not Origin.GENERATED:
+        return [[_deepest(fault, seen)] for fault in seen]
+    roots = {fault: list(_shrunk(evaluate, fault)) for fault in dict.fromkeys(seen)}
+    # Several roots are separate parts of the program, in order, and so are its outputs.
+    turn: dict[Fault, int] = defaultdict(int)
+    ordered = []
+    for fault in seen:
+        start = min(turn[fault], len(roots[fault]) - 1)
+        turn[fault] += 1
+        ordered.append(roots[fault][start:] + roots[fault][:start])
+    return ordered
+
+
+def confirm(
+    evaluate: Evaluate, alone: Evaluate, fault: Fault, members: list[tuple[Member, Symptom]]
+) -> Finding | None:
+    """The finding, or None if the fault does not show in a fresh process."""
+    fault = _smallest(evaluate, fault)
+    case, target = fault.case, fault.target
+    # Crashes and hangs have been run alone already, and a hang is slow to repeat.
+    outcome = (evaluate if fault.symptom.aspect in _LOST else alone)(case, target)
+    mismatch = fault.shown_by(outcome)
+    if mismatch is None:
+        return None
+    calls = [call.ambient for call in outcome.calls] or ["grad"] * fault.call + [mismatch.ambient]
+    if case.program:
+        program = decode(case.program)
+        title = titles.for_program(target.runner, fault.symptom, program)
+        words, control = trigger.of_program(program), to_case(trigger.without_contexts(program))
+    else:
+        title = titles.for_file(target.runner, mismatch, case.id)
+        words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
+        control = case_source.without_contexts(case, len(calls))
+    below = [(rung.runner, str(evaluate(case, rung).status)) for rung in rungs(target)[:-1]]
+    return Finding(
+        id=fault.id,
+        title=title,
+        target=target,
+        symptom=fault.symptom,
+        trigger=words,
+        severity=symptoms.severity([fault.symptom, *(symptom for _, symptom in members)]),
+        grad_related=mismatch.kind != IN_EAGER and not fault.shown_by(evaluate(control, target)),
+        witness=case,
+        outcome=outcome,
+        mismatch=mismatch,
+        ladder=(*below, (target.runner, str(outcome.status))),
+        members=tuple(sorted(member for member, _ in members)),
+    )
+
+
+def _lead(fault: Fault) -> Lead:
+    return Lead(decode(fault.case.program), fault.call, fault.symptom, fault.target)
+
+
+def _fault(lead: Lead) -> Fault:
+    return Fault(to_case(lead.program), lead.call, lead.symptom, lead.target)
+
+
+def _shrunk(evaluate: Evaluate, fault: Fault) -> Iterator[Fault]:
+    return map(_fault, Shrinker(evaluate).roots(_lead(fault)))
+
+
+def _deepest(fault: Fault, seen: list[Fault]) -> Fault:
+    """In a file, which cannot be shrunk, a symptom folds into a cause seen in the same call."""
+    while True:
+        # State that one call left wrong makes the later calls wrong too.
+        present = [
+            other
+            for other in seen
+            if other.call == fault.call
+            or (other.call < fault.call and other.symptom.aspect is Aspect.MUTATION)
+        ]
+        causes = symptoms.causes(fault.symptom, (other.symptom for other in present))
+        if not causes:
+            return fault
+        fault = next(other for other in present if other.symptom == causes[0])
+
+
+def _smallest(evaluate: Evaluate, fault: Fault) -> Fault:
+    if fault.case.program:
+        return _fault(Shrinker(evaluate).without_spare_outputs(_lead(fault)))
+    if fault.symptom.aspect in _LOST:
+        return fault
+    made = evaluate(fault.case, fault.target).calls
+    calls = [call.ambient for call in made]
+    if len(made) <= fault.call or made[fault.call].call != fault.call:  # a broken build left gaps
+        return fault
+    for fewer in (calls[fault.call : fault.call + 1], calls[: fault.call + 1]):
+        if fewer != calls:
+            case = case_source.with_calls(fault.case, fewer)
+            candidate = replace(fault, case=case, call=len(fewer) - 1)
+            if candidate.shown_by(evaluate(case, fault.target)):
+                return candidate
+    return fault

@@ -1,0 +1,80 @@
+"""Sets a run's findings against the baseline and the known differences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradharness.execute.engine import Engine
+from gradharness.finding import Finding, State
+from gradharness.record import Review, Run
+from gradharness.result import UNTESTED, Outcome, Result, Status, Target
+from gradharness.triage import known
+from gradharness.triage.baseline import Baseline
+from gradharness.triage.grouping import ID_SCHEME, faults_of
+from gradharness.triage.ladder import rungs
+
+
+def against_baseline(
+    engine: Engine, run: Run, findings: Sequence[Finding], baseline: Baseline
+) -> tuple[list[Finding], list[list[str]]]:
+    """The findings with their states, the fixed ones added; and what was neither met nor fixed."""
+    in_scope = {rung for info in run.asked for rung in rungs(info.target)}
+    in_scope |= {finding.target for finding in findings}
+    accepted = [old for old in baseline.findings if old.target in in_scope]
+    met = {(finding.id, finding.target) for finding in findings}
+
+    def rerun(old: Finding) -> Outcome:
+        return engine.evaluate(old.witness, old.target)
+
+    def keys(old: Finding) -> set[tuple[str, Target]]:
+        if baseline.id_scheme == ID_SCHEME:
+            return {(old.id, old.target)}
+        result = Result(old.witness.id, old.target, rerun(old))
+        behind = faults_of(engine.evaluate, old.witness, result)
+        return {
+            (fault.id, fault.target)
+            for mismatch, faults in zip(result.outcome.mismatches, behind, strict=True)
+            if mismatch.symptom == old.symptom
+            for fault in faults
+        }
+
+    keys_of = dict(engine.map(keys, accepted))
+    accepted_keys = set().union(*keys_of.values())
+    reviewed = [
+        replace(f, state=State.ACCEPTED if (f.id, f.target) in accepted_keys else State.NEW)
+        for f in findings
+    ]
+    unmet = []
+    for old, outcome in engine.map(rerun, [old for old in accepted if not keys_of[old] & met]):
+        if outcome.status is Status.AGREE:
+            reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
+        else:
+            unmet.append([old.id, old.title, str(outcome.status)])
+    return reviewed, sorted(unmet)
+
+
+def labelled(
+    run: Run, findings: Sequence[Finding], entries: Sequence[known.Entry]
+) -> list[Finding]:
+    return [replace(finding, known=known.label(finding, entries, run)) for finding in findings]
+
+
+def conclude(
+    run: Run, baseline: Baseline | None, unmet: list[list[str]], entries: Sequence[known.Entry]
+) -> Review:
+    present = [finding for finding in run.findings if finding.state is not State.FIXED]
+    stale = [[entry.known.name, entry.file] for entry in known.stale(entries, present, run)]
+    if baseline is None:
+        return Review(stale=stale)
+    lost = sorted(
+        [case, *target, str(result.outcome.status)]
+        for (case, target), result in run.results.items()
+        if result.outcome.status in UNTESTED and (case, target) in baseline.coverage
+    )
+    covered = {(target.device, target.env) for _, target in baseline.coverage}
+    warnings = [
+        f"the baseline has nothing for {device} in {env}, so every finding there is new"
+        for device, env in sorted({info.target[1:] for info in run.asked} - covered)
+    ]
+    return Review(lost, unmet, stale, warnings)

@@ -1,0 +1,129 @@
+"""Follows a symptom in a generated program down to the smallest program that shows its cause.
+
+Every step depends only on the program and on what the compilers do with it, never on which other
+cases were run. That is what makes an id the same across seeds, suites and job counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from gradharness.generate.printer import to_case
+from gradharness.generate.tree import Block, Program, nodes
+from gradharness.result import Mismatch, Symptom, Target
+from gradharness.triage import passes, symptoms
+from gradharness.triage.ladder import Evaluate, first_rung, rungs
+
+# Candidates tried for one symptom of one case, look-ups included, so that where shrinking stops
+# does not depend on what happens to be memoised.
+STEP_BUDGET = 600
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A program that shows a symptom, in one of its calls, on a target and on none below it."""
+
+    program: Program
+    call: int
+    symptom: Symptom
+    target: Target
+
+    def on_last_call(self, program: Program) -> Lead:
+        return replace(self, program=program, call=len(program.calls) - 1)
+
+
+class Shrinker:
+    """Serves one symptom of one case."""
+
+    def __init__(self, evaluate: Evaluate, budget: int = STEP_BUDGET) -> None:
+        self._evaluate = evaluate
+        self._steps_left = budget
+
+    def roots(self, lead: Lead) -> list[Lead]:
+        """One minimal lead for each separate part of the program that shows the symptom."""
+        return list(dict.fromkeys(self._root(part) for part in self._parts(lead)))
+
+    def without_spare_outputs(self, lead: Lead) -> Lead:
+        return self._descend(lead, [passes.drop_output])
+
+    def _parts(self, lead: Lead) -> Iterator[Lead]:
+        """Takes out each part that is found and looks again, so one fault cannot hide another."""
+        program = lead.program
+        every = list(nodes(program.body))
+        blocks = {number for number, node in enumerate(every) if isinstance(node, Block)}
+        left = set(range(len(every)))
+
+        def shows(kept: set[int] | frozenset[int]) -> bool:
+            part = passes.restrict(program, kept)
+            return bool(part.body) and self._shows(replace(lead, program=part))
+
+        while True:
+            # One statement and its contexts is usually enough, and usually a look-up.
+            kept = next((set(s) for s in passes.slices(program) if s <= left and shows(s)), None)
+            if kept is None:
+                kept = set(left)
+                for number in sorted(left - blocks, reverse=True):
+                    if shows(kept - {number}):
+                        kept.remove(number)
+            yield replace(lead, program=passes.restrict(program, kept))
+            left -= kept - blocks
+            if not shows(left):
+                return
+
+    def _root(self, lead: Lead) -> Lead:
+        while True:
+            lead = self._descend(lead, passes.BODY_PASSES)
+            calls = lead.program.calls[: lead.call + 1]
+            lead = lead.on_last_call(replace(lead.program, calls=calls))
+            lead = self._descend(lead, passes.ALL_PASSES)
+            deeper = next(filter(self._shows, self._deeper(lead)), None)
+            if deeper is None:
+                return lead
+            lead = deeper
+
+    def _descend(self, lead: Lead, reductions: Iterable[passes.Pass]) -> Lead:
+        while True:
+            candidates = (
+                replace(lead, program=simpler)
+                if simpler.calls == lead.program.calls
+                else lead.on_last_call(simpler)
+                for reduce in reductions
+                for simpler in reduce(lead.program)
+            )
+            smaller = next(filter(self._shows, candidates), None)
+            if smaller is None:
+                return lead
+            lead = smaller
+
+    def _deeper(self, lead: Lead) -> Iterator[Lead]:
+        """What a minimal lead may be only another face of.
+
+        Since it is minimal, whatever else goes wrong in it, or in a part of it, is something that
+        its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
+        """
+        for target in rungs(lead.target)[:-1]:
+            yield replace(lead, target=target)
+        for program in (lead.program, *passes.drop_node(lead.program)):
+            for target in rungs(lead.target):
+                here = replace(lead, program=program, target=target)
+                present = (mismatch.symptom for mismatch in self._mismatches(here))
+                for cause in symptoms.causes(lead.symptom, present):
+                    yield replace(here, symptom=cause)
+        for program in passes.flip_argument(lead.program):
+            yield replace(lead, program=program, symptom=symptoms.mirrored(lead.symptom))
+
+    def _mismatches(self, lead: Lead) -> list[Mismatch]:
+        if self._steps_left <= 0:
+            return []
+        self._steps_left -= 1
+        outcome = self._evaluate(to_case(lead.program), lead.target)
+        return [mismatch for mismatch in outcome.mismatches if mismatch.call == lead.call]
+
+    def _shows(self, lead: Lead) -> bool:
+        case = to_case(lead.program)
+        return any(
+            mismatch.symptom == lead.symptom
+            and first_rung(self._evaluate, case, lead.target, mismatch) == lead.target
+            for mismatch in self._mismatches(lead)
+        )

@@ -1,0 +1,61 @@
+"""A trigger: the things a program needs to show a fault, as a set of words.
+
+Order, nesting and repetition are left out, since programs that differ only in those are nearly
+always spellings of one fault.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gradharness.case import AMBIENT_MODES
+from gradharness.generate.tree import (
+    BareCall,
+    Block,
+    Context,
+    Form,
+    Node,
+    Op,
+    Operand,
+    Program,
+    Step,
+    nodes,
+)
+
+WORDS = frozenset(
+    {
+        *map(str, [*Context, *Form, *Op]),
+        *(f"under_{mode}" for mode in AMBIENT_MODES),
+        *("bare_call", "module", "untracked", "several_calls"),
+    }
+    - {str(Form.WITH), str(Op.MUL), "under_grad"}
+)
+
+
+def of_program(program: Program) -> tuple[str, ...]:
+    words = set(of_calls(program.calls)) | ({"module"} if program.module else set())
+    for node in nodes(program.body):
+        match node:
+            case Step(op, operand):
+                words |= {op, "untracked"} if operand is Operand.UNTRACKED else {op}
+            case BareCall(context):
+                words |= {context, "bare_call"}
+            case Block(context, _, form):
+                words |= {context, form}
+    return tuple(sorted(WORDS.intersection(map(str, words))))
+
+
+def of_calls(calls: Sequence[str]) -> list[str]:
+    words = [f"under_{calls[-1]}", *["several_calls"] * (len(calls) > 1)]
+    return [word for word in words if word in WORDS]
+
+
+def without_contexts(program: Program) -> Program:
+    """The control: the same statements, with no context in or around them."""
+
+    def statements(body: tuple[Node, ...]) -> Iterator[Node]:
+        return (node for node in nodes(body) if isinstance(node, Step))
+
+    calls = ("grad",) * len(program.calls)
+    return replace(program, body=tuple(statements(program.body)), calls=calls)
