@@ -11,7 +11,7 @@ from typing import Any
 from gradharness.result import Word
 
 AMBIENT_MODES = ("grad", "no_grad", "inference")
-DEFAULT_CALLS = ("grad", "no_grad", "inference", "grad")
+DEFAULT_CALLS: tuple[str, ...] = ("grad", "no_grad", "inference", "grad")
 
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
 
@@ -42,7 +42,7 @@ class Case:
 
     @property
     def imports(self) -> set[str]:
-        """Every name in the source's import statements. Found by text, so a broken file has some."""
+        """Every name in an import statement. Found by text, so a broken file has some too."""
         return {
             name for names in _IMPORTS.findall(self.source) for name in re.findall(r"\w+", names)
         }

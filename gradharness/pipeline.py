@@ -54,7 +54,8 @@ def _triage(
     baseline: baselines.Baseline | None,
     entries: list[known.Entry],
 ) -> None:
-    findings, unmet = find(engine, journal), []
+    findings = find(engine, journal)
+    unmet: list[list[str]] = []
     if baseline is not None:
         findings, unmet = review.against_baseline(engine, journal.run, findings, baseline)
     schedule.describe(engine, journal, {f.target for f in findings} - journal.run.targets.keys())

@@ -51,6 +51,8 @@ class Aspect(Word):
 
 # The kind of a crash or timeout that the case caused by itself, before any compiler ran.
 IN_EAGER = "in_eager"
+# Stands for the type of an exception by which autograd rejects a use of a tensor.
+AUTOGRAD_CHECK = "autograd_check"
 
 
 class Symptom(NamedTuple):

@@ -18,7 +18,7 @@ _SLOW_SAMPLE = 8
 @dataclass(frozen=True)
 class Suite:
     cases: tuple[Case, ...]
-    # The ids of the cases that the slow runners leave out, and of those that only TorchScript needs.
+    # The ids that the slow runners leave out, and those that only TorchScript needs.
     unsampled: frozenset[str] = frozenset()
     script_only: frozenset[str] = frozenset()
 

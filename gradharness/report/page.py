@@ -20,7 +20,7 @@ from gradharness.report import terminal
 from gradharness.report.gaps import gaps
 from gradharness.report.tables import Tables, groups, ordered_results
 from gradharness.report.verdict import judge
-from gradharness.result import COMPARED, FAILING, Status
+from gradharness.result import COMPARED, FAILING, Mismatch, Status
 
 _PLACES = [(context, position) for context in Context for position in Position]
 _MOST_MISMATCHES = 8
@@ -110,12 +110,7 @@ def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:
             statuses.index(result.outcome.status),
             text(result.outcome.detail),
             text(" ".join(sorted(found.get((result.case, result.target), ())))),
-            [
-                text(
-                    f"call {m.call} ({m.ambient}): {m.aspect} of {m.where}\0{m.expected}\0{m.actual}"
-                )
-                for m in result.outcome.mismatches[:_MOST_MISMATCHES]
-            ],
+            [text(_packed(mismatch)) for mismatch in result.outcome.mismatches[:_MOST_MISMATCHES]],
             len(result.outcome.mismatches),
         ]
         for result in ordered_results(run)
@@ -128,3 +123,9 @@ def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:
         "results": results,
         "texts": list(texts),
     }
+
+
+def _packed(m: Mismatch) -> str:
+    return "\0".join(
+        [f"call {m.call} ({m.ambient}): {m.aspect} of {m.where}", m.expected, m.actual]
+    )

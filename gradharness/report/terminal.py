@@ -21,7 +21,7 @@ _MOST_FINDINGS = 60
 def status_counts(run: Run, tables: Tables) -> pd.DataFrame:
     """A row for each target, and a column for each status that occurs."""
     counts = tables.results.value_counts(["runner", "device", "env", "status"]).to_dict()
-    statuses = [status for status in reversed(Status) if status in {key[3] for key in counts}]
+    statuses = [status for status in reversed(Status) if tables.results["status"].eq(status).any()]
     rows = [[counts.get((*info.target, s), 0) for s in statuses] for info in run.asked]
     index = [target_name(run, info.target) for info in run.asked]
     return pd.DataFrame(rows, index=index, columns=list(map(str, statuses)))

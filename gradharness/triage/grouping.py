@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gradharness.case import Case, Origin
 from gradharness.finding import Finding, Member
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import decode, nodes
+from gradharness.generate.tree import computes, decode, nodes
 from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Result, Symptom, Target
 from gradharness.triage import case_source, symptoms, titles, trigger
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
@@ -32,18 +32,20 @@ class Fault:
     call: int
     symptom: Symptom
     target: Target
+    # For a generated case, what it takes to show the fault.
+    trigger: tuple[str, ...] | None = None
 
     @cached_property
     def id(self) -> str:
-        case = self.case
-        cause = trigger.of_program(decode(case.program)) if case.program else case.id
+        cause = self.case.id if self.trigger is None else self.trigger
         identity = json.dumps([self.target.runner, str(self.symptom), cause])
         return "gh-" + hashlib.sha256(identity.encode()).hexdigest()[:10]
 
     @property
-    def size(self) -> tuple[int, int, int, str]:
-        program = decode(self.case.program).body if self.case.program else ()
-        return len(list(nodes(program))), self.call, len(self.case.source), self.case.source
+    def size(self) -> tuple[object, ...]:
+        body = decode(self.case.program).body if self.case.program else ()
+        source = self.case.source
+        return not computes(body), len(list(nodes(body))), self.call, len(source), source
 
     def shown_by(self, outcome: Outcome) -> Mismatch | None:
         matching = (
@@ -60,7 +62,7 @@ def faults_of(evaluate: Evaluate, case: Case, result: Result) -> list[list[Fault
         for found in mismatches
     ]
     if case.origin is not Origin.GENERATED:
-        return [[_deepest(fault, seen)] for fault in seen]
+        return [[_as_generated(evaluate, _deepest(fault, seen), mismatches)] for fault in seen]
     roots = {fault: list(_shrunk(evaluate, fault)) for fault in dict.fromkeys(seen)}
     # Several roots are separate parts of the program, in order, and so are its outputs.
     turn: dict[Fault, int] = defaultdict(int)
@@ -87,7 +89,7 @@ def confirm(
     if case.program:
         program = decode(case.program)
         title = titles.for_program(target.runner, fault.symptom, program)
-        words, control = trigger.of_program(program), to_case(trigger.without_contexts(program))
+        words, control = fault.trigger or (), to_case(trigger.without_contexts(program))
     else:
         title = titles.for_file(target.runner, mismatch, case.id)
         words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
@@ -113,12 +115,25 @@ def _lead(fault: Fault) -> Lead:
     return Lead(decode(fault.case.program), fault.call, fault.symptom, fault.target)
 
 
-def _fault(lead: Lead) -> Fault:
-    return Fault(to_case(lead.program), lead.call, lead.symptom, lead.target)
-
-
 def _shrunk(evaluate: Evaluate, fault: Fault) -> Iterator[Fault]:
-    return map(_fault, Shrinker(evaluate).roots(_lead(fault)))
+    shrinker = Shrinker(evaluate)
+    for root in shrinker.roots(_lead(fault)):
+        words = trigger.of_program(shrinker.barest(root).program)
+        yield Fault(to_case(root.program), root.call, root.symptom, root.target, words)
+
+
+def _as_generated(evaluate: Evaluate, fault: Fault, mismatches: Sequence[Mismatch]) -> Fault:
+    """A curated case shows one fault, so a tiny program of the same parts can stand for it.
+
+    Otherwise each suite would report that fault twice. A user's case keeps its own finding.
+    """
+    if fault.case.origin is Origin.CURATED:
+        ambient = next(mismatch.ambient for mismatch in mismatches if mismatch.call == fault.call)
+        for program in trigger.programs_from(case_source.words(fault.case), ambient):
+            alike = replace(fault, case=to_case(program), call=0)
+            if alike.shown_by(evaluate(alike.case, alike.target)):
+                return next(_shrunk(evaluate, alike))
+    return fault
 
 
 def _deepest(fault: Fault, seen: list[Fault]) -> Fault:
@@ -139,7 +154,8 @@ def _deepest(fault: Fault, seen: list[Fault]) -> Fault:
 
 def _smallest(evaluate: Evaluate, fault: Fault) -> Fault:
     if fault.case.program:
-        return _fault(Shrinker(evaluate).without_spare_outputs(_lead(fault)))
+        lead = Shrinker(evaluate).without_spare_outputs(_lead(fault))
+        return replace(fault, case=to_case(lead.program))
     if fault.symptom.aspect in _LOST:
         return fault
     made = evaluate(fault.case, fault.target).calls

@@ -1,10 +1,14 @@
-"""Reduction passes. Each yields programs that are strictly simpler, so shrinking always ends."""
+"""Reduction passes. Each yields programs that are strictly simpler, so shrinking always ends.
+
+Simpler means, in order: fewer contexts that switch grad on, fewer nodes, plainer nodes, fewer calls.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
+from typing import TypeGuard
 
 from gradharness.case import AMBIENT_MODES
 from gradharness.generate.tree import (
@@ -29,8 +33,16 @@ _PLAINER_CONTEXTS = {
     Context.INFERENCE: (Context.NO_GRAD,),
     Context.INFERENCE_OFF: (Context.ENABLE_GRAD,),
 }
-_FLIPPED_ARGUMENT = {Context.GRAD_ON: Context.GRAD_OFF, Context.INFERENCE_OFF: Context.INFERENCE}
-_AS_AMBIENT = {Context.NO_GRAD: "no_grad", Context.INFERENCE: "inference"}
+_OPPOSITE_CONTEXTS = {
+    Context.ENABLE_GRAD: Context.NO_GRAD,
+    Context.GRAD_ON: Context.GRAD_OFF,
+    Context.INFERENCE_OFF: Context.INFERENCE,
+}
+_AS_AMBIENT = {
+    Context.NO_GRAD: "no_grad",
+    Context.GRAD_OFF: "no_grad",
+    Context.INFERENCE: "inference",
+}
 
 
 def restrict(program: Program, kept: Set[int]) -> Program:
@@ -62,9 +74,8 @@ def slices(program: Program) -> Iterator[frozenset[int]]:
 
 def drop_node(program: Program) -> Iterator[Program]:
     """Drops a statement, or unwraps a context."""
-    everything = set(range(len(list(nodes(program.body)))))
-    for number in sorted(everything, reverse=True):
-        if (smaller := restrict(program, everything - {number})).body:
+    for number in reversed(range(len(list(nodes(program.body))))):
+        if (smaller := _without(program, number)).body:
             yield smaller
 
 
@@ -105,6 +116,7 @@ def plain_statement(program: Program) -> Iterator[Program]:
                 replace(node, returned=True),
                 replace(node, operand=Operand.LAST),
                 replace(node, op=Op.MUL),
+                *[Step(Op.MUL, Operand.TRACKED)] * (node.op is Op.ADD),
             ):
                 if plainer != node:
                     yield (plainer, *rest)
@@ -129,38 +141,110 @@ def plain_ambient(program: Program) -> Iterator[Program]:
 
 
 def lift_context(program: Program) -> Iterator[Program]:
-    """Moves a context that is around everything out to the caller."""
-    match program.body:
-        case (Block(context, body),) if context in _AS_AMBIENT:
-            yield replace(program, body=body, calls=(*program.calls[:-1], _AS_AMBIENT[context]))
+    """Moves a context out to the caller."""
+    if is_atomic(program):
+        return
+    for number, node in enumerate(nodes(program.body)):
+        if not isinstance(node, Step) and node.context in _AS_AMBIENT:
+            calls = (*program.calls[:-1], _AS_AMBIENT[node.context])
+            yield replace(_without(program, number), calls=calls)
 
 
-def flip_argument(program: Program) -> Iterator[Program]:
-    """`inference_mode(False)` to `inference_mode(True)` and the like, called with grad on.
+def sink_ambient(program: Program) -> Iterator[Program]:
+    """Says the same with grad on: `no_grad` around what was outside the `enable_grad` blocks."""
 
-    The symptom flips with it, so this is not among the passes that keep it.
-    """
+    def turns_on(node: Node) -> TypeGuard[Block]:
+        return isinstance(node, Block) and node.context is Context.ENABLE_GRAD
+
+    if program.calls == ("no_grad",) and any(map(turns_on, program.body)):
+        parts = (n.body if turns_on(n) else (Block(Context.NO_GRAD, (n,)),) for n in program.body)
+        yield replace(program, body=tuple(itertools.chain(*parts)), calls=("grad",))
+
+
+def untrack_operand(program: Program) -> Iterator[Program]:
+    """Where all that matters of a block is its untracked result, gets one from an input."""
 
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if not isinstance(node, Step) and node.context in _FLIPPED_ARGUMENT:
-            yield (replace(node, context=_FLIPPED_ARGUMENT[node.context]), *rest)
+        if node == Block(Context.NO_GRAD, (Step(Op.MUL),)):
+            yield (Step(Op.MUL, Operand.UNTRACKED), *rest)
+
+    return _each_node(program, rewrite)
+
+
+def repeat_call(program: Program) -> Iterator[Program]:
+    """Trades a node for a second call, which also gets a compiler past its first trace."""
+    if len(program.calls) == 1 and not is_atomic(program):
+        yield from drop_node(replace(program, calls=program.calls * 2))
+
+
+def flip_context(program: Program) -> Iterator[Program]:
+    """A context that switches grad on, to its opposite. The symptom may well flip with it."""
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if not isinstance(node, Step) and node.context in _OPPOSITE_CONTEXTS:
+            yield (replace(node, context=_OPPOSITE_CONTEXTS[node.context]), *rest)
 
     return _each_node(replace(program, calls=("grad",) * len(program.calls)), rewrite)
 
 
-def drop_output(program: Program) -> Iterator[Program]:
+def turn_grad_on(program: Program) -> Iterator[Program]:
+    """Each block as `enable_grad`. No simpler, so only for looking at, never for shrinking."""
+
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Step) and node.returned and node.op not in (Op.UPDATE, Op.BREAK):
+        if isinstance(node, Block) and node.context is not Context.ENABLE_GRAD:
+            yield (Block(Context.ENABLE_GRAD, node.body), *rest)
+
+    return _each_node(program, rewrite) if not is_atomic(program) else iter(())
+
+
+def empty_block(program: Program) -> Iterator[Program]:
+    """An empty `no_grad` block, in place of any program that has a context."""
+    empty = Program((Block(Context.NO_GRAD, ()),), calls=("grad",))
+    if program != empty and not all(isinstance(node, Step) for node in program.body):
+        yield empty
+
+
+def is_atomic(program: Program) -> bool:
+    """One context and one statement at most.
+
+    Such a program is not moved to another kind of context or to the caller. A compiler can ignore
+    an inner `no_grad` and the caller's for two reasons, and nothing else would tell them apart.
+    """
+    every = list(nodes(program.body))
+    return len(every) == 1 or (len(every) == 2 and isinstance(every[0], Block))
+
+
+def drop_output(program: Program) -> Iterator[Program]:
+    """Never the only one, since a function that returns nothing makes a puzzling repro."""
+
+    def is_output(node: Node) -> TypeGuard[Step]:
+        return isinstance(node, Step) and node.returned and node.op not in (Op.UPDATE, Op.BREAK)
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if is_output(node):
             yield (replace(node, returned=False), *rest)
 
-    return _each_node(program, rewrite)
+    if sum(map(is_output, nodes(program.body))) > 1:
+        yield from _each_node(program, rewrite)
 
 
 Pass = Callable[[Program], Iterator[Program]]
 
 # These leave the calls alone, so in an enumerated suite their candidates have already been run.
 BODY_PASSES: tuple[Pass, ...] = (drop_node, as_function, plain_form, plain_context, plain_statement)
-ALL_PASSES: tuple[Pass, ...] = (drop_call, *BODY_PASSES, plain_ambient, lift_context)
+ALL_PASSES: tuple[Pass, ...] = (
+    drop_call,
+    *BODY_PASSES,
+    plain_ambient,
+    sink_ambient,
+    untrack_operand,
+    lift_context,
+    repeat_call,
+)
+
+
+def _without(program: Program, number: int) -> Program:
+    return restrict(program, set(range(len(list(nodes(program.body))))) - {number})
 
 
 def _each_node(

@@ -51,7 +51,7 @@ def script(finding: Finding, run: Run) -> str:
         on_device="" if finding.target.device == "cpu" else 'with torch.device("cuda"): ',
         timeout=run.header["arguments"]["timeout"] + 30,
         aspect=str(mismatch.aspect),
-        heading=f"{mismatch.aspect} of {mismatch.where}, in the last call",
+        heading=f"{mismatch.aspect} ({mismatch.where}), in the last call",
         when=when,
         reading=reading,
         catches=raises or when == "inside" or mismatch.aspect is Aspect.EXCEPTION,

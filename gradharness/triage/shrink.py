@@ -6,12 +6,13 @@ cases were run. That is what makes an id the same across seeds, suites and job c
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Program, nodes
-from gradharness.result import Mismatch, Symptom, Target
+from gradharness.generate.tree import Block, Program, computes, nodes
+from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom, Target
 from gradharness.triage import passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
 
@@ -46,6 +47,12 @@ class Shrinker:
 
     def without_spare_outputs(self, lead: Lead) -> Lead:
         return self._descend(lead, [passes.drop_output])
+
+    def barest(self, lead: Lead) -> Lead:
+        """What the lead is known by. A fault that needs no statement at all has countless minimal
+        spellings, any of which makes a better witness than the empty block that stands for them.
+        """
+        return self._descend(lead, [passes.empty_block])
 
     def _parts(self, lead: Lead) -> Iterator[Lead]:
         """Takes out each part that is found and looks again, so one fault cannot hide another."""
@@ -102,16 +109,24 @@ class Shrinker:
         Since it is minimal, whatever else goes wrong in it, or in a part of it, is something that
         its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
         """
-        for target in rungs(lead.target)[:-1]:
-            yield replace(lead, target=target)
-        for program in (lead.program, *passes.drop_node(lead.program)):
-            for target in rungs(lead.target):
-                here = replace(lead, program=program, target=target)
-                present = (mismatch.symptom for mismatch in self._mismatches(here))
-                for cause in symptoms.causes(lead.symptom, present):
-                    yield replace(here, symptom=cause)
-        for program in passes.flip_argument(lead.program):
-            yield replace(lead, program=program, symptom=symptoms.mirrored(lead.symptom))
+        program = lead.program
+        reductions = (passes.drop_node, passes.lift_context, passes.repeat_call)
+        smaller = [simpler for reduce in reductions for simpler in reduce(program)]
+        for near, target in itertools.product((program, *smaller), rungs(lead.target)[:-1]):
+            yield replace(lead.on_last_call(near), target=target)
+        similar = [*passes.plain_statement(program)]
+        if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
+            # Such an error is never the fault itself, so it is worth looking further for one.
+            similar += passes.turn_grad_on(program)
+        for near, target in itertools.product((program, *smaller, *similar), rungs(lead.target)):
+            here = replace(lead.on_last_call(near), target=target)
+            present = (mismatch.symptom for mismatch in self._mismatches(here))
+            for cause in symptoms.causes(lead.symptom, present, upstream=near in smaller):
+                yield replace(here, symptom=cause)
+        opposite = symptoms.mirrored(lead.symptom)
+        if opposite != lead.symptom or not passes.is_atomic(program) or not computes(program.body):
+            for flipped in passes.flip_context(program):
+                yield replace(lead, program=flipped, symptom=opposite)
 
     def _mismatches(self, lead: Lead) -> list[Mismatch]:
         if self._steps_left <= 0:

@@ -6,38 +6,45 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from gradharness.finding import Severity
-from gradharness.result import Aspect, Symptom
+from gradharness.result import AUTOGRAD_CHECK, Aspect, Symptom
 
-# Causes before their effects. Each entry can account for the ones that it lists, and there is no
-# cycle, so folding an effect into its cause always ends.
+# Each entry can account for the symptoms that it lists. Causes come before their effects and there
+# is no cycle, so folding an effect into its cause always ends.
+_AUTOGRAD_CHECKS = ("exception:*accepts", f"exception:*:{AUTOGRAD_CHECK}")
 _EFFECTS = {
-    "exception:raises*": ("mode_after:*", "process_state:*"),
     "requires_grad:gained": (
         "gradient:unexpected",
         "gradient:zeros",
         "gradient:wrong",
         "is_inference:lost",
         "mutation:requires_grad_gained",
-        "exception:*accepts",
-        "exception:backward_raises*",
+        *_AUTOGRAD_CHECKS,
     ),
     "requires_grad:lost": (
         "gradient:missing",
         "gradient:wrong",
         "is_inference:gained",
         "mutation:requires_grad_lost",
-        "exception:*accepts",
+        *_AUTOGRAD_CHECKS,
     ),
-    "is_inference:lost": ("exception:*accepts",),
+    "is_inference:*": _AUTOGRAD_CHECKS,
     "mutation:requires_grad_gained": ("gradient:unexpected", "gradient:wrong"),
     "mutation:requires_grad_lost": ("gradient:missing", "gradient:wrong"),
     "observed_flag:*": ("value:*",),
     "mutation:wrong": ("value:wrong", "gradient:wrong"),
     "value:*": ("gradient:wrong",),
+    "gradient:unexpected": ("gradient:wrong", *_AUTOGRAD_CHECKS),
+    "gradient:missing": ("gradient:wrong", *_AUTOGRAD_CHECKS),
+    "exception:raises:*": ("mode_after:*", "process_state:*"),
     "mode_after:inference_*": ("mode_after:grad_*",),
 }
+# A tensor of the wrong kind, or a switch that is missed, can make what follows wrong either way.
+_DOWNSTREAM_EFFECTS = {
+    "is_inference:*": ("requires_grad:*", "gradient:*"),
+    "mode_after:grad_kept": ("requires_grad:*", "observed_flag:*", "mode_after:grad_leaked"),
+}
 
-_OPPOSITES = (("gained", "lost"), ("unexpected", "missing"))
+_OPPOSITES = (("gained", "lost"), ("unexpected", "missing"), ("reads_true", "reads_false"))
 
 _SEVERITY = {
     Aspect.GRADIENT: Severity.CRITICAL,
@@ -55,12 +62,18 @@ _SEVERITY = {
 }
 
 
-def causes(effect: Symptom, present: Iterable[Symptom]) -> list[Symptom]:
-    """Those of the present symptoms that can account for `effect`, the deepest first."""
+def causes(effect: Symptom, present: Iterable[Symptom], upstream: bool = False) -> list[Symptom]:
+    """Those of the present symptoms that can account for `effect`, the deepest first.
+
+    With `upstream`, they were seen in a smaller program than `effect` was.
+    """
     candidates = sorted(set(present))
     return [
         symptom
-        for cause, effects in _EFFECTS.items()
+        for cause, effects in (
+            *_EFFECTS.items(),
+            *(_DOWNSTREAM_EFFECTS.items() if upstream else ()),
+        )
         if any(fnmatchcase(str(effect), pattern) for pattern in effects)
         for symptom in candidates
         if fnmatchcase(str(symptom), cause)

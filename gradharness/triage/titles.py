@@ -17,7 +17,7 @@ from gradharness.generate.tree import (
     Step,
     nodes,
 )
-from gradharness.result import Mismatch, Symptom
+from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom
 
 # `{subject}` is the program or case, and `{output}` and `{state}` are the thing that differs.
 _SENTENCES = {
@@ -38,6 +38,8 @@ _SENTENCES = {
     "mutation:requires_grad_gained": "{subject} makes {state} require grad",
     "mutation:requires_grad_lost": "{subject} leaves {state} not requiring grad",
     "mutation:*": "{subject} leaves wrong values in {state}",
+    f"exception:raises:{AUTOGRAD_CHECK}": "{subject} fails an autograd check that eager passes",
+    f"exception:*:{AUTOGRAD_CHECK}": "backward through {subject} fails an autograd check",
     "exception:raises:*": "{subject} raises {error}",
     "exception:backward_raises:*": "backward through {subject} raises {error}",
     "exception:accepts": "{subject} runs where eager raises",

@@ -6,7 +6,7 @@ always spellings of one fault.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from gradharness.case import AMBIENT_MODES
@@ -49,6 +49,14 @@ def of_program(program: Program) -> tuple[str, ...]:
 def of_calls(calls: Sequence[str]) -> list[str]:
     words = [f"under_{calls[-1]}", *["several_calls"] * (len(calls) > 1)]
     return [word for word in words if word in WORDS]
+
+
+def programs_from(words: Set[str], ambient: str) -> Iterator[Program]:
+    """The programs of one statement and at most one context that these words allow."""
+    for step in (Step(op) for op in Op if op is Op.MUL or op in words):
+        yield Program((step,), calls=(ambient,))
+        for context in (context for context in Context if context in words):
+            yield Program((Block(context, (step,)),), calls=(ambient,))
 
 
 def without_contexts(program: Program) -> Program:

@@ -56,7 +56,7 @@ def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
     descriptors = [channel.socket.fileno(), exchange.fileno()]
     command = [
         sys.executable,
-        Path(__file__).with_name("start.py"),
+        str(Path(__file__).with_name("start.py")),
         "apart",
         *map(str, descriptors),
     ]

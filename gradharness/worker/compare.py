@@ -104,7 +104,8 @@ def observed_flag(pair: Pair) -> Iterator[Mismatch]:
     for where, want, got in _paired(pair, "outputs"):
         seen, saw = _as_flag(pair, want), _as_flag(pair, got)
         if None not in (seen, saw) and seen != saw and want.kind == got.kind:
-            yield pair.mismatch(Aspect.OBSERVED_FLAG, "wrong", where, seen, saw, want.access)
+            kind = "reads_true" if saw else "reads_false"
+            yield pair.mismatch(Aspect.OBSERVED_FLAG, kind, where, seen, saw, want.access)
 
 
 def value(pair: Pair) -> Iterator[Mismatch]:

@@ -15,7 +15,7 @@ from gradharness.worker.channel import Channel
 from gradharness.worker.compare import Pair, compare, mutation
 from gradharness.worker.failure import headline
 from gradharness.worker.load import InvalidCase
-from gradharness.worker.observe import Observation, Side, Transcript, is_broken, observe
+from gradharness.worker.observe import Observation, Side, Transcript, observe
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
 
@@ -46,7 +46,7 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
         ran = []
         for build in builds:
             ran.append(build)
-            if is_broken(build.actual[-1]):
+            if build.actual[-1].broke_process:
                 break
         outcome = _settle(ran)
     except InvalidCase as error:
@@ -67,7 +67,9 @@ class _Build:
 
     @functools.cached_property
     def actual(self) -> list[Observation]:
-        return self._observer(replace(self._side, runner=self._job.runner)).observations
+        own = frozenset().union(*(seen.changed_internals for seen in self.reference.observations))
+        side = replace(self._side, runner=self._job.runner, own_changes=own)
+        return self._observer(side).observations
 
     @functools.cached_property
     def exact(self) -> dict[int, Observation]:

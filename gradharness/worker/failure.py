@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradharness import limits
+from gradharness.result import AUTOGRAD_CHECK
 
+# These follow from a tensor being tracked or made wrongly, so triage looks for that cause.
+_AUTOGRAD_CHECKS = re.compile(
+    "leaf Variable that requires grad|A view was created in|modified by an inplace operation"
+    "|Inference tensors cannot be saved|Inplace update to inference tensor|does not require grad"
+)
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 
@@ -27,6 +33,12 @@ def chain(error: BaseException) -> Iterator[BaseException]:
         seen.add(id(link))
         yield link
         link = getattr(link, "inner_exception", None) or link.__cause__
+
+
+def classify(error: BaseException) -> str:
+    """The type of the innermost error, unless it is one of autograd's own checks."""
+    *_, cause = chain(error)
+    return AUTOGRAD_CHECK if _AUTOGRAD_CHECKS.search(str(cause)) else type(cause).__name__
 
 
 def describe(error: BaseException) -> str:

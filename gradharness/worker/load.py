@@ -79,6 +79,7 @@ class LoadedCase:
         takes_index = _bind(self._make_inputs, (call,), {}) is not None
         with self._case_code("make_inputs failed"), torch.enable_grad():
             made = self._make_inputs(call) if takes_index else self._make_inputs()
+        args: tuple[Any, ...]
         if isinstance(made, dict):
             args, kwargs = (), made
         elif isinstance(made, tuple | list):

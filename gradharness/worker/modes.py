@@ -9,6 +9,8 @@ import torch
 
 from gradharness.worker.failure import describe, headline
 
+INFERENCE = "torch.is_inference_mode_enabled()"
+
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 
 
@@ -16,7 +18,7 @@ def modes() -> dict[str, bool]:
     """The modes that user code switches, by the expression that reads each."""
     return {
         "torch.is_grad_enabled()": torch.is_grad_enabled(),
-        "torch.is_inference_mode_enabled()": torch.is_inference_mode_enabled(),
+        INFERENCE: torch.is_inference_mode_enabled(),
         **{
             f"torch.is_autocast_enabled({device!r})": torch.is_autocast_enabled(device)
             for device in _AUTOCAST_DEVICES

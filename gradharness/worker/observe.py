@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import random
 import sys
@@ -15,18 +16,20 @@ import torch
 
 from gradharness.case import Case
 from gradharness.worker import modes, runners
-from gradharness.worker.failure import Failure, chain, describe
+from gradharness.worker.failure import Failure, classify, describe
 from gradharness.worker.load import Inputs, LoadedCase, Options
 from gradharness.worker.runners import Compiled, Subject
 from gradharness.worker.snapshot import Snapshot, dense, leaves, snapshot
 from gradharness.worker.state import State, leaves_behind
 from gradharness.worker.walk import Place
 
-AUTOGRAD_CHECK = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
+_PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
 
 _LOAD_SEED = 0
 _INPUT_SEED = 1000
 _CALL_SEED = 2000
+
+_errors: list[BaseException] = []
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Side:
     # Convert the state and inputs to float64, and with `wide_default` what factories make too.
     wide: bool = False
     wide_default: bool = False
+    # For a compiled side, the internals that the case itself changes when it runs eagerly.
+    own_changes: frozenset[str] | None = None
 
 
 @dataclass
@@ -63,6 +68,8 @@ class Observation:
     graph_defects: tuple[str, ...] = ()
     # A digest of the random state after the call, or nothing if the call drew no numbers.
     drew: str = ""
+    # Whether a later call in the same process would give false mismatches.
+    broke_process: bool = False
 
     @property
     def returned(self) -> bool:
@@ -95,19 +102,9 @@ def observe(side: Side, announce: Callable[..., None]) -> Transcript:
             if index in wanted:
                 announce(runner=side.runner, call=index, ambient=calls[index])
                 observations.append(session.call(index, calls[index], inputs))
-                if side.runner != "eager" and is_broken(observations[-1]):
+                if observations[-1].broke_process:
                     break
     return Transcript(session.loaded.options, observations, session.watched)
-
-
-def is_broken(observation: Observation) -> bool:
-    """Whether later calls in the same process would give false mismatches."""
-    changed = observation.changed_internals
-    inference = "torch.is_inference_mode_enabled()"
-    leaked = observation.modes_after[inference] != observation.modes_before[inference]
-    return AUTOGRAD_CHECK in changed or (
-        observation.failure is not None and bool(changed or leaked)
-    )
 
 
 class _Session:
@@ -141,9 +138,15 @@ class _Session:
         if self._side.wide:
             _widen((before | sources).values())
         output = self._forward(seen, inputs)
-        if self._side.runner != "eager" and (fault := modes.autograd_fault()):
-            seen.changed_internals[AUTOGRAD_CHECK] = fault
-            return seen
+        if (own_changes := self._side.own_changes) is not None:
+            if fault := modes.autograd_fault():
+                seen.changed_internals[_PLAIN_AUTOGRAD], seen.broke_process = fault, True
+                return seen
+            inference = modes.INFERENCE
+            stuck = seen.failure and seen.modes_after[inference] != seen.modes_before[inference]
+            seen.broke_process = bool(stuck or seen.changed_internals.keys() - own_changes)
+        if seen.returned:
+            seen.drew = _draws_since(_CALL_SEED + index)
 
         outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
         seen.outputs = {place.name: snapshot(place, value) for place, value in outputs}
@@ -177,12 +180,10 @@ class _Session:
                 seen.failure = self._build_failure
             else:
                 _reseed(_CALL_SEED + seen.call)
-                executions, random_state = self._compiled.executions(), _random_state()
+                executions = self._compiled.executions()
                 with self._recording(seen, "call"):
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = self._compiled.executions() > executions
-                if not torch.equal(after := _random_state(), random_state):
-                    seen.drew = hashlib.sha256(bytes(after.tolist())).hexdigest()
             seen.modes_after = modes.modes()
             seen.changed_internals = modes.changed_internals(
                 seen.internals_before, seen.modes_before
@@ -194,9 +195,19 @@ class _Session:
         try:
             yield
         except BaseException as error:  # noqa: BLE001 - what a compiler raises is the observation
-            *_, cause = chain(error)
+            if self._side.own_changes is not None:
+                _keep_alive(error)
             refused = self._runner.is_refusal(error, stage)
-            seen.failure = Failure(stage, type(cause).__name__, describe(error), refused)
+            seen.failure = Failure(stage, classify(error), describe(error), refused)
+
+
+def _keep_alive(error: BaseException) -> None:
+    """A failed compile can abandon a mode guard, whose destructor rewrites the dispatcher's state
+    whenever it happens to run. So nothing that exists now is ever freed, and the modes read are
+    those that a caller sees in its `except` block. The process is replaced after this case.
+    """
+    _errors.append(error)
+    gc.freeze()
 
 
 def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
@@ -256,6 +267,15 @@ def _reseed(seed: int) -> None:
     random.seed(seed)
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed(seed)
+
+
+def _draws_since(seed: int) -> str:
+    """A digest of the random state, or nothing if it is still as `seed` set it."""
+    now = _random_state()
+    _reseed(seed)
+    return (
+        "" if torch.equal(now, _random_state()) else hashlib.sha256(bytes(now.tolist())).hexdigest()
+    )
 
 
 def _random_state() -> torch.Tensor:

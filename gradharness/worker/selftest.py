@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from gradharness.case import Case, Origin
-from gradharness.result import Status
+from gradharness.result import Aspect, Status
 from gradharness.worker import runners
 from gradharness.worker.channel import Channel
 from gradharness.worker.evaluate import Job, evaluate
@@ -36,13 +36,13 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
     except Exception as error:  # noqa: BLE001 - importing a compiler can raise anything
         return describe(error)
     job = Job(Case("self-test", _SOURCE, Origin.GENERATED), runner, device, forks)
-    outcome, reusable = evaluate(job, channel)
+    outcome, _ = evaluate(job, channel)
     # A compiler that runs the case and gets it wrong does work here: its faults are findings, and
-    # calling it unavailable would hide them. But then this process is no parent to fork from.
+    # calling it unavailable would hide them.
     if outcome.status not in (Status.AGREE, Status.MISMATCH):
         return f"the self-test gave {outcome.status}: {outcome.detail}"
     if not any(call.compiled for call in outcome.calls):
         return "the self-test ran no compiled code"
-    if not reusable and any(mismatch.aspect == "process_state" for mismatch in outcome.mismatches):
+    if any(mismatch.aspect is Aspect.PROCESS_STATE for mismatch in outcome.mismatches):
         return f"the self-test broke its process: {outcome.detail}"
     return ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import types
 from collections.abc import Iterator
@@ -76,15 +77,17 @@ def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor | None:
     """Its numbers as a plain dense CPU tensor, or None if it has none that can be read."""
-    # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy.
-    with torch.no_grad(), torch._C.DisableTorchFunctionSubclass():
-        data = tensor.detach()
-        if data.is_nested:
-            data = dense(data)
-        if type(data) is not torch.Tensor or data.is_meta:
-            return None
-        data = data.dequantize() if data.is_quantized else dense(data)
-        return data.resolve_conj().to("cpu", copy=True)
+    # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy. Layouts
+    # that cannot be made dense raise.
+    with (
+        torch.no_grad(),
+        torch._C.DisableTorchFunctionSubclass(),
+        contextlib.suppress(RuntimeError),
+    ):
+        data = dense(tensor.dequantize() if tensor.is_quantized else tensor.detach())
+        if type(data) is torch.Tensor and not data.is_meta:
+            return data.resolve_conj().to("cpu", copy=True)
+    return None
 
 
 def dense(tensor: torch.Tensor) -> torch.Tensor:

@@ -65,5 +65,4 @@ def _find_backend(name: str) -> Backend:
     known = torch.compiler.list_backends(exclude_tags=())
     if name not in known:
         raise LookupError(f"torch.compile has no backend {name!r}; it has {', '.join(known)}")
-    backend = torch._dynamo.lookup_backend(name)
-    return backend
+    return torch._dynamo.lookup_backend(name)

@@ -74,7 +74,7 @@ def _empty_submodules(root: torch.fx.GraphModule) -> Iterator[str]:
         for node in graph_module.graph.nodes:
             if node.op == "call_function" and "wrap_with_set_grad_enabled" in str(node.target):
                 name = node.args[1].target
-                body = graph_module.get_submodule(name).graph
+                body: Any = graph_module.get_submodule(name).graph
                 if all(inner.op in ("placeholder", "output") for inner in body.nodes):
                     yield f"empty grad-mode submodule {name}"
 
