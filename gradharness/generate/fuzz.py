@@ -55,6 +55,7 @@ def draw_programs(count: int, seed: int) -> list[Program]:
     @settings(
         backend="gradharness",
         max_examples=10 * count + 100,
+        derandomize=True,
         database=None,
         deadline=None,
         phases=[Phase.generate],

@@ -130,9 +130,11 @@ def _as_generated(evaluate: Evaluate, fault: Fault, mismatches: Sequence[Mismatc
     if fault.case.origin is Origin.CURATED:
         ambient = next(mismatch.ambient for mismatch in mismatches if mismatch.call == fault.call)
         for program in trigger.programs_from(case_source.words(fault.case), ambient):
-            alike = replace(fault, case=to_case(program), call=0)
-            if alike.shown_by(evaluate(alike.case, alike.target)):
-                return next(_shrunk(evaluate, alike))
+            case = to_case(program)
+            shown = [mismatch.symptom for mismatch in evaluate(case, fault.target).mismatches]
+            for symptom in (fault.symptom, *symptoms.causes(fault.symptom, shown)):
+                if symptom in shown:
+                    return next(_shrunk(evaluate, Fault(case, 0, symptom, fault.target)))
     return fault
 
 

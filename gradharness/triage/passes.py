@@ -187,6 +187,31 @@ def flip_context(program: Program) -> Iterator[Program]:
     return _each_node(replace(program, calls=("grad",) * len(program.calls)), rewrite)
 
 
+def smaller_neighbours(program: Program) -> Iterator[Program]:
+    """The programs with one node less, in which the cause of a symptom may show by itself."""
+    for smaller in drop_node(program):
+        yield smaller
+        if program.calls != ("grad",):
+            yield replace(smaller, calls=("grad",))
+        yield from _with_update_allowed(smaller)
+    yield from lift_context(program)
+    yield from repeat_call(program)
+
+
+def similar_neighbours(program: Program) -> Iterator[Program]:
+    yield from plain_statement(program)
+    if isinstance(program.body[-1], BareCall):
+        # With a statement after it, a switch that is ignored altogether shows as such.
+        yield replace(program, body=(*program.body, Step(Op.MUL)))
+    yield from _with_update_allowed(program)
+
+
+def _with_update_allowed(program: Program) -> Iterator[Program]:
+    """With grad on, eager rejects an update of the tracked input, which hides what it does."""
+    if program.calls == ("grad",) and Step(Op.UPDATE) in program.body:
+        yield replace(program, calls=("no_grad",))
+
+
 def turn_grad_on(program: Program) -> Iterator[Program]:
     """Each block as `enable_grad`. No simpler, so only for looking at, never for shrinking."""
 

@@ -110,11 +110,11 @@ class Shrinker:
         its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
         """
         program = lead.program
-        reductions = (passes.drop_node, passes.lift_context, passes.repeat_call)
-        smaller = [simpler for reduce in reductions for simpler in reduce(program)]
-        for near, target in itertools.product((program, *smaller), rungs(lead.target)[:-1]):
-            yield replace(lead.on_last_call(near), target=target)
-        similar = [*passes.plain_statement(program)]
+        smaller = list(passes.smaller_neighbours(program))
+        for near, target in itertools.product((program, *smaller), rungs(lead.target)):
+            if (near, target) != (program, lead.target):
+                yield replace(lead.on_last_call(near), target=target)
+        similar = list(passes.similar_neighbours(program))
         if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
             # Such an error is never the fault itself, so it is worth looking further for one.
             similar += passes.turn_grad_on(program)

@@ -18,6 +18,7 @@ _EFFECTS = {
         "gradient:wrong",
         "is_inference:lost",
         "mutation:requires_grad_gained",
+        "mode_after:grad_kept",
         *_AUTOGRAD_CHECKS,
     ),
     "requires_grad:lost": (
@@ -25,13 +26,14 @@ _EFFECTS = {
         "gradient:wrong",
         "is_inference:gained",
         "mutation:requires_grad_lost",
+        "mode_after:grad_kept",
         *_AUTOGRAD_CHECKS,
     ),
     "is_inference:*": _AUTOGRAD_CHECKS,
     "mutation:requires_grad_gained": ("gradient:unexpected", "gradient:wrong"),
     "mutation:requires_grad_lost": ("gradient:missing", "gradient:wrong"),
     "observed_flag:*": ("value:*",),
-    "mutation:wrong": ("value:wrong", "gradient:wrong"),
+    "mutation:wrong": ("value:wrong", "gradient:wrong", "exception:*accepts"),
     "value:*": ("gradient:wrong",),
     "gradient:unexpected": ("gradient:wrong", *_AUTOGRAD_CHECKS),
     "gradient:missing": ("gradient:wrong", *_AUTOGRAD_CHECKS),
@@ -41,7 +43,13 @@ _EFFECTS = {
 # A tensor of the wrong kind, or a switch that is missed, can make what follows wrong either way.
 _DOWNSTREAM_EFFECTS = {
     "is_inference:*": ("requires_grad:*", "gradient:*"),
-    "mode_after:grad_kept": ("requires_grad:*", "observed_flag:*", "mode_after:grad_leaked"),
+    "mode_after:grad_*": (
+        "requires_grad:*",
+        "gradient:*",
+        "observed_flag:*",
+        "mode_after:grad_*",
+        *_AUTOGRAD_CHECKS,
+    ),
 }
 
 _OPPOSITES = (("gained", "lost"), ("unexpected", "missing"), ("reads_true", "reads_false"))

@@ -64,6 +64,7 @@ class _Build:
         self._side = Side(job.case, "eager", job.device, only)
         self.reference = observer(self._side)
         self.notes: list[str] = []
+        self.numbers_differed = False
 
     @functools.cached_property
     def actual(self) -> list[Observation]:
@@ -122,6 +123,7 @@ class _Build:
         return found
 
     def _exact_call(self, call: int) -> Observation | None:
+        self.numbers_differed = True
         if call not in self.exact:
             self.notes.append("judged by tolerance alone: the case does not run alike in float64")
         return self.exact.get(call)
@@ -147,7 +149,9 @@ def _settle(builds: list[_Build]) -> Outcome:
         (pair for b in builds for pair in zip(b.reference.observations, b.actual, strict=False)),
         key=lambda pair: pair[0].call,
     )
-    unsteady = [found for build in builds for found in build.repeats] if mismatches else []
+    # An eager that varies would pass its variation off as rounding, so check it then too.
+    suspect = [build for build in builds if mismatches or build.numbers_differed]
+    unsteady = [found for build in suspect for found in build.repeats]
     if unsteady:
         status, detail = Status.FLAKY, f"eager disagrees with itself: {_summary(unsteady[0])}"
         mismatches = []

@@ -19,11 +19,12 @@ Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 
 
 class TorchCompile(Runner):
-    refusals = (Refusal(r"^NotImplementedError: "),)
-
     def __init__(self, backend: str) -> None:
         self.name = backend
         self.backend: Backend = _find_backend(backend)
+        # torch's own backends answer what they cannot do with a graph break, never with an error.
+        if backend not in ("eager", "aot_eager", "inductor"):
+            self.refusals = (Refusal(r"^NotImplementedError: "),)
         configure_dynamo()
 
     def reset(self) -> None:

@@ -46,7 +46,8 @@ def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
 
 class Thunder(Runner):
     same_random = False
-    refusals = (Refusal(r"^NotImplementedError: "),)
+    # "argument of type" is FX tripping over an object, which is a failure and no decision.
+    refusals = (Refusal(r"^NotImplementedError: (?!argument of type)"),)
 
     def __init__(self) -> None:
         self.thunder, self.shims = _import_thunder()

@@ -1,0 +1,156 @@
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from gradharness.case import Case, Origin
+from gradharness.execute.engine import Engine, Resources
+from gradharness.finding import Finding, Member, Severity
+from gradharness.generate import suites
+from gradharness.record import Review, Run, TargetInfo
+from gradharness.result import Aspect, CallResult, Mismatch, Outcome, Result, Status, Target
+
+PLUGINS = Path(__file__).parent / "plugins"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
+
+_INPUTS = """
+
+def make_inputs():
+    return (torch.tensor([[0.1, 0.2], [0.3, 0.4]], requires_grad=True),)
+"""
+
+
+@pytest.fixture(scope="session")
+def source():
+    """A whole case file from its middle: adds the import, and inputs if there are none."""
+
+    def complete(text):
+        text = "import torch\n" + textwrap.dedent(text)
+        return text if "make_inputs" in text else text + _INPUTS
+
+    return complete
+
+
+@pytest.fixture
+def write_case(tmp_path, source):
+    def write(name, text):
+        path = tmp_path / "cases" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source(text))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with Engine(Resources(jobs=2, timeout=300, memory=8)) as running:
+        running.add_environments([f"here={sys.executable}"])
+        yield running
+
+
+@pytest.fixture
+def evaluate(engine, write_case):
+    """Runs a user's case on a real worker."""
+
+    def run(text, runner, device="cpu"):
+        path = write_case("case.py", text)
+        case = Case("case", path.read_text(), Origin.USER, str(path))
+        return engine.evaluate(case, Target(runner, device, "here"))
+
+    return run
+
+
+@dataclass
+class Finished:
+    code: int
+    output: str
+    folder: Path
+
+    def table(self, name):
+        return pd.read_csv(self.folder / f"{name}.csv")
+
+    def statuses(self):
+        return dict(self.table("results")[["case", "status"]].itertuples(index=False))
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the real command in `cwd`. `run` writes to the default folder there."""
+
+    def run(cwd, *arguments, **environ):
+        command = [sys.executable, "-m", "gradharness", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=cwd, capture_output=True, text=True, env=os.environ | environ, timeout=900
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return Finished(done.returncode, done.stdout + done.stderr, cwd / "reports" / "latest")
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_repro(tmp_path_factory):
+    """The exit status of a repro, run where importing gradharness fails."""
+    blocker = tmp_path_factory.mktemp("without_gradharness")
+    (blocker / "gradharness").mkdir()
+    (blocker / "gradharness" / "__init__.py").write_text("raise ImportError('not installed')")
+
+    def run(script, *arguments, plugins=False, **environ):
+        environ["PYTHONPATH"] = str(PLUGINS if plugins else blocker)
+        command = [sys.executable, script, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environ)
+        # A script that fails for another reason exits 1 too, without getting this far.
+        assert "compiled:" in done.stdout, done.stderr
+        return done.returncode
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def make_run():
+    """A run that never ran: the given cases fail on the first runner, and the rest agree."""
+
+    def make(failing, agreeing=(), runners=("aot_eager", "export"), message="True"):
+        arguments = {"runners": [], "devices": [], "baseline": None, "timeout": 300}
+        run = Run({"arguments": arguments, "started": "today", "folder": "."}, review=Review())
+        run.cases = {case.id: case for case in (*failing, *agreeing)}
+        calls = (CallResult(0, "grad", False, False, True),)
+        found = Mismatch(
+            0, "grad", Aspect.REQUIRES_GRAD, "gained", "output", "False", message, "output"
+        )
+        bad = Outcome(Status.MISMATCH, message, calls, (found,))
+        targets = [Target(runner, "cpu", "torch-2.13") for runner in runners]
+        for target in targets:
+            run.targets[target] = TargetInfo(
+                target, {"torch": "2.13.0"}, [], "", True, len(run.cases)
+            )
+            for case in run.cases:
+                run.results[case, target] = Result(
+                    case, target, Outcome(Status.AGREE, "ran", calls)
+                )
+        for number, case in enumerate(failing):
+            run.results[case.id, targets[0]] = Result(case.id, targets[0], bad)
+            members = (Member(case.id, runners[0], 0),)
+            identity = f"gh-{number:010x}", f"{runners[0]}: {case.id}", targets[0], found.symptom
+            run.findings.append(
+                Finding(*identity, (), Severity.HIGH, True, case, bad, found, (), members)
+            )
+        return run
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def user_case():
+    return lambda name, source="fn = abs\n": Case(name, source, Origin.USER)
+
+
+@pytest.fixture(scope="session")
+def smoke_cases():
+    return suites.build("smoke").cases

@@ -1,0 +1,18 @@
+"""Eager enters a context object that was built earlier in the function."""
+
+import torch
+
+CALLS = ["grad"]
+
+
+def fn(t):
+    shifted = t + 2
+    guard = torch.no_grad()
+    torch._dynamo.graph_break()
+    with guard:
+        frozen = shifted * 3
+    return frozen, shifted * frozen
+
+
+def make_inputs():
+    return (torch.tensor([1.0, 2.0], requires_grad=True),)

@@ -1,0 +1,17 @@
+"""Eager applies a hook that is put on an intermediate after its consumer was computed."""
+
+import torch
+
+CALLS = ["grad"]
+
+
+def fn(t):
+    middle = t * 2
+    end = middle * middle
+    torch._dynamo.graph_break()
+    middle.register_hook(lambda g: g * 10)
+    return end
+
+
+def make_inputs():
+    return (torch.tensor([1.0, 2.0], requires_grad=True),)

@@ -1,0 +1,16 @@
+"""Eager returns a differentiable sum and a view taken with grad off, and backward works."""
+
+import torch
+
+CALLS = ["grad"]
+
+
+def fn(t):
+    hidden = t * t
+    with torch.no_grad():
+        column = hidden.unsqueeze(1)
+    return hidden.sum(), column
+
+
+def make_inputs():
+    return (torch.tensor([1.0, 2.0], requires_grad=True),)

@@ -1,0 +1,154 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from gradharness import folder, limits
+from gradharness.collect import collect
+from gradharness.errors import InputError
+
+FINE = "def fn(x):\n    return x * 2"
+COLUMNS = {
+    "results": "case runner device env torch status detail seconds",
+    "calls": "case runner device env call ambient eager_raised raised compiled",
+    "mismatches": "case runner device env call ambient aspect where expected actual finding",
+    "findings": "finding title runner aspect severity state label grad_related cases repro link",
+}
+
+
+def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
+    write_case("sub folder/fine.py", FINE)
+    write_case("raises.py", "CALLS = ['grad', 'no_grad']\ndef fn(x): return x.add_(1)")
+    run = cli(tmp_path, "run", "cases", "--runner", "Dynamo", "--python", f"mine={sys.executable}")
+    assert run.code == 0
+    for name, columns in COLUMNS.items():
+        assert list(run.table(name))[: len(columns.split())] == columns.split()
+    assert run.statuses() == {"raises": "agree", "sub folder/fine": "agree"}
+    assert set(run.table("results")[["env", "torch"]].itertuples(index=False)) == {
+        ("mine", torch.__version__)
+    }
+    assert "eager itself raises in raises: RuntimeError: a leaf Variable" in run.output
+    header = json.loads((run.folder / "run.json").read_text())
+    assert (header["format"], header["seed"]) == (1, 0)
+    assert header["versions"]["mine"]["torch"] == torch.__version__
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--runner", "indutcor"], "script, dynamo, export"),
+        (["--runner", "compile:"], "unknown runner"),
+        (["missing.py"], "missing.py: no such file"),
+        (["--python", "/no/such/python"], "not an executable file"),
+        (["--python", "true"], "cannot run a worker"),
+        (["--timeout", "nan"], "not a positive number"),
+        (["--fuzz", "1000001"], "1000000"),
+        (["--baseline", "missing.json"], "missing.json: cannot be read"),
+        (["--known", "missing.toml"], "missing.toml: cannot be read"),
+    ],
+)
+def test_bad_usage_exits_2_and_writes_nothing(cli, tmp_path, arguments, message):
+    run = cli(tmp_path, "run", *arguments)
+    assert run.code == 2
+    assert message in run.output
+    assert not run.folder.exists()
+
+
+def test_a_broken_case_exits_2_and_the_others_still_run(cli, tmp_path, write_case):
+    write_case("fine.py", FINE)
+    write_case("broken.py", "def fn(x:")
+    write_case("huge.py", FINE + "\n" + "#" * limits.CASE_BYTES)
+    run = cli(tmp_path, "run", "cases", "--runner", "eager")
+    assert run.code == 2
+    assert run.statuses() == {"broken": "invalid", "fine": "agree", "huge": "invalid"}
+    assert "broken.py:" in run.output
+    assert "huge.py: larger than the limit of 1 MiB" in run.output
+
+
+def test_a_named_runner_that_compared_nothing_exits_2(cli, tmp_path, write_case):
+    write_case("case.py", "def fn(x):\n    with torch.enable_grad():\n        return x * 2")
+    run = cli(tmp_path, "run", "cases", "--runner", "script", "--runner", "dynamo")
+    assert run.code == 2
+    assert "runner script compared nothing" in run.output
+    assert "script: 1 case unsupported" in run.output
+
+
+def test_cuda_without_a_gpu_exits_2_with_the_reason(cli, tmp_path, write_case):
+    write_case("case.py", FINE)
+    run = cli(tmp_path, "run", "cases", "--runner=eager", "--device=cuda", CUDA_VISIBLE_DEVICES="")
+    assert (run.code, run.statuses()) == (2, {"case": "unavailable"})
+    assert "CUDA" in run.output
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "index.html", "results.csv", "repros/mine.py"])
+def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path, name):
+    mine = tmp_path / "out" / name
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    for command in ("run", "generate"):
+        run = cli(tmp_path, command, "--out", "out")
+        assert run.code == 2
+        assert name in run.output
+    assert [path.read_text() for path in (tmp_path / "out").rglob("*.*")] == ["mine"]
+
+
+def test_an_earlier_run_is_replaced_unless_it_is_in_use_or_was_added_to(tmp_path):
+    header = {"gradharness": "0", "format": 1}
+    with folder.open_run(tmp_path, header):
+        (tmp_path / "results.csv").touch()
+        with pytest.raises(InputError, match="in use"), folder.open_run(tmp_path, header):
+            pass
+    with folder.open_run(tmp_path, header):
+        assert not (tmp_path / "results.csv").exists()
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(InputError, match=r"notes\.txt"):
+        folder.check_run_folder(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_files_are_read_as_people_save_them(tmp_path, encoding):
+    text = f"# coding: {'latin-1' if encoding == 'latin-1' else 'utf-8'}\nfn = 'é'\n"
+    (tmp_path / "My Case.PY").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    (case,) = collect([tmp_path], None, None, 0).cases
+    assert (case.id, case.source) == ("My Case", text)
+
+
+def test_a_module_that_a_case_imports_is_no_case(tmp_path, write_case):
+    write_case("case.py", "from models import fn")
+    (tmp_path / "cases" / "models.py").write_text("fn = abs")
+    (tmp_path / "cases" / "forgotten.py").write_text("x = 1")
+    ids = [case.id for case in collect([tmp_path / "cases"], None, None, 0).cases]
+    assert ids == ["case", "forgotten"]
+
+
+def test_two_cases_cannot_share_a_name(write_case):
+    paths = [write_case("a/case.py", FINE), write_case("b/case.py", FINE)]
+    assert len(collect(paths[:1] * 2, None, None, 0).cases) == 1
+    with pytest.raises(InputError, match="both be called 'case'"):
+        collect(paths, None, None, 0)
+
+
+def test_generated_files_are_the_cases_that_run(cli, tmp_path):
+    for _ in range(2):
+        assert cli(tmp_path, "generate", "--fuzz", 20, "--seed", 3, "--out", "out").code == 0
+    written = collect([tmp_path / "out"], None, None, 0).cases
+    drawn = collect([], None, 20, 3).cases
+    assert {(case.id, case.source) for case in written} == {(c.id, c.source) for c in drawn}
+
+
+def test_doctor_says_what_works_and_why_not(cli, tmp_path):
+    run = cli(tmp_path, "doctor", CUDA_VISIBLE_DEVICES="")
+    lines = dict(line.split(maxsplit=1) for line in run.output.splitlines() if " " in line.strip())
+    assert run.code == 0
+    assert lines["thunder"].startswith("works (thunder ")
+    assert lines["never_compiles"].startswith("unavailable: the self-test")
+    assert lines["cuda:"].startswith("unavailable")
+
+
+@pytest.mark.parametrize(("module", "absent"), [("cli", "torch pandas"), ("pipeline", "torch")])
+def test_the_controller_stays_light(module, absent):
+    script = f"import sys, gradharness.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not set(absent.split()) & set(loaded)

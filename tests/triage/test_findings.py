@@ -1,0 +1,130 @@
+"""The whole path from planted faults to findings, baselines and repros."""
+
+import json
+import shutil
+
+import pytest
+
+BACKEND = "compile:planted:several"
+FIVE = ["ignore_no_grad", "drop_update", "shift_sums", "clone_inference_results", "fail_on_views"]
+SYMPTOMS = {
+    "requires_grad:gained",
+    "mutation:wrong",
+    "value:wrong",
+    "is_inference:lost",
+    "exception:raises:KeyError",
+}
+
+
+@pytest.fixture(scope="module")
+def planted(cli, tmp_path_factory):
+    def run(faults, *arguments):
+        folder = tmp_path_factory.mktemp("run")
+        done = cli(folder, "run", "--runner", BACKEND, *arguments, PLANTED=" ".join(faults))
+        findings = done.table("findings").set_index("symptom")
+        # The suite also meets a real fault of dynamo's, which is laid at dynamo.
+        assert set(findings["runner"]) <= {BACKEND, "dynamo"}
+        done.findings = findings[findings["runner"] == BACKEND]
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def five(planted):
+    return planted(FIVE)
+
+
+@pytest.fixture(scope="module")
+def baseline(cli, five):
+    path = five.folder.parent / "baseline.json"
+    assert cli(path.parent, "baseline", five.folder, "--out", path).code == 0
+    return path
+
+
+def edited(baseline, tmp_path, edit):
+    document = json.loads(baseline.read_text())
+    edit(document)
+    (tmp_path / "edited.json").write_text(json.dumps(document))
+    return tmp_path / "edited.json"
+
+
+def test_five_faults_give_five_findings(five):
+    assert five.code == 1
+    assert sorted(five.findings.index) == sorted(SYMPTOMS)
+    assert set(five.findings["state"]) == {"new"}
+    assert set(five.findings.query("grad_related").index) == {
+        "requires_grad:gained",
+        "is_inference:lost",
+        "mutation:wrong",
+    }
+    assert set(five.table("mismatches")["finding"]) == set(five.table("findings")["finding"])
+
+
+def test_a_title_is_in_plain_words(five):
+    title = five.findings.loc["requires_grad:gained", "title"]
+    assert title == f"{BACKEND}: output of a no_grad block requires grad"
+
+
+@pytest.mark.parametrize("symptom", sorted(SYMPTOMS))
+def test_a_repro_fails_exactly_while_its_fault_is_there(five, run_repro, symptom):
+    script = five.folder / five.findings.loc[symptom, "repro"]
+    assert len(script.read_text().splitlines()) < 60
+    assert script.read_text() in script.with_suffix(".md").read_text()
+    assert run_repro(script, plugins=True, PLANTED=" ".join(FIVE)) == 1
+    assert run_repro(script, plugins=True, PLANTED="") == 0
+
+
+def test_fuzzing_with_one_job_gives_the_ids_that_enumeration_gave(planted, five):
+    fuzzed = planted(FIVE, "--fuzz", 6, "--seed", 1, "--jobs", 1)
+    assert len(fuzzed.findings) >= 3
+    assert set(fuzzed.findings["finding"]) <= set(five.findings["finding"])
+
+
+def test_only_the_fault_outside_the_baseline_is_new(planted, baseline, tmp_path):
+    def forget_one(document):
+        document["findings"] = [f for f in document["findings"] if "KeyError" not in f["title"]]
+
+    run = planted(FIVE, "--baseline", edited(baseline, tmp_path, forget_one))
+    assert run.code == 1
+    assert list(run.table("findings").query("state == 'new'")["aspect"]) == ["exception"]
+
+
+def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline, tmp_path):
+    def age(document):
+        document["id_scheme"] = 0
+        for number, finding in enumerate(document["findings"]):
+            finding["finding"] = f"gh-{number:010x}"
+
+    run = planted(FIVE[:4], "--baseline", edited(baseline, tmp_path, age))
+    assert run.code == 0
+    states = run.findings["state"].to_dict()
+    assert states == dict.fromkeys(SYMPTOMS, "accepted") | {"exception:raises:KeyError": "fixed"}
+
+
+def test_a_refused_witness_is_lost_coverage_and_not_fixed(planted, baseline):
+    run = planted([*FIVE[:4], "refuse_views"], "--baseline", baseline)
+    assert run.code == 1
+    assert set(run.findings["state"]) == {"accepted"}
+    assert "lost coverage" in run.output
+
+
+def test_a_baseline_never_replaces_another_file(cli, five, tmp_path):
+    (tmp_path / "notes.json").write_text('{"mine": 1}')
+    assert cli(tmp_path, "baseline", five.folder, "--out", "notes.json").code == 2
+    assert (tmp_path / "notes.json").read_text() == '{"mine": 1}'
+
+
+def test_an_interrupted_run_makes_no_baseline(cli, five, tmp_path):
+    journal = shutil.copytree(five.folder, tmp_path / "run") / "journal.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-10])
+    done = cli(tmp_path, "baseline", "run", "--out", "baseline.json")
+    assert done.code == 2
+    assert "interrupted" in done.output
+
+
+def test_a_mismatch_that_needs_a_worn_worker_is_flaky_and_no_finding(cli, tmp_path):
+    run = cli(tmp_path, "run", "--runner", "compile:planted:wears_out", "--jobs", 1)
+    assert "flaky" in run.statuses().values()
+    assert set(run.table("findings")["runner"]) <= {"dynamo"}
+    assert run.table("mismatches")["finding"].notna().all()

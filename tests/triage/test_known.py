@@ -1,0 +1,110 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gradharness.collect import curated_folder
+from gradharness.errors import InputError
+from gradharness.generate import suites
+from gradharness.report.verdict import judge
+from gradharness.triage import baseline, known, review
+
+ENTRY = """
+[[known]]
+name = "mine"
+label = "intended"
+runner = "aot_eager"
+torch = ">=2.8,<2.14"
+reason = "It is so."
+evidence = "The manual says so."
+symptom = "requires_grad"
+trigger = ["no_grad"]
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
+        return known.load(tmp_path / "mine.toml")
+
+    return read
+
+
+def triaged(run, entries, trigger=("no_grad",)):
+    findings = [replace(finding, trigger=trigger) for finding in run.findings]
+    run.findings = review.labelled(run, findings, entries)
+    run.review = review.conclude(run, None, [], entries)
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "label", "stale"),
+    [
+        ("", "", "intended", False),
+        ('"intended"', '"Bug"', "bug", False),
+        ("<2.14", "<2.13", "unknown", False),
+        ('"aot_eager"', '"thunder"', "unknown", False),
+        ('"aot_eager"', '"export"', "unknown", True),
+        ('"requires_grad"', '"requires_grad:lost"', "unknown", True),
+        ('["no_grad"]', '["no_grad", "view"]', "unknown", True),
+        ('["no_grad"]', "[]", "unknown", True),
+        ('["no_grad"]', '[]\nexample = "gen/absent"', "unknown", False),
+    ],
+)
+def test_an_entry_is_narrow(load, make_run, smoke_cases, old, new, label, stale):
+    run = triaged(make_run(smoke_cases[:1]), load(ENTRY.replace(old, new)))
+    assert run.findings[0].known.label == label
+    assert run.review.stale == [["mine", "mine.toml"]] * stale
+    assert judge(run).exit_status == (0 if label == "intended" else 1)
+
+
+def test_intended_does_not_excuse_a_users_case(load, make_run, user_case):
+    run = triaged(make_run([user_case("model")]), load(ENTRY), trigger=("no_grad", "view"))
+    assert run.findings[0].known.label == "intended"
+    assert judge(run).exit_status == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_read(load, encoding):
+    assert load(ENTRY.replace("\n", "\r\n"), encoding) == load(ENTRY)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("name =", "name", r"not valid TOML.*line 3"),
+        ("[[known]]", "[known]", r"key 'known': must be a list of tables"),
+        ("reason", "raeson", r"entry 1 \(mine\): key 'raeson': unknown"),
+        ('runner = "aot_eager"', "", "key 'runner': is required"),
+        ("aot_eager", "aot", "key 'runner': unknown runner 'aot'"),
+        ('"intended"', '"fine"', "key 'label': must be 'bug' or 'intended'"),
+        ('">=2.8,<2.14"', "2.13", "key 'torch': must be a string"),
+        (">=2.8,<2.14", "2.8-2.13", "key 'torch': .* not a version range"),
+        ("evidence", "workaround", "key 'evidence'"),
+        ('evidence = "', 'link = "javascript:', "key 'link'"),
+        ('"requires_grad"', '"grad"', "key 'symptom': must start with an aspect"),
+        ('"no_grad"', '"nograd"', "key 'trigger': unknown word 'nograd'"),
+        ('trigger = ["no_grad"]', "", "too wide"),
+    ],
+)
+def test_a_bad_file_gets_the_file_key_and_cause(load, old, new, message):
+    with pytest.raises(InputError, match=rf"mine\.toml: .*{message}"):
+        load(ENTRY.replace(old, new))
+
+
+def test_every_finding_in_the_committed_baseline_is_triaged():
+    entries = known.load(curated_folder() / "known.toml")
+    accepted = baseline.load(Path(__file__).parents[2] / "reports" / "baseline.json")
+    versions = {"torch": "2.13.0", "thunder": "0.2.6"}
+    assert accepted.findings
+    for finding in accepted.findings:
+        applying = [entry for entry in entries if entry.applies(finding.target.runner, versions)]
+        assert any(m.holds(finding) for entry in applying for m in entry.matches), finding.title
+
+
+def test_every_built_in_entry_can_be_found_stale():
+    cases = {case.id for case in suites.build("standard").cases}
+    cases |= {f"curated/{path.stem}" for path in curated_folder().glob("*.py")}
+    for entry in known.load(curated_folder() / "known.toml"):
+        assert {match.example for match in entry.matches} <= cases, entry.known.name

@@ -1,0 +1,64 @@
+"""Findings in users' own files, on the real compilers."""
+
+import pytest
+
+TEACHER = """
+    from models import student, teacher
+
+    def fn(x):
+        with torch.inference_mode():
+            target = teacher(x)
+        return student(x) - target
+
+    def make_inputs():
+        return {"x": torch.randn(3, 2)}
+
+    if __name__ == "__main__":
+        raise SystemExit("a repro must not run this")
+"""
+
+
+def test_one_wrong_context_is_one_finding_at_the_first_rung(cli, tmp_path, write_case, run_repro):
+    write_case("it's a teacher.py", TEACHER)
+    models = "import torch\nteacher, student = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)"
+    (tmp_path / "cases" / "models.py").write_text(models)
+    run = cli(tmp_path, "run", "cases", "--runner", "reexport")
+    (finding,) = run.table("findings").itertuples()
+    assert (finding.runner, finding.severity, finding.grad_related) == ("export", "critical", True)
+    assert "teacher.weight" in finding.title
+    assert set(run.table("mismatches")["finding"]) == {finding.finding}
+    assert run_repro(run.folder / finding.repro) == 1
+    assert run_repro(run.folder / finding.repro, "--eager") == 0
+
+
+def test_an_intended_difference_fails_a_users_case(cli, tmp_path, write_case):
+    write_case("switch.py", "def fn(x):\n    torch.set_grad_enabled(False)\n    return x * 2")
+    run = cli(tmp_path, "run", "cases", "--runner", "export_strict")
+    assert run.table("findings").query("aspect == 'mode_after'")["label"].item() == "intended"
+    assert run.code == 1
+
+
+def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_case, run_repro):
+    case = """
+        CALLS = ["grad"]
+        def fn(x):
+            with torch.no_grad():
+                data = torch.ones(2)
+            return x * 2, data * 2
+    """
+    write_case("sibling.py", case)
+    run = cli(tmp_path, "run", "cases", "--runner", "thunder")
+    (finding,) = run.table("findings").itertuples()
+    assert not finding.grad_related
+    assert "patched" in run.output
+    assert run_repro(run.folder / finding.repro) == 1
+
+
+@pytest.mark.parametrize("aspect", ["crash", "process_state", "mode_after", "gradient"])
+def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, run_repro, aspect):
+    write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t()")
+    run = cli(tmp_path, "run", "cases", "--runner", f"compile:planted:{aspect}")
+    (finding,) = run.table("findings").itertuples()
+    assert finding.aspect == aspect
+    assert run_repro(run.folder / finding.repro, plugins=True) == 1
+    assert run_repro(run.folder / finding.repro, "--eager", plugins=True) == 0
