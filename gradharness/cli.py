@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gradharness import __version__, limits, runner_names
+from gradharness import __version__, interrupts, limits, runner_names
 from gradharness.errors import InputError
 from gradharness.generate import SUITES
 from gradharness.request import Request
@@ -24,8 +23,7 @@ _PATH = click.Path(path_type=Path)
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, _interrupt)
+        interrupts.raise_once()
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -34,13 +32,6 @@ class _Commands(click.Group):
         except (InputError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(2)
-
-
-def _interrupt(*_: object) -> None:
-    # A second Ctrl-C must not cut short the ending of the workers or the writing of the report.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _cores() -> int:

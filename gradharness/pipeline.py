@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from gradharness import __version__, folder, runner_names
+from gradharness import __version__, folder, interrupts, runner_names
 from gradharness.collect import collect, curated_folder
 from gradharness.execute import journal as journals
 from gradharness.execute import schedule
@@ -38,11 +37,15 @@ def run(request: Request) -> int:
     with Engine(Resources(request.jobs, request.timeout, request.memory)) as engine:
         engine.add_environments(request.pythons)
         with folder.open_run(request.out, _header(request, suite)) as journal:
-            with contextlib.suppress(KeyboardInterrupt):
+            try:
                 schedule.execute(engine, journal, suite, _targets(request, engine))
                 _triage(engine, journal, baseline, entries)
-            engine.close()
-            tables = write_reports(journal.run, request.out)
+            except KeyboardInterrupt:
+                pass  # the journal lacks its last entry, which is how the report knows
+            finally:
+                interrupts.ignore()
+                engine.close()
+                tables = write_reports(journal.run, request.out)
 
     print(terminal.summary(journal.run, tables, request.out))
     return judge(journal.run).exit_status

@@ -76,6 +76,8 @@ class Mismatch:
     actual: str
     # A Python expression for the thing that `where` names, for repro scripts.
     access: str = ""
+    # For wrong numbers, the largest difference.
+    gap: float = 0.0
 
     @property
     def symptom(self) -> Symptom:
@@ -110,6 +112,8 @@ class Outcome:
     eager_error: str = ""
     # Expressions for the modules and tensors that `fn` reaches, which an export repro registers.
     watched: tuple[str, ...] = ()
+    # Where there are mismatches, the outputs that backward starts from, as (seed, expression).
+    outputs: tuple[tuple[int, str], ...] = ()
     seconds: float = 0.0
 
     @classmethod
@@ -119,6 +123,7 @@ class Outcome:
             "calls": tuple(CallResult(**call) for call in data["calls"]),
             "mismatches": tuple(map(Mismatch.from_json, data["mismatches"])),
             "watched": tuple(data["watched"]),
+            "outputs": tuple(map(tuple, data.get("outputs", ()))),
         }
         return cls(**{**data, **parsed})
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
@@ -19,6 +20,8 @@ from gradharness.result import FAILING, IN_EAGER, Aspect, Mismatch, Outcome, Sta
 
 # Compilers keep a little from every case, so even a clean child is replaced after this many.
 _CASES_PER_CHILD = 200
+# For each thread: enough for a whole ladder. Each holds descriptors, and on CUDA a context.
+_IDLE_CHILDREN = 3
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -43,7 +46,7 @@ class Engine:
         self._resources = resources
         self._stop = threading.Event()
         self._threads = ThreadPoolExecutor(resources.jobs)
-        self._children: dict[tuple[int, Target], _Child] = {}
+        self._children: dict[int, dict[Target, _Child]] = defaultdict(dict)
         self._memo: dict[tuple[str, Target], Future[Outcome]] = {}
         self._lost_in_eager: dict[tuple[str, str, str], Outcome] = {}
         self._lock = threading.Lock()
@@ -58,8 +61,9 @@ class Engine:
         """Ends every worker, busy or not."""
         self._stop.set()
         self._threads.shutdown(cancel_futures=True)
-        for child in self._children.values():
-            child.worker.close()
+        for idle in self._children.values():
+            for child in idle.values():
+                child.worker.close()
         for environment in self.environments.values():
             environment.close()
 
@@ -125,8 +129,8 @@ class Engine:
         return outcome
 
     def _attempt(self, case: Case, target: Target, alone: bool) -> Outcome:
-        key = threading.get_ident(), target
-        child = None if alone else self._children.pop(key, None)
+        idle = self._children[threading.get_ident()]
+        child = None if alone else idle.pop(target, None)
         request = {
             "do": "evaluate",
             "case": asdict(case),
@@ -150,7 +154,9 @@ class Engine:
             if child is not None:
                 child.served += 1
                 if reusable and not alone and child.served < _CASES_PER_CHILD:
-                    self._children[key] = child
+                    idle[target] = child
+                    if len(idle) > _IDLE_CHILDREN:
+                        idle.pop(next(iter(idle))).worker.close()
                 else:
                     child.worker.close()
         return replace(outcome, seconds=round(time.monotonic() - started, 3))

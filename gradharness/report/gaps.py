@@ -11,7 +11,8 @@ from gradharness.result import COMPARED, Target
 
 
 class Gap(NamedTuple):
-    target: Target
+    # The targets that each left `cases` cases untested for this reason.
+    targets: list[Target]
     status: str
     reason: str
     cases: int
@@ -32,11 +33,11 @@ def gaps(run: Run) -> list[Gap]:
             counts[info.target]["left out", reason] = number
         if missing := info.planned - done[info.target]:
             counts[info.target]["not run", "the run was interrupted"] = missing
-    return [
-        Gap(info.target, str(status), reason, number)
-        for info in run.asked
-        for (status, reason), number in sorted(counts[info.target].items())
-    ]
+    targets = defaultdict(list)
+    for info in run.asked:
+        for (status, reason), number in counts[info.target].items():
+            targets[str(status), reason, number].append(info.target)
+    return [Gap(alike, *key) for key, alike in sorted(targets.items())]
 
 
 def _reason(status: str, detail: str) -> str:

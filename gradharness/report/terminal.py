@@ -98,14 +98,11 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
 
 
 def _gap_lines(run: Run) -> list[str]:
-    """One line for each reason, with all the runners that it holds for."""
-    names: dict[tuple[str, str, int], list[str]] = {}
-    for gap in gaps(run):
-        if gap.status != Status.INVALID:
-            names.setdefault(gap[1:], []).append(target_name(run, gap.target))
     return [
-        f"{', '.join(targets)}: {counted(cases, 'case')} {status}: {reason}"
-        for (status, reason, cases), targets in names.items()
+        f"{', '.join(target_name(run, target) for target in gap.targets)}: "
+        f"{counted(gap.cases, 'case')} {gap.status}: {gap.reason}"
+        for gap in gaps(run)
+        if gap.status != Status.INVALID
     ]
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gradharness.case import DEFAULT_CALLS, Case
+from gradharness.case import Case
 from gradharness.generate.tree import Context, Form, Op
 
 # For each name, the context when its argument is true or absent, and when it is false.
@@ -31,46 +30,47 @@ def with_calls(case: Case, calls: Sequence[str]) -> Case:
     return replace(case, source=f"{case.source.rstrip()}\n\n\nCALLS = {json.dumps(list(calls))}\n")
 
 
-def options(case: Case) -> dict[str, Any]:
-    """The module-level names that are set to literals, such as `CALLS` and `RTOL`."""
-    found = {}
-    for node in _parse(case).body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                with contextlib.suppress(ValueError, TypeError):
-                    found[_name(target)] = ast.literal_eval(node.value)
-    return found
-
-
-def calls(case: Case) -> list[str]:
-    """For a case whose worker never answered. Otherwise its outcome lists the calls."""
-    return list(options(case).get("CALLS", DEFAULT_CALLS))
-
-
-def imports_neighbour(case: Case) -> bool:
-    folder = Path(case.path).parent
-    return bool(case.path) and any(
-        (folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in case.imports
-    )
+def may_import_contexts(case: Case) -> bool:
+    """Whether code outside the file, from which the control cannot take them, may hold contexts."""
+    folder, waiting, seen = Path(case.path).parent, _imported(case.source), set()
+    while waiting:
+        seen.add(name := waiting.pop())
+        files = [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
+        texts = [file.read_text(encoding="utf-8-sig", errors="replace") for file in files]
+        if not files or any(context in text for text in texts for context in _CONTEXTS):
+            return True
+        waiting |= set().union(*map(_imported, texts)) - seen
+    return False
 
 
 def words(case: Case) -> set[str]:
     """The trigger words that the file itself shows. What it imports is not looked into."""
-    return {str(word) for node in ast.walk(_parse(case)) for word in _words(node)}
+    return {str(word) for node in ast.walk(_parse(case.source)) for word in _words(node)}
 
 
 def without_contexts(case: Case, calls: int) -> Case:
     """The control: the same file with every context made to do nothing."""
-    tree = ast.fix_missing_locations(_RemoveContexts().visit(_parse(case)))
+    tree = ast.fix_missing_locations(_RemoveContexts().visit(_parse(case.source)))
     source = ast.unparse(tree) if tree.body else case.source
     return with_calls(replace(case, source=source), ["grad"] * calls)
 
 
-def _parse(case: Case) -> ast.Module:
+def _parse(source: str) -> ast.Module:
     try:
-        return ast.parse(case.source)
+        return ast.parse(source)
     except SyntaxError:  # written for a --python that is newer than this one
         return ast.Module([], [])
+
+
+def _imported(source: str) -> set[str]:
+    """The top-level packages that it imports, other than torch, numpy and Python's own."""
+    names = []
+    for node in ast.walk(_parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    return {name.partition(".")[0] for name in names} - {"torch", "numpy", *sys.stdlib_module_names}
 
 
 def _name(node: ast.AST) -> str:

@@ -89,11 +89,10 @@ def confirm(
     if case.program:
         program = decode(case.program)
         title = titles.for_program(target.runner, fault.symptom, program)
-        words, control = fault.trigger or (), to_case(trigger.without_contexts(program))
+        words = fault.trigger or ()
     else:
         title = titles.for_file(target.runner, mismatch, case.id)
         words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
-        control = case_source.without_contexts(case, len(calls))
     below = [(rung.runner, str(evaluate(case, rung).status)) for rung in rungs(target)[:-1]]
     return Finding(
         id=fault.id,
@@ -102,13 +101,25 @@ def confirm(
         symptom=fault.symptom,
         trigger=words,
         severity=symptoms.severity([fault.symptom, *(symptom for _, symptom in members)]),
-        grad_related=mismatch.kind != IN_EAGER and not fault.shown_by(evaluate(control, target)),
+        grad_related=_needs_a_context(evaluate, fault, len(calls)),
         witness=case,
         outcome=outcome,
         mismatch=mismatch,
         ladder=(*below, (target.runner, str(outcome.status))),
         members=tuple(sorted(member for member, _ in members)),
     )
+
+
+def _needs_a_context(evaluate: Evaluate, fault: Fault, calls: int) -> bool:
+    if fault.symptom.kind == IN_EAGER:
+        return False
+    if fault.case.program:
+        control = to_case(trigger.without_contexts(decode(fault.case.program)))
+    elif case_source.may_import_contexts(fault.case):
+        return True
+    else:
+        control = case_source.without_contexts(fault.case, calls)
+    return not fault.shown_by(evaluate(control, fault.target))
 
 
 def _lead(fault: Fault) -> Lead:

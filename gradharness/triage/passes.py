@@ -1,6 +1,6 @@
 """Reduction passes. Each yields programs that are strictly simpler, so shrinking always ends.
 
-Simpler means, in order: fewer contexts that switch grad on, fewer nodes, plainer nodes, fewer calls.
+Simpler means, in order: fewer contexts that switch grad on, fewer or plainer nodes, fewer calls.
 """
 
 from __future__ import annotations

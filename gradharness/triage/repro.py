@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import json
-import os
 import re
 from typing import Any
 
 import jinja2
 
 from gradharness import runner_names
-from gradharness.case import Origin
+from gradharness.case import DEFAULT_CALLS, Origin
 from gradharness.finding import Finding
 from gradharness.record import Run
 from gradharness.result import Aspect, Mismatch
-from gradharness.triage import case_source
 
 _BACKENDS = {"dynamo": "eager", "aot_eager": "aot_eager", "inductor": "inductor"}
 _ONE_BUILD_PER_MODE = ("export", "export_strict", "reexport")
@@ -26,28 +23,19 @@ _NUMERIC = (Aspect.VALUE, Aspect.GRADIENT, Aspect.MUTATION)
 def script(finding: Finding, run: Run) -> str:
     case, mismatch, outcome = finding.witness, finding.mismatch, finding.outcome
     info = run.targets[finding.target]
-    lost = mismatch.aspect in (Aspect.CRASH, Aspect.TIMEOUT)
-    # A file may hold anything, so it is loaded as a module, and each side gets its own process.
-    embedded = lost or case.origin is not Origin.GENERATED
-    options = case_source.options(case)
-    calls = [call.ambient for call in outcome.calls] or case_source.calls(case)
-    calls = calls[: mismatch.call + 1]
-    when, reading = _reading(mismatch, embedded)
+    generated = case.origin is Origin.GENERATED
+    when, reading = _reading(mismatch)
     raises = any(call.raised or call.eager_raised for call in outcome.calls)
-    backward = when == "after_backward" or len(calls) > 1
+    numeric = mismatch.aspect in _NUMERIC and mismatch.kind != "structure"
     return _render(
-        "repro.py.j2",
-        id=finding.id,
-        title=finding.title,
+        "generated.py.j2" if generated else "file.py.j2",
+        finding=finding,
         versions=", ".join(f"{name} {version}" for name, version in info.versions.items()),
         shims=info.shims,
-        source=case.source if embedded else re.sub(r"\n\n\n", "\n\n", case.source.rstrip()),
-        embedded=embedded,
-        folder=os.path.dirname(case.path) if case_source.imports_neighbour(case) else "",
-        watched=list(outcome.watched),
-        calls=calls,
-        parameters="args, kwargs" if embedded else "args",
-        arguments="*args, **kwargs" if embedded else "*args",
+        generated=generated,
+        source=re.sub(r"\n\n\n", "\n\n", case.source.rstrip()) if generated else case.source,
+        folder=run.header["folder"],
+        default_calls=list(DEFAULT_CALLS),
         on_device="" if finding.target.device == "cpu" else 'with torch.device("cuda"): ',
         timeout=run.header["arguments"]["timeout"] + 30,
         aspect=str(mismatch.aspect),
@@ -55,14 +43,9 @@ def script(finding: Finding, run: Run) -> str:
         when=when,
         reading=reading,
         catches=raises or when == "inside" or mismatch.aspect is Aspect.EXCEPTION,
-        backward=backward and options.get("BACKWARD", True),
-        walks_objects=case.origin is not Origin.GENERATED,
-        numeric=mismatch.aspect in _NUMERIC
-        and "requires_grad" not in mismatch.kind
-        and mismatch.kind != "structure",
-        tolerances=_tolerances(options),
+        numeric=numeric and "requires_grad" not in mismatch.kind,
         one_build_per_mode=finding.target.runner in _ONE_BUILD_PER_MODE,
-        **_compiler(finding.target.runner, run.header["folder"]),
+        **_compiler(finding.target.runner),
     )
 
 
@@ -76,11 +59,9 @@ def draft(finding: Finding, run: Run) -> str:
     )
 
 
-def _reading(mismatch: Mismatch, embedded: bool) -> tuple[str, str]:
+def _reading(mismatch: Mismatch) -> tuple[str, str]:
     """At what point of a call the script reads the thing that differs, and the expression."""
     access = mismatch.access
-    if embedded and not re.match(r"(getattr\(|list\()*(output|args|kwargs)\b|\(?torch\.", access):
-        access = f"eval({access!r}, vars(case))"
     match mismatch.aspect, mismatch.kind:
         case Aspect.MODE_AFTER, _:
             return "inside", access
@@ -105,32 +86,21 @@ def _reading(mismatch: Mismatch, embedded: bool) -> tuple[str, str]:
     return "after_call", f"value.detach().clone() if torch.is_tensor(value := {access}) else value"
 
 
-def _compiler(runner: str, working_folder: str) -> dict[str, str]:
-    names = {"runner": runner, "family": runner, "backend_module": "", "backend": ""}
-    backend = _BACKENDS.get(runner) or runner.removeprefix(runner_names.COMPILE_PREFIX)
-    if backend == runner and runner not in _BACKENDS:
-        return names
+def _compiler(runner: str) -> dict[str, str]:
+    """For a torch.compile runner, its backend as an expression and the module that it is from."""
+    backend = _BACKENDS.get(runner, "")
+    if runner.startswith(runner_names.COMPILE_PREFIX):
+        backend = runner.removeprefix(runner_names.COMPILE_PREFIX)
     module, colon, function = backend.partition(":")
-    if not colon:
-        return names | {
-            "family": backend if backend == "inductor" else "",
-            "backend": _python(backend),
-        }
-    # The worker also looked for the backend's module in the working directory.
-    found = {"backend_module": module, "backend_folder": working_folder}
-    return names | found | {"backend": f"{module}.{function}"}
-
-
-def _tolerances(options: dict[str, Any]) -> str:
-    if "RTOL" not in options and "ATOL" not in options:
-        return ""
-    return f", rtol={options.get('RTOL', 1.3e-6)!r}, atol={options.get('ATOL', 1e-5)!r}"
+    if colon:
+        return {"runner": runner, "backend": f"backends.{function}", "backend_module": module}
+    return {"runner": runner, "backend": backend and _python(backend), "backend_module": ""}
 
 
 def _python(value: object) -> str:
     text = json.dumps(value)
     # JSON writes a character beyond the basic plane as two, which Python does not join.
-    return text if ast.literal_eval(text) == value else ascii(value)
+    return text if "\\u" not in text else ascii(value)
 
 
 def _block(source: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from fnmatch import fnmatchcase
 
 from gradharness.generate.printer import SPELLING
@@ -65,7 +66,9 @@ def for_program(runner: str, symptom: Symptom, program: Program) -> str:
     subject = _body(program.body) + (" in a module" if program.module else "")
     *earlier, mode = program.calls
     title = _sentence(symptom, subject, f"output of {subject}", "its input")
-    if earlier:
+    if earlier and set(earlier) == {mode}:
+        title += ", on a repeated call" + f" {_AMBIENT[mode]}" * (mode != "grad")
+    elif earlier:
         title += f", when called {_AMBIENT[mode]} after a call {_AMBIENT[earlier[-1]]}"
     elif mode != "grad":
         title += f", when called {_AMBIENT[mode]}"
@@ -90,7 +93,15 @@ def _sentence(symptom: Symptom, subject: str, output: str, state: str) -> str:
 
 
 def _body(body: tuple[Node, ...]) -> str:
-    return ", then ".join(map(_node, body))
+    runs = ((phrase, len(list(run))) for phrase, run in itertools.groupby(map(_node, body)))
+    return " followed by ".join(_repeated(phrase, count) for phrase, count in runs)
+
+
+def _repeated(phrase: str, count: int) -> str:
+    if count == 1:
+        return phrase
+    plurals = {"an op": "ops", "a view": "views", "an in-place op": "in-place ops"}
+    return f"{count} {plurals[phrase]}" if phrase in plurals else f"{phrase}, {count} times,"
 
 
 def _node(node: Node) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -184,25 +184,20 @@ def _contents(pair: Pair, aspect: Aspect, group: str, where: str) -> Iterator[Mi
         yield pair.mismatch(aspect, kind, where, want.form[:200], got.form[:200], want.access)
     elif want.data is not None and got.data is None:
         yield pair.mismatch(aspect, "form", where, _show(want), _show(got), want.access)
-    elif want.data is not None and pair.numbers:
-        differing = _differing(pair, group, where, want, got)
-        if differing.any():
-            shown = [numerics.show(side.data, differing) for side in (want, got)]
-            yield pair.mismatch(aspect, "wrong", where, shown[0], shown[1], want.access)
+    elif want.data is not None and got.data is not None and pair.numbers:
 
+        def exact() -> torch.Tensor | None:
+            seen: Snapshot | None = getattr(pair.exact(), group, {}).get(where)
+            return seen.data if seen else None
 
-def _differing(pair: Pair, group: str, where: str, want: Snapshot, got: Snapshot) -> torch.Tensor:
-    assert want.data is not None
-    assert got.data is not None
-    # A Python float has usually come out of a float32 tensor.
-    dtype = torch.float32 if want.form == "float" else want.data.dtype
-    tolerance = numerics.Tolerance.of(dtype, pair.options.rtol, pair.options.atol)
-    differing = numerics.outliers(want.data, got.data, tolerance)
-    if differing.any() and (call := pair.exact()) is not None:
-        exact = getattr(call, group).get(where)
-        if exact is not None and exact.data is not None and exact.data.shape == want.data.shape:
-            differing &= numerics.beyond_rounding(want.data, got.data, exact.data, tolerance)
-    return differing
+        # A Python float has usually come out of a float32 tensor.
+        dtype = torch.float32 if want.form == "float" else want.data.dtype
+        tolerance = numerics.Tolerance.of(dtype, pair.options.rtol, pair.options.atol)
+        mask = numerics.differing(want.data, got.data, tolerance, exact)
+        if mask.any():
+            shown = [numerics.show(data, mask) for data in (want.data, got.data)]
+            found = pair.mismatch(aspect, "wrong", where, shown[0], shown[1], want.access)
+            yield replace(found, gap=numerics.gap(want.data, got.data, mask))
 
 
 def _show(seen: Snapshot) -> str:

@@ -15,7 +15,7 @@ from gradharness.worker.channel import Channel
 from gradharness.worker.compare import Pair, compare, mutation
 from gradharness.worker.failure import headline
 from gradharness.worker.load import InvalidCase
-from gradharness.worker.observe import Observation, Side, Transcript, observe
+from gradharness.worker.observe import Observation, Side, Transcript, cotangent_seed, observe
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
 
@@ -118,6 +118,10 @@ class _Build:
             # State that parted ways in a call that could not be compared taints every later call.
             if (excuse or not (want.returned and got.returned)) and _state_differs(pair):
                 drifted = excuse or f"call {want.call} raised and left the state different"
+        if self.numbers_differed and not found:
+            self.notes.append(
+                "some numbers differ, but by no more than eager's own rounding allows"
+            )
         if len(self.actual) < len(self.reference.observations):
             self.notes.append(f"call {self.actual[-1].call} broke the process, so it was the last")
         return found
@@ -169,6 +173,17 @@ def _settle(builds: list[_Build]) -> Outcome:
         mismatches=tuple(mismatches),
         eager_error=headline(eager_errors[0]) if eager_errors else "",
         watched=builds[0].reference.watched,
+        outputs=_backward_roots([want for want, _ in pairs], builds[0]) if mismatches else (),
+    )
+
+
+def _backward_roots(expected: list[Observation], build: _Build) -> tuple[tuple[int, str], ...]:
+    options = build.reference.options
+    outputs = {name: seen for call in expected for name, seen in call.outputs.items()}
+    return tuple(
+        (cotangent_seed(name), seen.access)
+        for name, seen in outputs.items()
+        if options.backward and seen.kind == "tensor" and not options.ignores(name)
     )
 
 

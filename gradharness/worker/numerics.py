@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -18,19 +19,51 @@ _TOLERANCES = {
 }
 # How many times eager's own error the compiled error must be, to be more than rounding.
 _CLEARLY_LARGER = 4.0
+# For a tensor so small that atol would hide anything, as shares of its largest element: the
+# difference that is worth a look, and the error below which eager's result is more than noise.
+_SMALL_DIFFERENCE = 0.05
+_SIGNAL = 0.01
 
 
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float
     atol: float
+    # Whether atol is the dtype's, and so may be lowered for a tensor that is small throughout.
+    scales: bool = False
 
     @classmethod
     def of(cls, dtype: torch.dtype, rtol: float | None, atol: float | None) -> Tolerance:
         if dtype not in _TOLERANCES:
             return cls(0.0, 0.0)
         default_rtol, default_atol = _TOLERANCES[dtype]
-        return cls(default_rtol if rtol is None else rtol, default_atol if atol is None else atol)
+        rtol = default_rtol if rtol is None else rtol
+        return cls(rtol, default_atol, scales=True) if atol is None else cls(rtol, atol)
+
+
+def differing(
+    expected: torch.Tensor,
+    actual: torch.Tensor,
+    tolerance: Tolerance,
+    exact: Callable[[], torch.Tensor | None],
+) -> torch.Tensor:
+    """A mask of the elements that differ. `exact` gives the float64 result, and is costly."""
+    plain = outliers(expected, actual, tolerance)
+    # The gradients of a mean over a large tensor all lie below atol.
+    size = _largest(expected)
+    small = tolerance.scales and 0 < _SMALL_DIFFERENCE * size < tolerance.atol
+    tight = replace(tolerance, atol=_SMALL_DIFFERENCE * size) if small else tolerance
+    suspect = outliers(expected, actual, tight) if small else plain
+    if not suspect.any() or (reference := exact()) is None or reference.shape != expected.shape:
+        return plain
+    if small and _largest(_wide(expected) - reference) < _SIGNAL * size:
+        return suspect & beyond_rounding(expected, actual, reference, tight)
+    return plain & beyond_rounding(expected, actual, reference, tolerance)
+
+
+def gap(expected: torch.Tensor, actual: torch.Tensor, mask: torch.Tensor) -> float:
+    """The largest finite difference among the masked elements."""
+    return _largest(_wide(expected[mask]) - _wide(actual[mask]))
 
 
 def outliers(expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
@@ -61,11 +94,11 @@ def beyond_rounding(
     return outliers(exact, actual, tolerance) & ~close
 
 
-def show(tensor: torch.Tensor, differing: torch.Tensor | None = None) -> str:
+def show(tensor: torch.Tensor, mask: torch.Tensor | None = None) -> str:
     """A small tensor in full; of a large one, the elements from the first that differs."""
     flat, start = tensor.flatten(), 0
-    if differing is not None and len(flat) > 6:
-        start = int(differing.flatten().to(torch.uint8).argmax())
+    if mask is not None and len(flat) > 6:
+        start = int(mask.flatten().to(torch.uint8).argmax())
     numbers = ", ".join(
         f"{number:.7g}" if isinstance(number, float | complex) else str(number)
         for number in flat[start : start + 6].tolist()
@@ -73,6 +106,12 @@ def show(tensor: torch.Tensor, differing: torch.Tensor | None = None) -> str:
     if len(flat) <= 6:
         return f"[{numbers}]"
     return f"[{numbers}] from element {start} of {len(flat)}"
+
+
+def _largest(tensor: torch.Tensor) -> float:
+    if not tensor.numel():
+        return 0.0
+    return float(_wide(tensor).abs().nan_to_num(0.0, 0.0).max())
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -29,6 +29,13 @@ _LOAD_SEED = 0
 _INPUT_SEED = 1000
 _CALL_SEED = 2000
 
+_WIDE = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex64: torch.complex128,
+}
+
 _errors: list[BaseException] = []
 
 
@@ -114,6 +121,7 @@ class _Session:
         self._runner.reset()
         self._compiled: Compiled | None = None
         self._build_failure: Failure | None = None
+        self._state: dict[str, Snapshot] = {}
         self._tensors: dict[Place, torch.Tensor] = {}
         if side.device == "cuda":
             torch.cuda.init()
@@ -151,7 +159,10 @@ class _Session:
         outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
         seen.outputs = {place.name: snapshot(place, value) for place, value in outputs}
         state = State.of(self.loaded.fn, inputs).tensors
-        seen.state = {place.name: snapshot(place, tensor) for place, tensor in state.items()}
+        seen.state = self._state = {
+            place.name: snapshot(place, tensor).sharing(self._state.get(place.name))
+            for place, tensor in state.items()
+        }
         seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
         self._tensors = state | sources
 
@@ -210,6 +221,11 @@ def _keep_alive(error: BaseException) -> None:
     gc.freeze()
 
 
+def cotangent_seed(output: str) -> int:
+    """By name, so that an output keeps its weights whichever others are tracked."""
+    return zlib.crc32(output.encode(errors="backslashreplace"))
+
+
 def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
     losses = []
     for place, value in outputs:
@@ -221,7 +237,7 @@ def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
         value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
         # Positive, so that no two outputs cancel; unequal, so that a sum that is constant (a
         # softmax) or a gradient sent to the wrong element still shows.
-        generator = torch.Generator().manual_seed(zlib.crc32(place.name.encode()))
+        generator = torch.Generator().manual_seed(cotangent_seed(place.name))
         weights = torch.rand(value.shape, generator=generator, dtype=torch.float32) + 0.5
         losses.append((value * weights.to(value.device, value.dtype)).sum())
     if losses:
@@ -233,14 +249,20 @@ def _gradient(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def _widen(tensors: Iterable[torch.Tensor]) -> None:
+    """Storage by storage, so that tensors which share memory still do."""
+    # Each keeps its narrow storage alive, or another could take its address.
+    widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for tensor in tensors:
-        if torch.nn.parameter.is_lazy(tensor):
+        if torch.nn.parameter.is_lazy(tensor) or tensor.dtype not in _WIDE:
             continue
-        if tensor.is_floating_point() or tensor.is_complex():
-            wide = torch.complex128 if tensor.is_complex() else torch.float64
-            # A tensor that cannot be widened only costs the float64 run its say.
-            with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
-                tensor.data = tensor.data.to(wide)
+        # A tensor that cannot be widened only costs the float64 run its say.
+        with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
+            data, storage = tensor.data, tensor.untyped_storage()
+            if storage.data_ptr() not in widened:
+                flat = data.as_strided([storage.nbytes() // data.element_size()], [1], 0)
+                widened[storage.data_ptr()] = flat, flat.to(_WIDE[data.dtype])
+            _, wide = widened[storage.data_ptr()]
+            tensor.data = wide.as_strided(data.shape, data.stride(), data.storage_offset())
 
 
 @contextlib.contextmanager

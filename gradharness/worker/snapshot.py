@@ -6,7 +6,7 @@ import contextlib
 import enum
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -26,6 +26,17 @@ class Snapshot:
     data: torch.Tensor | None = None
     requires_grad: bool = False
     is_inference: bool = False
+
+    def sharing(self, earlier: Snapshot | None) -> Snapshot:
+        """With the earlier copy's numbers if they are the same, so a model is held only once."""
+        if (
+            earlier is None
+            or earlier.form != self.form
+            or earlier.data is None
+            or self.data is None
+        ):
+            return self
+        return replace(self, data=earlier.data) if torch.equal(earlier.data, self.data) else self
 
 
 def leaves(place: Place, value: Any, above: tuple[int, ...] = ()) -> Iterator[tuple[Place, Any]]:

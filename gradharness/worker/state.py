@@ -105,8 +105,9 @@ class State:
         if isinstance(value, torch.nn.Module):
             self.modules[place] = value
             self._holders += [value._parameters, value._buffers]
-            hooks = [*value._forward_pre_hooks.values(), *value._forward_hooks.values()]
-            yield from ((Place(f"{place.name}.hook", ""), hook) for hook in hooks)
+            for name in ("_forward_pre_hooks", "_forward_hooks"):
+                hooks = Place(f"{place.name}.hooks", f"list({place.access}.{name}.values())")
+                yield from children(hooks, list(getattr(value, name).values()))
         if is_container(value):
             self._holders.append(value)
         elif _is_plumbing(value):

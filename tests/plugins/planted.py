@@ -159,6 +159,15 @@ crash = _only_with("t", _die)
 wears_out = _only_with("t", _wrong_after_warm_up)
 
 
+def loses_aliasing(module, inputs):
+    return lambda *args: module(*(arg.clone() for arg in args))
+
+
+def optional_value(module, inputs):
+    """Wrong only while $PLANTED is set, so that a repro can meet the same backend repaired."""
+    return (value if os.getenv("PLANTED") else lambda *_: module.forward)(module, inputs)
+
+
 def never_works(module, inputs):
     raise RuntimeError("no licence")
 

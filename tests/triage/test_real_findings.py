@@ -62,3 +62,23 @@ def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, run_r
     assert finding.aspect == aspect
     assert run_repro(run.folder / finding.repro, plugins=True) == 1
     assert run_repro(run.folder / finding.repro, "--eager", plugins=True) == 0
+
+
+def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run_repro):
+    case = """
+        import pathlib, random
+        from project.settings import WIDTH
+        CALLS = ["no_grad"] * 2
+        scale = torch.full((1,), float((pathlib.Path(__file__).parent / "scale.txt").read_text()))
+        fn = torch.nn.Linear(WIDTH, 1)
+        fn.register_forward_hook(lambda module, args, output, by=scale: output * by)
+        def make_inputs(): return (torch.full((WIDTH,), random.random()),)
+    """
+    write_case("module.py", case)
+    (tmp_path / "cases" / "scale.txt").write_text("2")
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "settings.py").write_text("WIDTH = 3")
+    run = cli(tmp_path, "run", "cases", "--runner=compile:planted:optional_value", PLANTED="1")
+    script = run.folder / run.table("findings")["repro"].item()
+    assert run_repro(script, plugins=True, PLANTED="1") == 1
+    assert run_repro(script, plugins=True) == 0

@@ -10,8 +10,7 @@ NAN, INF = float("nan"), float("inf")
 def counts(expected, actual, exact):
     expected, actual = torch.tensor(expected), torch.tensor(actual)
     exact = torch.tensor(exact, dtype=torch.float64)
-    outliers = numerics.outliers(expected, actual, FLOAT32)
-    return bool((outliers & numerics.beyond_rounding(expected, actual, exact, FLOAT32)).any())
+    return bool(numerics.differing(expected, actual, FLOAT32, lambda: exact).any())
 
 
 @pytest.mark.parametrize(
@@ -27,6 +26,9 @@ def counts(expected, actual, exact):
         ([1.001, 2.0], [1.1, 2.0], [1.0, 2.0], True),
         ([1e8, 1.0], [1e8, 1.5], [1e8 + 3, 1.0], True),
         ([0.0], [0.001], [0.0], True),
+        ([1e-7, 2e-7], [2e-7, 4e-7], [1e-7, 2e-7], True),
+        ([3e-8, 0.0], [-6e-8, 9e-8], [1e-17, 0.0], False),
+        ([0.0], [6e-8], [1e-17], False),
         ([1], [2], [1], True),
     ],
 )

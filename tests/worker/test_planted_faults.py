@@ -107,3 +107,23 @@ def test_a_case_can_loosen_its_own_comparison(evaluate, option, left):
 def test_backward_can_be_left_to_the_function(evaluate):
     case = "BACKWARD = False\ndef fn(x): return x * 2"
     assert evaluate(case, "compile:planted:gradient").status is Status.AGREE
+
+
+def test_a_wrong_gradient_below_the_absolute_tolerance_is_caught(evaluate):
+    case = """
+        def fn(x): return x.sin().mean()
+        def make_inputs(): return (torch.randn(600, 600, requires_grad=True),)
+    """
+    outcome = evaluate(case, "compile:planted:gradient")
+    assert {mismatch.aspect for mismatch in outcome.mismatches} == {Aspect.GRADIENT}
+
+
+def test_the_float64_run_keeps_aliases_and_so_does_not_excuse_their_loss(evaluate):
+    case = """
+        def fn(whole, part):
+            whole.mul_(3)
+            return part + 1
+        def make_inputs(): return (x := torch.rand(4) + 1), x[1:3]
+    """
+    outcome = evaluate(case, "compile:planted:loses_aliasing")
+    assert "output" in {mismatch.where for mismatch in outcome.mismatches}

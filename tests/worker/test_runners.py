@@ -82,7 +82,8 @@ def test_state_persists_alike_on_both_sides(evaluate, runner):
 def test_export_registers_loose_state_and_tracing_leaves_it_alone(evaluate, runner):
     case = """
         CALLS = ["grad", "grad"]
-        model, scale, steps = torch.nn.Linear(2, 2), torch.nn.Parameter(torch.ones(2)), torch.zeros(1)
+        model, scale = torch.nn.Linear(2, 2), torch.nn.Parameter(torch.ones(2))
+        steps = torch.zeros(1)
         def fn(x, *, power):
             steps.add_(1)
             return model(x) ** power * scale + steps
