@@ -1,6 +1,7 @@
 """Reduction passes. Each yields programs that are strictly simpler, so shrinking always ends.
 
-Simpler means, in order: fewer contexts that switch grad on, fewer or plainer nodes, fewer calls.
+Simpler means, in order: fewer bare calls, fewer contexts that switch grad on, fewer or plainer
+nodes, fewer calls.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from gradharness.case import AMBIENT_MODES
 from gradharness.generate.tree import (
@@ -90,8 +91,8 @@ def plain_form(program: Program) -> Iterator[Program]:
             yield (replace(node, form=Form.WITH), *rest)
             if node.form is Form.BARE_DECORATOR:
                 yield (replace(node, form=Form.DECORATOR), *rest)
-        elif isinstance(node, BareCall) and rest:
-            yield (Block(node.context, rest),)
+        elif isinstance(node, BareCall):
+            yield (Block(node.context, rest or (Step(Op.MUL),)),)
 
     return _each_node(program, rewrite)
 
@@ -122,6 +123,19 @@ def plain_statement(program: Program) -> Iterator[Program]:
                     yield (plainer, *rest)
 
     return _each_node(program, rewrite)
+
+
+def plain_filler(program: Program) -> Iterator[Program]:
+    """An op for a statement that only keeps a block from being empty, and feeds nothing."""
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if isinstance(node, BareCall) or (
+            isinstance(node, Step) and node.op in (Op.PROBE, Op.BREAK)
+        ):
+            yield (Step(Op.MUL), *rest)
+
+    for filled in _each_node(program, rewrite):
+        yield _with_steps(filled, operand=Operand.TRACKED)
 
 
 def drop_call(program: Program) -> Iterator[Program]:
@@ -189,7 +203,7 @@ def flip_context(program: Program) -> Iterator[Program]:
 
 def smaller_neighbours(program: Program) -> Iterator[Program]:
     """The programs with one node less, in which the cause of a symptom may show by itself."""
-    for smaller in drop_node(program):
+    for smaller in drop_node(_with_steps(program, returned=True)):
         yield smaller
         if program.calls != ("grad",):
             yield replace(smaller, calls=("grad",))
@@ -260,12 +274,24 @@ BODY_PASSES: tuple[Pass, ...] = (drop_node, as_function, plain_form, plain_conte
 ALL_PASSES: tuple[Pass, ...] = (
     drop_call,
     *BODY_PASSES,
+    plain_filler,
     plain_ambient,
     sink_ambient,
     untrack_operand,
     lift_context,
     repeat_call,
 )
+
+
+def _with_steps(program: Program, **changes: Any) -> Program:
+    def visit(body: Body) -> Iterator[Node]:
+        for node in body:
+            if isinstance(node, Block):
+                yield replace(node, body=tuple(visit(node.body)))
+            else:
+                yield replace(node, **changes) if isinstance(node, Step) else node
+
+    return replace(program, body=tuple(visit(program.body)))
 
 
 def _without(program: Program, number: int) -> Program:

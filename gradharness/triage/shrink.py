@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Program, computes, nodes
+from gradharness.generate.tree import Block, Context, Program, computes, nodes
 from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom, Target
 from gradharness.triage import passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
@@ -117,14 +117,19 @@ class Shrinker:
         similar = list(passes.similar_neighbours(program))
         if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
             # Such an error is never the fault itself, so it is worth looking further for one.
-            similar += passes.turn_grad_on(program)
+            similar += [*passes.turn_grad_on(program), *passes.plain_ambient(program)]
         for near, target in itertools.product((program, *smaller, *similar), rungs(lead.target)):
             here = replace(lead.on_last_call(near), target=target)
             present = (mismatch.symptom for mismatch in self._mismatches(here))
             for cause in symptoms.causes(lead.symptom, present, upstream=near in smaller):
                 yield replace(here, symptom=cause)
         opposite = symptoms.mirrored(lead.symptom)
-        if opposite != lead.symptom or not passes.is_atomic(program) or not computes(program.body):
+        # A symptom with no direction, such as an error, may have one cause in `enable_grad` and
+        # another in `no_grad`. The other contexts flip by their argument, and stay the same class.
+        first = program.body[0]
+        is_other_class = isinstance(first, Block) and first.context is Context.ENABLE_GRAD
+        ambiguous = is_other_class and passes.is_atomic(program) and computes(program.body)
+        if opposite != lead.symptom or not ambiguous:
             for flipped in passes.flip_context(program):
                 yield replace(lead, program=flipped, symptom=opposite)
 

@@ -18,6 +18,7 @@ _EFFECTS = {
         "gradient:wrong",
         "is_inference:lost",
         "mutation:requires_grad_gained",
+        "exception:backward_raises:*",
         "mode_after:grad_kept",
         *_AUTOGRAD_CHECKS,
     ),
@@ -42,6 +43,7 @@ _EFFECTS = {
 }
 # A tensor of the wrong kind, or a switch that is missed, can make what follows wrong either way.
 _DOWNSTREAM_EFFECTS = {
+    "requires_grad:*": ("requires_grad:*",),
     "is_inference:*": ("requires_grad:*", "gradient:*"),
     "mode_after:grad_*": (
         "requires_grad:*",
