@@ -56,15 +56,16 @@ def main() -> None:
     ]
     lines = [INTRODUCTION.format(runs="\n".join(described))]
 
-    resources = Resources(1, limits.DEFAULT_TIMEOUT_SECONDS, limits.DEFAULT_MEMORY_GIB)
+    resources = Resources(2, limits.DEFAULT_TIMEOUT_SECONDS, limits.DEFAULT_MEMORY_GIB)
     with Engine(resources) as engine:
         engine.add_environments(arguments.python)
         versions = [env.removeprefix("torch-") for env in engine.environments]
         header = ["Finding", "What happens", "Severity", *versions, "Label", "Cause"]
+        rows = dict(engine.map(lambda finding: row(engine, finding), findings.values()))
         for runner in sorted({finding.target.runner for finding in findings.values()}):
             own = [finding for finding in findings.values() if finding.target.runner == runner]
             own.sort(key=lambda finding: (finding.severity.rank, finding.title))
-            table = [header, ["---"] * len(header), *(row(engine, finding) for finding in own)]
+            table = [header, ["---"] * len(header), *(rows[finding] for finding in own)]
             lines += [f"## {runner}\n", *(f"| {' | '.join(cells)} |" for cells in table), ""]
     Path(__file__).with_name("findings.md").write_text("\n".join(lines), encoding="utf-8")
 

@@ -35,8 +35,8 @@ def gaps(run: Run) -> list[Gap]:
             counts[info.target]["not run", "the run was interrupted"] = missing
     targets = defaultdict(list)
     for info in run.asked:
-        for (status, reason), number in counts[info.target].items():
-            targets[str(status), reason, number].append(info.target)
+        for (kind, reason), number in counts[info.target].items():
+            targets[str(kind), reason, number].append(info.target)
     return [Gap(alike, *key) for key, alike in sorted(targets.items())]
 
 

@@ -1,6 +1,6 @@
 """A trigger: the things a program needs to show a fault, as a set of words.
 
-Order, nesting and repetition are left out, since programs that differ only in those are nearly
+Order and repetition are left out, since programs that differ only in those are nearly
 always spellings of one fault.
 """
 
@@ -27,7 +27,7 @@ WORDS = frozenset(
     {
         *map(str, [*Context, *Form, *Op]),
         *(f"under_{mode}" for mode in AMBIENT_MODES),
-        *("bare_call", "module", "untracked", "several_calls"),
+        *("bare_call", "module", "nested", "untracked", "several_calls"),
     }
     - {str(Form.WITH), str(Op.MUL), "under_grad"}
 )
@@ -41,8 +41,8 @@ def of_program(program: Program) -> tuple[str, ...]:
                 words |= {op, "untracked"} if operand is Operand.UNTRACKED else {op}
             case BareCall(context):
                 words |= {context, "bare_call"}
-            case Block(context, _, form):
-                words |= {context, form}
+            case Block(context, body, form):
+                words |= {context, form, *("nested" for inner in body if isinstance(inner, Block))}
     return tuple(sorted(WORDS.intersection(map(str, words))))
 
 
