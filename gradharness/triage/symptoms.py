@@ -45,6 +45,8 @@ _EFFECTS = {
 _DOWNSTREAM_EFFECTS = {
     "requires_grad:*": ("requires_grad:*",),
     "is_inference:*": ("requires_grad:*", "gradient:*"),
+    # An op that is dropped is not checked either.
+    "value:wrong": ("exception:*accepts",),
     "mode_after:grad_*": (
         "requires_grad:*",
         "gradient:*",
