@@ -41,12 +41,7 @@ def _cores() -> int:
 
 
 def _runners(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
-    # A backend's name is case-sensitive, and the built-in names are not.
-    built_in = runner_names.names()
-    names = tuple(name.lower() if name.lower() in built_in else name for name in names)
-    for name in names:
-        runner_names.implementation(name)
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(map(runner_names.canonical, names)))
 
 
 def _positive(_: click.Context, __: click.Parameter, number: float) -> float:
@@ -97,7 +92,8 @@ def main() -> None:
     multiple=True,
     metavar="NAME",
     callback=_runners,
-    help=f"{', '.join(runner_names.DEFAULT)} (the defaults), eager or compile:BACKEND. Repeatable.",
+    help=f"{', '.join(runner_names.DEFAULT)} (the defaults), eager or compile:BACKEND; with "
+    "variants, as in inductor+freezing. Repeatable.",
 )
 @click.option(
     "--device",

@@ -20,3 +20,7 @@ DEFAULT_MEMORY_GIB = 8.0
 DEFAULT_TIMEOUT_SECONDS = 300.0
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
+# Inputs and state, up to which TorchScript runs with its CPU fuser.
+FUSED_ELEMENTS = 10_000
+# TorchScript profiles one call and optimises on the next, and then does the same for backward.
+WARM_UP_CALLS = 4

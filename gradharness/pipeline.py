@@ -68,11 +68,12 @@ def _triage(
 
 
 def _targets(request: Request, engine: Engine) -> list[Target]:
+    variants = runner_names.SUITE_VARIANTS if request.suite in ("standard", "deep") else ()
     return [
         Target(runner, device, env)
         for env in engine.environments
         for device in request.devices or ["cpu"]
-        for runner in request.runners or runner_names.DEFAULT
+        for runner in request.runners or (*runner_names.DEFAULT, *variants)
     ]
 
 

@@ -46,6 +46,7 @@ class Aspect(Word):
     PROCESS_STATE = "process_state"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    OPTIMISATION = "optimisation"
     GRAPH = "graph"
 
 
@@ -123,7 +124,7 @@ class Outcome:
             "calls": tuple(CallResult(**call) for call in data["calls"]),
             "mismatches": tuple(map(Mismatch.from_json, data["mismatches"])),
             "watched": tuple(data["watched"]),
-            "outputs": tuple(map(tuple, data.get("outputs", ()))),
+            "outputs": tuple(map(tuple, data["outputs"])),
         }
         return cls(**{**data, **parsed})
 

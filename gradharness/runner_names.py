@@ -12,6 +12,8 @@ ENTRY_POINT_GROUP = "gradharness.runners"
 COMPILE_PREFIX = "compile:"
 
 _PACKAGE = "gradharness.worker.runners"
+_COMPILE_VARIANTS = ("fullgraph", "dynamic")
+_EXPORT_VARIANTS = ("decomposed", "saved", "once")
 
 
 class _BuiltIn(NamedTuple):
@@ -19,23 +21,35 @@ class _BuiltIn(NamedTuple):
     arguments: tuple[str, ...] = ()
     # The runners whose faults this one inherits, lowest rung first.
     below: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
 
 
 # Cheap runners first, so that most results arrive early.
 _BUILT_IN = {
     "eager": _BuiltIn("eager:Eager"),
     "script": _BuiltIn("script:Script"),
-    "dynamo": _BuiltIn("dynamo:TorchCompile", ("eager",)),
-    "export": _BuiltIn("export:Export"),
-    "reexport": _BuiltIn("export:Reexport", below=("export",)),
-    "export_strict": _BuiltIn("export:StrictExport", below=("dynamo", "export")),
-    "aot_eager": _BuiltIn("dynamo:TorchCompile", ("aot_eager",), ("dynamo",)),
+    "trace": _BuiltIn("script:Trace"),
+    "dynamo": _BuiltIn("dynamo:TorchCompile", ("eager",), (), _COMPILE_VARIANTS),
+    "export": _BuiltIn("export:Export", (), (), _EXPORT_VARIANTS),
+    "reexport": _BuiltIn("export:Reexport", (), ("export",), _EXPORT_VARIANTS),
+    "export_strict": _BuiltIn("export:StrictExport", (), ("dynamo", "export"), _EXPORT_VARIANTS),
+    "aot_eager": _BuiltIn("dynamo:TorchCompile", ("aot_eager",), ("dynamo",), _COMPILE_VARIANTS),
     "thunder": _BuiltIn("thunder:Thunder"),
-    "thunderfx": _BuiltIn("thunder:ThunderFX", below=("dynamo", "thunder")),
-    "inductor": _BuiltIn("dynamo:TorchCompile", ("inductor",), ("dynamo", "aot_eager")),
+    "thunderfx": _BuiltIn("thunder:ThunderFX", (), ("dynamo", "thunder"), _COMPILE_VARIANTS),
+    "inductor": _BuiltIn(
+        "dynamo:TorchCompile",
+        ("inductor",),
+        ("dynamo", "aot_eager"),
+        (*_COMPILE_VARIANTS, "freezing"),
+    ),
 }
 
 DEFAULT = tuple(name for name in _BUILT_IN if name != "eager")
+# What the standard and deep suites run besides, when no runner is named.
+SUITE_VARIANTS = (
+    *("aot_eager+fullgraph", "aot_eager+dynamic", "inductor+freezing"),
+    *("export+decomposed", "export+saved", "export+once"),
+)
 DEVICES = ("cpu", "cuda")
 SLOW = frozenset({"inductor", "thunderfx"})
 
@@ -49,21 +63,57 @@ def names() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *_registered()]))
 
 
+def split(name: str) -> tuple[str, tuple[str, ...]]:
+    """The runner that a name starts with, and the variants that follow it."""
+    base, *variants = name.split("+")
+    return base, tuple(variants)
+
+
+def canonical(name: str) -> str:
+    """The one spelling of a name that results and ids use. An unknown name is an error."""
+    base, typed = split(name)
+    # A backend's name is case-sensitive, and the built-in names are not.
+    base = base.lower() if base.lower() in _BUILT_IN else base
+    offered = () if base in _registered() else _built_in(base).variants
+    for variant in typed:
+        if variant.lower() not in offered:
+            known = ", ".join(f"+{variant}" for variant in offered) or "none"
+            raise InputError(f"{base} has no variant {'+' + variant!r}; it has {known}.")
+    return _with(base, tuple(variant.lower() for variant in typed), offered)
+
+
 def implementation(name: str) -> tuple[str, tuple[str, ...]]:
     """The runner's class as `module:name`, and the arguments to make it with."""
-    if name in _BUILT_IN:
-        return f"{_PACKAGE}.{_BUILT_IN[name].reference}", _BUILT_IN[name].arguments
-    if name.startswith(COMPILE_PREFIX) and name != COMPILE_PREFIX:
-        return f"{_PACKAGE}.dynamo:TorchCompile", (name.removeprefix(COMPILE_PREFIX),)
-    if name in _registered():
-        return _registered()[name], ()
-    raise InputError(
-        f"unknown runner {name!r}. The runners are {', '.join(names())}, "
-        "compile:BACKEND and compile:package.module:function."
-    )
+    base, variants = split(canonical(name))
+    if base not in _BUILT_IN and base in _registered():
+        return _registered()[base], ()
+    runner = _built_in(base)
+    return f"{_PACKAGE}.{runner.reference}", (*runner.arguments, *variants)
 
 
 def below(name: str) -> tuple[str, ...]:
-    if name.startswith(COMPILE_PREFIX):
-        return ("dynamo",)
-    return _BUILT_IN[name].below if name in _BUILT_IN else ()
+    """Each lower rung, plain and then with those of the variants that it has."""
+    base, variants = split(name)
+    if base not in _BUILT_IN and not base.startswith(COMPILE_PREFIX):
+        return ()
+    rungs = [
+        spelling
+        for rung in (*_built_in(base).below, base)
+        for spelling in (rung, _with(rung, variants, _built_in(rung).variants))
+    ]
+    return tuple(rung for rung in dict.fromkeys(rungs) if rung != name)
+
+
+def _with(base: str, variants: tuple[str, ...], offered: tuple[str, ...]) -> str:
+    return "+".join([base, *(variant for variant in offered if variant in variants)])
+
+
+def _built_in(base: str) -> _BuiltIn:
+    if base in _BUILT_IN:
+        return _BUILT_IN[base]
+    if base.startswith(COMPILE_PREFIX) and (backend := base.removeprefix(COMPILE_PREFIX)):
+        return _BuiltIn("dynamo:TorchCompile", (backend,), ("dynamo",), _COMPILE_VARIANTS)
+    raise InputError(
+        f"unknown runner {base!r}. The runners are {', '.join(names())}, "
+        "compile:BACKEND and compile:package.module:function."
+    )

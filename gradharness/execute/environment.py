@@ -138,6 +138,7 @@ class Environment:
         if device == "cpu":
             # Autograd refuses to run after a fork once it has started threads for a GPU.
             environ["CUDA_VISIBLE_DEVICES"] = ""
+            environ["TRITON_INTERPRET"] = "1"
         prefix = Path(self.executable).parent.parent
         if (prefix / "conda-meta").is_dir():
             # Inductor in conda's torch 2.6 finds its headers through this.

@@ -20,7 +20,10 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
         journal.add(case)
     work: list[tuple[Case, Target]] = []
     for target in targets:
-        reasons = [suite.leaves_out(case, target.runner) for case in suite.cases]
+        named = target.runner in journal.run.header["arguments"]["runners"]
+        reasons = [
+            suite.leaves_out(case, target.runner, target.device, named) for case in suite.cases
+        ]
         work += [(case, target) for case, why in zip(suite.cases, reasons, strict=True) if not why]
         left_out = Counter(reasons)
         planned = left_out.pop("", 0)

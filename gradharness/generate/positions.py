@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import StrEnum
 
-from gradharness.generate.printer import split_decorators
-from gradharness.generate.tree import BareCall, Block, Context, Form, Node, Program
+from gradharness.generate.functions import split_decorators
+from gradharness.generate.printer import is_module
+from gradharness.generate.tree import BareCall, Block, Context, Form, Node, Program, Scope
 
 
 class Position(StrEnum):
@@ -29,7 +30,7 @@ def placements(program: Program) -> set[tuple[Context, Position]]:
     for block in decorators:
         bare = block.form is Form.BARE_DECORATOR
         found.add((block.context, Position.BARE_DECORATOR if bare else Position.DECORATOR))
-    if program.module:
+    if is_module(program):
         found |= {(context, Position.FORWARD) for context, _ in found}
     return found
 
@@ -42,6 +43,8 @@ def _in_body(body: tuple[Node, ...], nested: bool) -> Iterator[tuple[Context, Po
         elif isinstance(node, Block):
             yield node.context, _position(node, nested, blocks, len(body))
             yield from _in_body(node.body, nested=True)
+        elif isinstance(node, Scope):
+            yield from _in_body(node.body, nested)
 
 
 def _position(block: Block, nested: bool, blocks: int, siblings: int) -> Position:

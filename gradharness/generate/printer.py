@@ -3,49 +3,42 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import itertools
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from gradharness.case import DEFAULT_CALLS, Case, Origin
-from gradharness.generate.tree import (
-    BareCall,
-    Block,
-    Context,
-    Form,
-    Node,
-    Op,
-    Operand,
-    Program,
-    Step,
-    encode,
-)
+from gradharness.case import Case, Origin
+from gradharness.generate.functions import Writer, decorators_of, indent, split_decorators
+from gradharness.generate.naming import case_id
+from gradharness.generate.tree import Change, Dtype, Program, encode, has_state
 
-SPELLING = {
-    Context.NO_GRAD: "torch.no_grad()",
-    Context.ENABLE_GRAD: "torch.enable_grad()",
-    Context.GRAD_OFF: "torch.set_grad_enabled(False)",
-    Context.GRAD_ON: "torch.set_grad_enabled(True)",
-    Context.INFERENCE: "torch.inference_mode()",
-    Context.INFERENCE_OFF: "torch.inference_mode(False)",
+# Each import, after the text that needs it.
+_IMPORTS = {
+    "contextlib.": "import contextlib\n",
+    "torch": "import torch",
+    "triton": "import triton\nimport triton.language as tl",
+    "checkpoint(": "from torch.utils.checkpoint import checkpoint",
 }
-
-# Every derivative is positive on these inputs, so no two wrong gradients cancel. The ops and their
-# constants are few, so that Inductor's kernel cache hits.
-_EXPRESSIONS = {
-    Op.MUL: "{} * 2",
-    Op.ADD: "{} + x",
-    Op.SIN: "{}.sin()",
-    Op.VIEW: "{}.t()",
+_STATE = {
+    "weight": "self.weight = torch.nn.Parameter(torch.tensor([[0.4, 0.3], [0.2, 0.1]]))",
+    "buffer": 'self.register_buffer("buffer", torch.tensor([[0.8, 0.7], [0.6, 0.5]]))',
+    "layer": "self.layer = torch.nn.Linear(2, 2)",
+    "norm": "self.norm = torch.nn.BatchNorm1d(2)",
 }
+_LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
 _INPUTS = {
-    "x": "torch.tensor([[0.1, 0.2], [0.3, 0.4]], requires_grad=True)",
-    "data": "torch.tensor([[0.5, 0.6], [0.7, 0.8]])",
+    "x": f"x = torch.tensor({_LOW}{{dtype}}, requires_grad={{tracked}})",
+    "data": f"data = torch.tensor({_HIGH}{{dtype}})",
+    "nonleaf": f"nonleaf = torch.tensor({_LOW}{{dtype}}, requires_grad=True) * 2",
+    "cached": f"with torch.inference_mode():\n    cached = torch.tensor({_HIGH}{{dtype}})",
+    "jagged": "rows = [torch.full((2, 2), 0.1{dtype}), torch.full((3, 2), 0.2{dtype})]\n"
+    "jagged = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)",
 }
-_LONGEST_ID = 120
-_DECORATORS = (Form.DECORATOR, Form.BARE_DECORATOR)
+_RESIZED = "x = torch.full((2 + call % 2,) * 2, 0.3{dtype}, requires_grad=True)"
+_TRACKED = {Change.INPUT_GAINS: "call % 2 == 1", Change.INPUT_LOSES: "call % 2 == 0"}
+_MODEL_CHANGES = {
+    Change.UNFREEZE: "fn.requires_grad_(call % 2 == 1)",
+    Change.FREEZE: "fn.requires_grad_(call % 2 == 0)",
+    Change.TRAIN: "fn.train(call % 2 == 1)",
+}
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -54,150 +47,45 @@ def to_case(program: Program) -> Case:
 
 
 def to_source(program: Program) -> str:
-    printer = _Printer()
-    decorators, body = split_decorators(program.body)
-    text = printer.body(body)
+    writer = Writer(program.body)
+    blocks, body = split_decorators(program.body)
+    text = writer.body(body, ends_function=True)
     inputs = [name for name in _INPUTS if name in text.reads] or ["x"]
-    lines = text.lines + _return([name for name in text.writes if name in printer.outputs])
+    lines = indent(text.as_function([name for name in text.writes if name in writer.outputs]))
 
-    if program.module:
-        forward = _function("forward", ["self", *inputs], decorators, lines)
-        definitions = [["class Model(torch.nn.Module):", *_indent(forward)], ["fn = Model()"]]
+    sections, decorators = list(writer.definitions), decorators_of(blocks)
+    if is_module(program):
+        forward = [*decorators, f"def forward(self, {', '.join(inputs)}):", *lines]
+        sections += _module(program, forward, _joined([*sections, forward]))
     else:
-        definitions = [_function("fn", inputs, decorators, lines)]
-    make_inputs = [f"{name} = {_INPUTS[name]}" for name in inputs]
-    make_inputs.append(f"return ({inputs[0]},)" if len(inputs) == 1 else _return(inputs)[0])
-    sections = [
-        ["import torch", "", f"CALLS = {json.dumps(list(program.calls))}"],
-        *printer.helpers,
-        *definitions,
-        _function("make_inputs", [], [], make_inputs),
-    ]
-    return "\n\n\n".join("\n".join(section) for section in sections) + "\n"
+        sections.append([*decorators, f"def fn({', '.join(inputs)}):", *lines])
+    code = _joined([*sections, _make_inputs(program, inputs)])
+    imports = [line for use, line in _IMPORTS.items() if use in code]
+    return _joined([[*imports, "", f"CALLS = {json.dumps(list(program.calls))}"], [code]]) + "\n"
 
 
-def case_id(program: Program) -> str:
-    """The program in short, as in `gen/no_grad(mul+probe)+add`. Safe as a file name."""
-    name = _spell(program.body)
-    if program.module:
-        name = f"module({name})"
-    if program.calls != DEFAULT_CALLS:
-        runs = [(mode, len(list(run))) for mode, run in itertools.groupby(program.calls)]
-        name += "@" + "-".join(mode + (str(count) if count > 1 else "") for mode, count in runs)
-    if len(name) > _LONGEST_ID:
-        name = f"{name[:_LONGEST_ID]}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
-    return f"gen/{name}"
+def is_module(program: Program) -> bool:
+    return program.module or has_state(program.body)
 
 
-def split_decorators(body: tuple[Node, ...]) -> tuple[list[Block], tuple[Node, ...]]:
-    """The blocks that decorate the function whose body this is, and what is left inside them."""
-    decorators = []
-    while len(body) == 1 and isinstance(block := body[0], Block) and block.form in _DECORATORS:
-        decorators.append(block)
-        body = block.body
-    return decorators, body
+def _module(program: Program, forward: list[str], code: str) -> list[list[str]]:
+    state = [line for name, line in _STATE.items() if f".{name}" in code]
+    init = ["def __init__(self):", *indent(["super().__init__()", *state]), ""] if state else []
+    cast = f".to(torch.{program.dtype})" if state and program.dtype is not Dtype.FLOAT32 else ""
+    return [["class Model(torch.nn.Module):", *indent(init + forward)], [f"fn = Model(){cast}"]]
 
 
-def _spell(body: tuple[Node, ...]) -> str:
-    return "+".join(map(_spell_node, body))
+def _make_inputs(program: Program, inputs: list[str]) -> list[str]:
+    templates = _INPUTS | ({"x": _RESIZED} if program.change is Change.SHAPE else {})
+    dtype = "" if program.dtype is Dtype.FLOAT32 else f", dtype=torch.{program.dtype}"
+    tracked = _TRACKED.get(program.change, "True")
+    lines = [templates[name].format(dtype=dtype, tracked=tracked) for name in inputs]
+    if program.change in _MODEL_CHANGES and has_state(program.body):
+        lines.insert(0, _MODEL_CHANGES[program.change])
+    lines.append(f"return ({inputs[0]},)" if len(inputs) == 1 else f"return {', '.join(inputs)}")
+    code = "\n".join(lines)
+    return [f"def make_inputs({'call' * ('call' in code)}):", *indent(code.split("\n"))]
 
 
-def _spell_node(node: Node) -> str:
-    match node:
-        case Step(op, operand, returned):
-            name = op if operand is Operand.LAST else f"{op}_{operand}"
-            return name if returned else f"_{name}"
-        case BareCall(context):
-            return f"call.{context}"
-        case Block(context, body, form):
-            return f"{'' if form is Form.WITH else f'{form}.'}{context}({_spell(body)})"
-
-
-@dataclass
-class _Text:
-    lines: list[str] = field(default_factory=list)
-    reads: list[str] = field(default_factory=list)
-    writes: list[str] = field(default_factory=list)
-
-    def extend(self, other: _Text) -> None:
-        self.lines += other.lines
-        self.reads += [name for name in other.reads if name not in self.reads + self.writes]
-        self.writes += other.writes
-
-
-class _Printer:
-    def __init__(self) -> None:
-        self.helpers: list[list[str]] = []
-        self.outputs: set[str] = set()
-        self._last = "x"
-        self._tensor_names = itertools.chain("abcdeghkmnpqrsuvw", _numbered("t"))
-        self._probe_names = _numbered("grad_on")
-        self._helper_names = _numbered("helper")
-
-    def body(self, body: tuple[Node, ...]) -> _Text:
-        text = _Text()
-        for node in body:
-            match node:
-                case Step():
-                    text.extend(self._step(node))
-                case BareCall(context):
-                    text.extend(_Text([SPELLING[context]]))
-                case Block():
-                    text.extend(self._block(node))
-        return text
-
-    def _step(self, step: Step) -> _Text:
-        operand = self._last if step.operand is Operand.LAST else str(step.operand)
-        if step.op is Op.BREAK:
-            return _Text(["torch._dynamo.graph_break()"])
-        if step.op is Op.UPDATE:
-            return _Text([f"{operand}.add_(1)"], [operand])
-        if step.op is Op.PROBE:
-            name = next(self._probe_names)
-            text = _Text([f"{name} = torch.is_grad_enabled()"], [], [name])
-        else:
-            self._last = name = next(self._tensor_names)
-            reads = list(dict.fromkeys([operand, "x"])) if step.op is Op.ADD else [operand]
-            text = _Text([f"{name} = {_EXPRESSIONS[step.op].format(operand)}"], reads, [name])
-        if step.returned:
-            self.outputs.add(name)
-        return text
-
-    def _block(self, block: Block) -> _Text:
-        if block.form in _DECORATORS:
-            return self._helper((block,))
-        inner = self.body(block.body) if block.form is Form.WITH else self._helper(block.body)
-        inner.lines = [f"with {SPELLING[block.context]}:", *_indent(inner.lines)]
-        return inner
-
-    def _helper(self, body: tuple[Node, ...]) -> _Text:
-        decorators, body = split_decorators(body)
-        inner = self.body(body)
-        needed = [name for name in inner.writes if name in self.outputs or name == self._last]
-        name = next(self._helper_names)
-        self.helpers.append(_function(name, inner.reads, decorators, inner.lines + _return(needed)))
-        call = f"{name}({', '.join(inner.reads)})"
-        return _Text([f"{', '.join(needed)} = {call}" if needed else call], inner.reads, needed)
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    return itertools.chain([stem], (f"{stem}{number}" for number in itertools.count(2)))
-
-
-def _function(
-    name: str, parameters: list[str], decorators: list[Block], lines: list[str]
-) -> list[str]:
-    spelled = [
-        "@"
-        + SPELLING[block.context].removesuffix("()" if block.form is Form.BARE_DECORATOR else "")
-        for block in decorators
-    ]
-    return [*spelled, f"def {name}({', '.join(parameters)}):", *_indent(lines)]
-
-
-def _return(names: list[str]) -> list[str]:
-    return [f"return {', '.join(names)}"] if names else []
-
-
-def _indent(lines: list[str]) -> list[str]:
-    return [f"    {line}" for line in lines or ["pass"]]
+def _joined(sections: list[list[str]]) -> str:
+    return "\n\n\n".join("\n".join(section) for section in sections)

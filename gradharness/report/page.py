@@ -12,19 +12,26 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
+from gradharness.generate.constructs import CONSTRUCTS, pairs
+from gradharness.generate.functions import SPELLING
 from gradharness.generate.positions import Position, placements
-from gradharness.generate.printer import SPELLING
 from gradharness.generate.tree import Context, decode
 from gradharness.record import Run
 from gradharness.report import terminal
 from gradharness.report.gaps import gaps
 from gradharness.report.tables import Tables, groups, ordered_results
 from gradharness.report.verdict import judge
-from gradharness.result import COMPARED, FAILING, Mismatch, Status
+from gradharness.result import COMPARED, FAILING, Mismatch, Status, Target
 
-_PLACES = [(context, position) for context in Context for position in Position]
+# A place is a context with a position, or with a construct.
+_POSITIONS = [(context, position) for context in Context for position in Position]
+_PAIRS = [(context, construct) for construct in CONSTRUCTS for context in Context]
+_NUMBERS = {place: number for number, place in enumerate([*_POSITIONS, *_PAIRS])}
 _MOST_MISMATCHES = 8
 _MOST_HIGHLIGHTED = 20_000
+
+# For each place and target, the results that differ and those that were compared.
+Counts = dict[int, dict[Target, tuple[int, int]]]
 
 
 def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
@@ -38,13 +45,16 @@ def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
     environment.filters["highlight"] = _highlight
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     places = _places(run)
+    counts = _counts(tables, places)
     return environment.get_template("index.html.j2").render(
         run=run,
         verdict=judge(run),
         environments=terminal.environments(run),
         warnings=terminal.warnings(run),
         counts=terminal.status_counts(run, tables),
-        heat=_heat_map(run, tables, places),
+        heat=_heat_map(run, counts),
+        coverage=_coverage(counts),
+        contexts=[_name(context) for context in Context],
         groups=groups(run),
         scripts=scripts,
         gaps=gaps(run),
@@ -60,33 +70,56 @@ def _highlight(source: str) -> Markup:
 
 
 def _places(run: Run) -> dict[str, list[int]]:
-    """For each generated case, the rows of the heat map that it counts in."""
+    """For each generated case, the places that it counts in."""
+    programs = {case.id: decode(case.program) for case in run.cases.values() if case.program}
     return {
-        case.id: sorted(map(_PLACES.index, placements(decode(case.program))))
-        for case in run.cases.values()
-        if case.program
+        case: sorted(_NUMBERS[place] for place in (*placements(program), *pairs(program)))
+        for case, program in programs.items()
     }
 
 
-def _heat_map(run: Run, tables: Tables, places: dict[str, list[int]]) -> list[dict[str, Any]]:
-    pairs = [(case, place) for case, found in places.items() for place in found]
-    if not pairs or tables.results.empty:
-        return []
-    frame = tables.results.merge(pd.DataFrame(pairs, columns=["case", "place"]))
+def _counts(tables: Tables, places: dict[str, list[int]]) -> Counts:
+    rows = [(case, place) for case, found in places.items() for place in found]
+    if not rows or tables.results.empty:
+        return {}
+    frame = tables.results.merge(pd.DataFrame(rows, columns=["case", "place"]))
     frame["compared"] = frame["status"].isin([str(status) for status in COMPARED])
     frame["failing"] = frame["status"].isin([str(status) for status in FAILING])
     sums = frame.groupby(["place", "runner", "device", "env"])[["failing", "compared"]].sum()
-    cells = {key: (int(failing), int(compared)) for key, failing, compared in sums.itertuples()}
+    counts: Counts = defaultdict(dict)
+    for (place, *target), failing, compared in sums.itertuples():
+        counts[place][Target(*target)] = int(failing), int(compared)
+    return counts
+
+
+def _heat_map(run: Run, counts: Counts) -> list[dict[str, Any]]:
     return [
         {
             "place": place,
-            "order": list(Context).index(_PLACES[place][0]),
-            "context": SPELLING[_PLACES[place][0]].removeprefix("torch."),
-            "position": _PLACES[place][1],
-            "cells": [cells.get((place, *info.target), (0, 0)) for info in run.asked],
+            "order": list(Context).index(context),
+            "context": _name(context),
+            "position": position,
+            "cells": [counts[place].get(info.target, (0, 0)) for info in run.asked],
         }
-        for place in sorted({place for _, place in pairs})
+        for place, (context, position) in enumerate(_POSITIONS)
+        if place in counts
     ]
+
+
+def _coverage(counts: Counts) -> dict[str, Any]:
+    """Each construct against each context, over all the runners; and how many were compared."""
+
+    def cell(place: int) -> tuple[int, int, int]:
+        sums = counts.get(place, {}).values()
+        return place, sum(failing for failing, _ in sums), sum(compared for _, compared in sums)
+
+    rows = {c: [cell(_NUMBERS[context, c]) for context in Context] for c in CONSTRUCTS}
+    covered = sum(bool(compared) for cells in rows.values() for *_, compared in cells)
+    return {"rows": rows, "covered": covered, "pairs": len(_PAIRS)}
+
+
+def _name(context: Context) -> str:
+    return SPELLING[context].removeprefix("torch.")
 
 
 def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def confirm(
     calls = [call.ambient for call in outcome.calls] or ["grad"] * fault.call + [mismatch.ambient]
     if case.program:
         program = decode(case.program)
-        title = titles.for_program(target.runner, fault.symptom, program)
+        title = titles.for_program(target.runner, mismatch, program)
         words = fault.trigger or ()
     else:
         title = titles.for_file(target.runner, mismatch, case.id)

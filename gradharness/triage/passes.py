@@ -12,20 +12,24 @@ from dataclasses import replace
 from typing import Any, TypeGuard
 
 from gradharness.case import AMBIENT_MODES
+from gradharness.generate.statements import STATEMENTS
 from gradharness.generate.tree import (
     BareCall,
     Block,
+    Body,
+    Change,
     Context,
+    Dtype,
+    Enclosure,
     Form,
     Node,
     Op,
     Operand,
     Program,
+    Scope,
     Step,
     nodes,
 )
-
-Body = tuple[Node, ...]
 
 # Only towards a context that switches the same way.
 _PLAINER_CONTEXTS = {
@@ -39,6 +43,32 @@ _OPPOSITE_CONTEXTS = {
     Context.GRAD_ON: Context.GRAD_OFF,
     Context.INFERENCE_OFF: Context.INFERENCE,
 }
+_PLAINER_FORMS = {
+    Form.BARE_DECORATOR: (Form.DECORATOR,),
+    Form.GENERATOR_DECORATOR: (Form.DECORATOR, Form.GENERATOR, Form.RESUMED),
+    Form.RESUMED: (Form.GENERATOR,),
+    Form.GENERATOR: (Form.MANAGER,),
+}
+_PLAINER_ENCLOSURES = {
+    Enclosure.REENTRANT_CHECKPOINT: (Enclosure.CHECKPOINT,),
+    Enclosure.VJP: (Enclosure.FUNC_GRAD,),
+    Enclosure.VMAP: (Enclosure.FUNC_GRAD,),
+}
+_PLAINER_CHANGES = {
+    Change.INPUT_LOSES: (Change.INPUT_GAINS,),
+    Change.FREEZE: (Change.UNFREEZE,),
+}
+_PLAINER_OPERANDS = {
+    Operand.TRACKED: (Operand.LAST,),
+    Operand.UNTRACKED: (Operand.LAST,),
+    Operand.EARLIER: (Operand.LAST, Operand.TRACKED),
+    Operand.WEIGHT: (Operand.LAST, Operand.TRACKED),
+    Operand.BUFFER: (Operand.LAST, Operand.UNTRACKED),
+    Operand.NON_LEAF: (Operand.LAST, Operand.TRACKED),
+    Operand.INFERENCE: (Operand.LAST, Operand.UNTRACKED),
+    Operand.JAGGED: (Operand.LAST, Operand.TRACKED),
+}
+_UNTRACKED_RESULT = (Op.DETACH, Op.DATA, Op.FACTORY)
 _AS_AMBIENT = {
     Context.NO_GRAD: "no_grad",
     Context.GRAD_OFF: "no_grad",
@@ -53,7 +83,7 @@ def restrict(program: Program, kept: Set[int]) -> Program:
     def visit(body: Body) -> Iterator[Node]:
         for node in body:
             keep = next(numbers) in kept
-            if not isinstance(node, Block):
+            if not isinstance(node, Block | Scope):
                 yield from [node] * keep
             elif inner := tuple(visit(node.body)):
                 yield from [replace(node, body=inner)] if keep else inner
@@ -68,7 +98,7 @@ def slices(program: Program) -> Iterator[frozenset[int]]:
     def visit(body: Body, around: frozenset[int]) -> Iterator[frozenset[int]]:
         for node in body:
             here = around | {next(numbers)}
-            yield from visit(node.body, here) if isinstance(node, Block) else [here]
+            yield from visit(node.body, here) if isinstance(node, Block | Scope) else [here]
 
     return visit(program.body, frozenset())
 
@@ -85,12 +115,31 @@ def as_function(program: Program) -> Iterator[Program]:
         yield replace(program, module=False)
 
 
+def plain_options(program: Program) -> Iterator[Program]:
+    if program.dtype is not Dtype.FLOAT32:
+        yield replace(program, dtype=Dtype.FLOAT32)
+    if program.change is not Change.NONE:
+        yield replace(program, change=Change.NONE)
+        # What mattered may be only that the input was untracked in that call.
+        yield replace(_each_step(program, _untracked), change=Change.NONE)
+        for change in _PLAINER_CHANGES.get(program.change, ()):
+            yield replace(program, change=change)
+
+
+def _untracked(step: Step) -> Step:
+    return replace(step, operand=Operand.UNTRACKED) if step.operand is Operand.LAST else step
+
+
 def plain_form(program: Program) -> Iterator[Program]:
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
         if isinstance(node, Block) and node.form is not Form.WITH:
-            yield (replace(node, form=Form.WITH), *rest)
-            if node.form is Form.BARE_DECORATOR:
-                yield (replace(node, form=Form.DECORATOR), *rest)
+            for form in (Form.WITH, *_PLAINER_FORMS.get(node.form, ())):
+                yield (replace(node, form=form), *rest)
+            if node.form is Form.GENERATOR:
+                yield (Block(node.context, node.body + rest),)
+        elif isinstance(node, Scope):
+            for kind in _PLAINER_ENCLOSURES.get(node.kind, ()):
+                yield (replace(node, kind=kind), *rest)
         elif isinstance(node, BareCall):
             yield (Block(node.context, rest or (Step(Op.MUL),)),)
 
@@ -99,7 +148,7 @@ def plain_form(program: Program) -> Iterator[Program]:
 
 def plain_context(program: Program) -> Iterator[Program]:
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if not isinstance(node, Step):
+        if isinstance(node, Block | BareCall):
             for context in _PLAINER_CONTEXTS.get(node.context, ()):
                 yield (replace(node, context=context), *rest)
 
@@ -115,9 +164,11 @@ def plain_statement(program: Program) -> Iterator[Program]:
             # enumerated programs do. Outputs are dropped last, by `drop_output`.
             for plainer in (
                 replace(node, returned=True),
-                replace(node, operand=Operand.LAST),
-                replace(node, op=Op.MUL),
+                *(replace(node, operand=o) for o in _PLAINER_OPERANDS.get(node.operand, ())),
+                *(replace(node, op=op) for op in (Op.MUL, *STATEMENTS[node.op].plainer)),
                 *[Step(Op.MUL, Operand.TRACKED)] * (node.op is Op.ADD),
+                *[Step(Op.MUL, Operand.WEIGHT)] * (node.op in (Op.LAYER, Op.NORM)),
+                *[Step(Op.MUL, Operand.UNTRACKED)] * (node.op in _UNTRACKED_RESULT),
             ):
                 if plainer != node:
                     yield (plainer, *rest)
@@ -159,7 +210,7 @@ def lift_context(program: Program) -> Iterator[Program]:
     if is_atomic(program):
         return
     for number, node in enumerate(nodes(program.body)):
-        if not isinstance(node, Step) and node.context in _AS_AMBIENT:
+        if isinstance(node, Block | BareCall) and node.context in _AS_AMBIENT:
             calls = (*program.calls[:-1], _AS_AMBIENT[node.context])
             yield replace(_without(program, number), calls=calls)
 
@@ -195,7 +246,7 @@ def flip_context(program: Program) -> Iterator[Program]:
     """A context that switches grad on, to its opposite. The symptom may well flip with it."""
 
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if not isinstance(node, Step) and node.context in _OPPOSITE_CONTEXTS:
+        if isinstance(node, Block | BareCall) and node.context in _OPPOSITE_CONTEXTS:
             yield (replace(node, context=_OPPOSITE_CONTEXTS[node.context]), *rest)
 
     return _each_node(replace(program, calls=("grad",) * len(program.calls)), rewrite)
@@ -239,7 +290,7 @@ def turn_grad_on(program: Program) -> Iterator[Program]:
 def empty_block(program: Program) -> Iterator[Program]:
     """An empty `no_grad` block, in place of any program that has a context."""
     empty = Program((Block(Context.NO_GRAD, ()),), calls=("grad",))
-    if program != empty and not all(isinstance(node, Step) for node in program.body):
+    if program != empty and any(isinstance(node, Block | BareCall) for node in nodes(program.body)):
         yield empty
 
 
@@ -257,7 +308,7 @@ def drop_output(program: Program) -> Iterator[Program]:
     """Never the only one, since a function that returns nothing makes a puzzling repro."""
 
     def is_output(node: Node) -> TypeGuard[Step]:
-        return isinstance(node, Step) and node.returned and node.op not in (Op.UPDATE, Op.BREAK)
+        return isinstance(node, Step) and node.returned and STATEMENTS[node.op].makes_output
 
     def rewrite(node: Node, rest: Body) -> Iterator[Body]:
         if is_output(node):
@@ -270,7 +321,10 @@ def drop_output(program: Program) -> Iterator[Program]:
 Pass = Callable[[Program], Iterator[Program]]
 
 # These leave the calls alone, so in an enumerated suite their candidates have already been run.
-BODY_PASSES: tuple[Pass, ...] = (drop_node, as_function, plain_form, plain_context, plain_statement)
+BODY_PASSES: tuple[Pass, ...] = (
+    *(plain_options, drop_node, as_function),
+    *(plain_form, plain_context, plain_statement),
+)
 ALL_PASSES: tuple[Pass, ...] = (
     drop_call,
     *BODY_PASSES,
@@ -284,12 +338,16 @@ ALL_PASSES: tuple[Pass, ...] = (
 
 
 def _with_steps(program: Program, **changes: Any) -> Program:
+    return _each_step(program, lambda step: replace(step, **changes))
+
+
+def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:
     def visit(body: Body) -> Iterator[Node]:
         for node in body:
-            if isinstance(node, Block):
+            if isinstance(node, Block | Scope):
                 yield replace(node, body=tuple(visit(node.body)))
             else:
-                yield replace(node, **changes) if isinstance(node, Step) else node
+                yield change(node) if isinstance(node, Step) else node
 
     return replace(program, body=tuple(visit(program.body)))
 
@@ -307,7 +365,7 @@ def _each_node(
         for index, node in enumerate(body):
             before, rest = body[:index], body[index + 1 :]
             yield from (before + tail for tail in rewrite(node, rest))
-            if isinstance(node, Block):
+            if isinstance(node, Block | Scope):
                 yield from ((*before, replace(node, body=b), *rest) for b in visit(node.body))
 
     return (replace(program, body=body) for body in visit(program.body))

@@ -9,14 +9,15 @@ from typing import Any
 
 import jinja2
 
-from gradharness import runner_names
+from gradharness import limits, runner_names
 from gradharness.case import DEFAULT_CALLS, Origin
 from gradharness.finding import Finding
 from gradharness.record import Run
 from gradharness.result import Aspect, Mismatch
 
 _BACKENDS = {"dynamo": "eager", "aot_eager": "aot_eager", "inductor": "inductor"}
-_ONE_BUILD_PER_MODE = ("export", "export_strict", "reexport")
+_LONGEST_GENERATED = 59
+_EXPORTS = ("export", "export_strict", "reexport")
 _NUMERIC = (Aspect.VALUE, Aspect.GRADIENT, Aspect.MUTATION)
 
 
@@ -27,7 +28,8 @@ def script(finding: Finding, run: Run) -> str:
     when, reading = _reading(mismatch)
     raises = any(call.raised or call.eager_raised for call in outcome.calls)
     numeric = mismatch.aspect in _NUMERIC and mismatch.kind != "structure"
-    return _render(
+    runner, variants = runner_names.split(finding.target.runner)
+    text = _render(
         "generated.py.j2" if generated else "file.py.j2",
         finding=finding,
         versions=", ".join(f"{name} {version}" for name, version in info.versions.items()),
@@ -44,9 +46,19 @@ def script(finding: Finding, run: Run) -> str:
         reading=reading,
         catches=raises or when == "inside" or mismatch.aspect is Aspect.EXCEPTION,
         numeric=numeric and "requires_grad" not in mismatch.kind,
-        one_build_per_mode=finding.target.runner in _ONE_BUILD_PER_MODE,
-        **_compiler(finding.target.runner),
+        takes_index="make_inputs(call)" in case.source,
+        steady=mismatch.aspect is Aspect.OPTIMISATION and mismatch.kind != "not_frozen",
+        warm_up=limits.WARM_UP_CALLS,
+        fused_elements=limits.FUSED_ELEMENTS,
+        exports=runner in _EXPORTS,
+        one_build_per_mode=runner in (*_EXPORTS, "trace") and "once" not in variants,
+        variants=variants,
+        options="".join(f", {name}=True" for name in variants if name in ("fullgraph", "dynamic")),
+        **_compiler(runner),
     )
+    if generated and text.count("\n") > _LONGEST_GENERATED:
+        return re.sub(r"\n\n+", "\n", text)
+    return text
 
 
 def draft(finding: Finding, run: Run) -> str:
@@ -88,6 +100,9 @@ def _reading(mismatch: Mismatch) -> tuple[str, str]:
 
 def _compiler(runner: str) -> dict[str, str]:
     """For a torch.compile runner, its backend as an expression and the module that it is from."""
+    if runner == "thunderfx":
+        backend = "thunder.dynamo.ThunderCompiler()"
+        return {"runner": runner, "backend": backend, "backend_module": ""}
     backend = _BACKENDS.get(runner, "")
     if runner.startswith(runner_names.COMPILE_PREFIX):
         backend = runner.removeprefix(runner_names.COMPILE_PREFIX)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Context, Program, computes, nodes
+from gradharness.generate.tree import Block, Context, Program, Scope, computes, nodes
 from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom, Target
 from gradharness.triage import passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
@@ -58,7 +58,7 @@ class Shrinker:
         """Takes out each part that is found and looks again, so one fault cannot hide another."""
         program = lead.program
         every = list(nodes(program.body))
-        blocks = {number for number, node in enumerate(every) if isinstance(node, Block)}
+        blocks = {number for number, node in enumerate(every) if isinstance(node, Block | Scope)}
         left = set(range(len(every)))
 
         def shows(kept: set[int] | frozenset[int]) -> bool:

@@ -71,6 +71,7 @@ _SEVERITY = {
     Aspect.CRASH: Severity.MEDIUM,
     Aspect.TIMEOUT: Severity.MEDIUM,
     Aspect.GRAPH: Severity.MEDIUM,
+    Aspect.OPTIMISATION: Severity.LOW,
 }
 
 

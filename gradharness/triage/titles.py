@@ -5,16 +5,21 @@ from __future__ import annotations
 import itertools
 from fnmatch import fnmatchcase
 
-from gradharness.generate.printer import SPELLING
+from gradharness.generate.functions import SPELLING
+from gradharness.generate.statements import STATEMENTS
 from gradharness.generate.tree import (
     BareCall,
     Block,
+    Change,
     Context,
+    Dtype,
+    Enclosure,
     Form,
     Node,
     Op,
     Operand,
     Program,
+    Scope,
     Step,
     nodes,
 )
@@ -48,25 +53,66 @@ _SENTENCES = {
     "process_state:*": "{subject} leaves the process's state changed",
     "crash:*": "{subject} kills the process",
     "timeout:*": "{subject} hangs",
+    "optimisation:not_frozen": "{subject} is not frozen, as it is with no_grad around the call",
+    "optimisation:recompile": "{subject} is compiled again on every call",
+    "optimisation:fallback": "{subject} falls back on every call",
     "graph:*": "{subject} leaves a malformed graph",
 }
-_STATEMENTS = {
-    Op.MUL: "an op",
-    Op.ADD: "a sum with the input",
-    Op.SIN: "an op that saves its input",
-    Op.VIEW: "a view",
-    Op.UPDATE: "an in-place op",
-    Op.PROBE: "is_grad_enabled()",
-    Op.BREAK: "a graph break",
+_OPERANDS = {
+    Operand.UNTRACKED: "an untracked input",
+    Operand.EARLIER: "an earlier tensor",
+    Operand.WEIGHT: "a parameter",
+    Operand.BUFFER: "a buffer",
+    Operand.NON_LEAF: "a non-leaf input",
+    Operand.INFERENCE: "an inference tensor",
+    Operand.JAGGED: "a nested tensor",
+}
+_FORMS = {
+    Form.WITH: "{a} {name} block",
+    Form.AROUND_CALL: "a helper called in {a} {name} block",
+    Form.DECORATOR: "a function decorated with {name}",
+    Form.BARE_DECORATOR: "a function decorated with {name}",
+    Form.ITEMS: "a with of {name} and another item",
+    Form.STORED: "a stored {name} object",
+    Form.EXIT_STACK: "{name} on an ExitStack",
+    Form.MANAGER: "a contextmanager around {name}",
+    Form.GENERATOR: "a generator that yields under {name}",
+    Form.RESUMED: "a generator resumed under {name}",
+    Form.GENERATOR_DECORATOR: "a generator decorated with {name}",
+}
+_ENCLOSURES = {
+    Enclosure.LOOP: "a loop",
+    Enclosure.IF_GRAD: "a branch on the mode",
+    Enclosure.TRY: "a try",
+    Enclosure.AUTOCAST: "autocast",
+    Enclosure.CHECKPOINT: "a checkpoint",
+    Enclosure.REENTRANT_CHECKPOINT: "a reentrant checkpoint",
+    Enclosure.FUNC_GRAD: "func.grad",
+    Enclosure.VJP: "func.vjp",
+    Enclosure.VMAP: "vmap",
+    Enclosure.COND: "torch.cond",
+}
+_CHANGES = {
+    Change.INPUT_GAINS: "the input gains requires_grad",
+    Change.INPUT_LOSES: "the input loses requires_grad",
+    Change.SHAPE: "the shape changes",
+    Change.UNFREEZE: "the parameters are unfrozen",
+    Change.FREEZE: "the parameters are frozen",
+    Change.TRAIN: "the model goes from eval to train",
 }
 _AMBIENT = {"grad": "with grad on", "no_grad": "under no_grad", "inference": "in inference mode"}
 
 
-def for_program(runner: str, symptom: Symptom, program: Program) -> str:
+def for_program(runner: str, mismatch: Mismatch, program: Program) -> str:
     subject = _body(program.body) + (" in a module" if program.module else "")
+    subject += f" in {program.dtype}" * (program.dtype is not Dtype.FLOAT32)
     *earlier, mode = program.calls
-    title = _sentence(symptom, subject, f"output of {subject}", "its input")
-    if earlier and set(earlier) == {mode}:
+    holder = mismatch.where.partition(".")[0].partition("[")[0]
+    state = {"fn": "the module's state", "output": "its output"}.get(holder, "its input")
+    title = _sentence(mismatch.symptom, subject, f"output of {subject}", state)
+    if program.change in _CHANGES:
+        title += f", when {_CHANGES[program.change]} between calls"
+    elif earlier and set(earlier) == {mode}:
         title += ", on a repeated call" + f" {_AMBIENT[mode]}" * (mode != "grad")
     elif earlier:
         title += f", when called {_AMBIENT[mode]} after a call {_AMBIENT[earlier[-1]]}"
@@ -107,24 +153,23 @@ def _repeated(phrase: str, count: int) -> str:
 def _node(node: Node) -> str:
     match node:
         case Step(op, operand):
-            return _STATEMENTS[op] + (" on an untracked input" * (operand is Operand.UNTRACKED))
+            on = f" on {_OPERANDS[operand]}" if operand in _OPERANDS else ""
+            return STATEMENTS[op].phrase + on
         case BareCall(context):
             return f"a bare {SPELLING[context].removeprefix('torch.')} call"
         case Block(context, body, form):
-            block = _block(context, form)
-            if all(inner == Step(Op.MUL) for inner in body):
-                return block
-            inside = _body(body)
-            return (
-                f"({inside}) in {block}" if len(list(nodes(body))) > 2 else f"{inside} in {block}"
-            )
+            return _inside(body, _block(context, form))
+        case Scope(kind, body):
+            return _inside(body, _ENCLOSURES[kind])
 
 
 def _block(context: Context, form: Form) -> str:
     name = SPELLING[context].removeprefix("torch.").removesuffix("()")
-    article = "an" if name[0] in "ei" else "a"
-    if form is Form.WITH:
-        return f"{article} {name} block"
-    if form is Form.AROUND_CALL:
-        return f"a helper called in {article} {name} block"
-    return f"a function decorated with {name}"
+    return _FORMS[form].format(a="an" if name[0] in "ei" else "a", name=name)
+
+
+def _inside(body: tuple[Node, ...], around: str) -> str:
+    if all(inner == Step(Op.MUL) for inner in body):
+        return around
+    inside = _body(body)
+    return f"({inside}) in {around}" if len(list(nodes(body))) > 2 else f"{inside} in {around}"

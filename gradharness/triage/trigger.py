@@ -10,22 +10,25 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from gradharness.case import AMBIENT_MODES
+from gradharness.generate.constructs import CONSTRUCTS
 from gradharness.generate.tree import (
     BareCall,
     Block,
+    Body,
     Context,
     Form,
     Node,
     Op,
     Operand,
     Program,
+    Scope,
     Step,
     nodes,
 )
 
 WORDS = frozenset(
     {
-        *map(str, [*Context, *Form, *Op]),
+        *map(str, [*Context, *Form, *Op, *CONSTRUCTS]),
         *(f"under_{mode}" for mode in AMBIENT_MODES),
         *("bare_call", "module", "nested", "untracked", "several_calls"),
     }
@@ -35,10 +38,13 @@ WORDS = frozenset(
 
 def of_program(program: Program) -> tuple[str, ...]:
     words = set(of_calls(program.calls)) | ({"module"} if program.module else set())
+    words |= {program.dtype, program.change}
     for node in nodes(program.body):
         match node:
             case Step(op, operand):
-                words |= {op, "untracked"} if operand is Operand.UNTRACKED else {op}
+                words |= {op, "untracked" if operand is Operand.UNTRACKED else operand}
+            case Scope(kind):
+                words.add(kind)
             case BareCall(context):
                 words |= {context, "bare_call"}
             case Block(context, body, form):
@@ -62,8 +68,14 @@ def programs_from(words: Set[str], ambient: str) -> Iterator[Program]:
 def without_contexts(program: Program) -> Program:
     """The control: the same statements, with no context in or around them."""
 
-    def statements(body: tuple[Node, ...]) -> Iterator[Node]:
-        return (node for node in nodes(body) if isinstance(node, Step))
+    def statements(body: Body) -> Iterator[Node]:
+        for node in body:
+            if isinstance(node, Block):
+                yield from statements(node.body)
+            elif isinstance(node, Scope):
+                yield replace(node, body=tuple(statements(node.body)))
+            elif isinstance(node, Step):
+                yield node
 
     calls = ("grad",) * len(program.calls)
     return replace(program, body=tuple(statements(program.body)), calls=calls)

@@ -11,6 +11,7 @@ from gradharness.result import Aspect, Mismatch
 from gradharness.worker import numerics
 from gradharness.worker.load import Options
 from gradharness.worker.observe import Observation
+from gradharness.worker.runners.base import Freezing
 from gradharness.worker.snapshot import Snapshot
 
 _NO_GRADIENT = "no gradient"
@@ -36,7 +37,7 @@ class Pair:
 
 
 def compare(pair: Pair) -> list[Mismatch]:
-    aspects = [exception, mode_after, process_state, graph]
+    aspects = [exception, mode_after, process_state, graph, optimisation]
     if pair.expected.returned and pair.actual.returned and pair.actual.outputs:
         aspects += [requires_grad, is_inference, observed_flag, value, mutation]
         if pair.expected.failure is None and pair.actual.failure is None:
@@ -87,6 +88,16 @@ def graph(pair: Pair) -> Iterator[Mismatch]:
     """A malformed exported graph."""
     for defect in pair.actual.graph_defects:
         yield pair.mismatch(Aspect.GRAPH, "malformed", "graph", "a well-formed graph", defect)
+
+
+def optimisation(pair: Pair) -> Iterator[Mismatch]:
+    """Right results, at a price that the grad state should not have cost."""
+    if pair.actual.freezing is Freezing.SKIPPED:
+        want = "frozen, as with no_grad around the call"
+        yield pair.mismatch(Aspect.OPTIMISATION, "not_frozen", "freezing", want, "not frozen")
+    if kind := pair.actual.setback:
+        want, got = "no recompile and no fallback", f"a {kind} after warm-up"
+        yield pair.mismatch(Aspect.OPTIMISATION, kind, "repeated call", want, got)
 
 
 def requires_grad(pair: Pair) -> Iterator[Mismatch]:

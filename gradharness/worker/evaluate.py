@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from gradharness.worker.compare import Pair, compare, mutation
 from gradharness.worker.failure import headline
 from gradharness.worker.load import InvalidCase
 from gradharness.worker.observe import Observation, Side, Transcript, cotangent_seed, observe
+from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
 
@@ -32,8 +34,13 @@ class Job:
 
 def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
     """The outcome, and whether this process is fit for another case."""
-    # Generated cases import only torch and set nothing, so they can share a process.
-    in_process = job.case.origin is Origin.GENERATED
+    generated, uses_triton = job.case.origin is Origin.GENERATED, "triton" in job.case.imports
+    if generated and uses_triton and importlib.util.find_spec("triton") is None:
+        return Outcome(
+            Status.UNAVAILABLE, "Triton is not installed; it is the `triton` extra"
+        ), True
+    # Other generated cases import only torch and register nothing, so they can share a process.
+    in_process = generated and not uses_triton
     observer: Observer = functools.partial(observe_apart, channel=channel, forks=job.forks)
     if in_process:
         observer = functools.partial(observe, announce=channel.announce)
@@ -68,8 +75,24 @@ class _Build:
 
     @functools.cached_property
     def actual(self) -> list[Observation]:
+        observations = self._compiled()
+        for seen in observations:
+            # A change of mode rightly costs something, so a setback must repeat with no other call.
+            if seen.setback and len(observations) > 1:
+                (again,) = self._compiled(alone=(seen.call, seen.ambient))
+                seen.setback = again.setback
+                seen.failed_when_repeated |= not again.left_process_clean
+            # A skip is the placement's doing only if the call is frozen under an outer no_grad.
+            if seen.freezing is Freezing.SKIPPED:
+                (outer,) = self._compiled(alone=(seen.call, "no_grad"))
+                seen.failed_when_repeated |= not outer.left_process_clean
+                if outer.freezing is not Freezing.DONE:
+                    seen.freezing = Freezing.NOT_DUE
+        return observations
+
+    def _compiled(self, alone: tuple[int, str] | None = None) -> list[Observation]:
         own = frozenset().union(*(seen.changed_internals for seen in self.reference.observations))
-        side = replace(self._side, runner=self._job.runner, own_changes=own)
+        side = replace(self._side, runner=self._job.runner, own_changes=own, alone=alone)
         return self._observer(side).observations
 
     @functools.cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -33,6 +34,15 @@ def chain(error: BaseException) -> Iterator[BaseException]:
         seen.add(id(link))
         yield link
         link = getattr(link, "inner_exception", None) or link.__cause__
+
+
+def is_from_triton_interpreter(error: BaseException) -> bool:
+    """It stands in for a GPU only on real tensors, so a failed trace is no compiler's fault."""
+    return any(
+        frame.f_globals.get("__name__") == "triton.runtime.interpreter"
+        for link in chain(error)
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+    )
 
 
 def classify(error: BaseException) -> str:

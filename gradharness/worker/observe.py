@@ -3,38 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
-import hashlib
-import random
-import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from gradharness.case import Case
-from gradharness.worker import modes, runners
-from gradharness.worker.failure import Failure, classify, describe
-from gradharness.worker.load import Inputs, LoadedCase, Options
+from gradharness.worker import modes, runners, steady
+from gradharness.worker.failure import Failure, classify, describe, is_from_triton_interpreter
+from gradharness.worker.load import Inputs, InvalidCase, LoadedCase, Options
+from gradharness.worker.randomness import draws_since, reseed
 from gradharness.worker.runners import Compiled, Subject
+from gradharness.worker.runners.base import Freezing
 from gradharness.worker.snapshot import Snapshot, dense, leaves, snapshot
 from gradharness.worker.state import State, leaves_behind
 from gradharness.worker.walk import Place
+from gradharness.worker.widening import default_dtype_kept, float64_default, widen
 
 _PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
 
 _LOAD_SEED = 0
 _INPUT_SEED = 1000
 _CALL_SEED = 2000
-
-_WIDE = {
-    torch.float16: torch.float64,
-    torch.bfloat16: torch.float64,
-    torch.float32: torch.float64,
-    torch.complex64: torch.complex128,
-}
 
 _errors: list[BaseException] = []
 
@@ -53,6 +47,8 @@ class Side:
     wide_default: bool = False
     # For a compiled side, the internals that the case itself changes when it runs eagerly.
     own_changes: frozenset[str] | None = None
+    # In place of the case's calls, only the one with this index, and under this mode.
+    alone: tuple[int, str] | None = None
 
 
 @dataclass
@@ -73,10 +69,14 @@ class Observation:
     internals_before: dict[str, str] = field(default_factory=dict)
     changed_internals: dict[str, str] = field(default_factory=dict)
     graph_defects: tuple[str, ...] = ()
+    freezing: Freezing = Freezing.NOT_DUE
+    # What this call hit when it was repeated after warm-up.
+    setback: str = ""
     # A digest of the random state after the call, or nothing if the call drew no numbers.
     drew: str = ""
     # Whether a later call in the same process would give false mismatches.
     broke_process: bool = False
+    failed_when_repeated: bool = False
 
     @property
     def returned(self) -> bool:
@@ -84,7 +84,8 @@ class Observation:
 
     @property
     def left_process_clean(self) -> bool:
-        return not (self.failure or self.changed_internals or self.modes_after != self.modes_before)
+        failed = self.failure or self.failed_when_repeated
+        return not (failed or self.changed_internals or self.modes_after != self.modes_before)
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,14 @@ class Transcript:
 def observe(side: Side, announce: Callable[..., None]) -> Transcript:
     """`announce` tells the controller what is about to run, in case the process never returns."""
     announce(runner=side.runner, call=0, ambient="grad")
-    with _default_dtype_kept():
+    with default_dtype_kept():
         session = _Session(side)
         calls = session.loaded.options.calls
         only = calls[0] if side.only == "first" else side.only
         wanted = [index for index, mode in enumerate(calls) if only in (None, mode)]
+        if side.alone:
+            index, mode = side.alone
+            calls, wanted = (mode,) * (index + 1), [index]
         observations = []
         for index in range(wanted[-1] + 1):
             # Also for another build's calls, since make_inputs may change the model.
@@ -111,6 +115,12 @@ def observe(side: Side, announce: Callable[..., None]) -> Transcript:
                 observations.append(session.call(index, calls[index], inputs))
                 if observations[-1].broke_process:
                     break
+        if side.own_changes is not None and not observations[-1].broke_process:
+            # Last, so that the extra calls change nothing that is compared.
+            for seen in {seen.ambient: seen for seen in reversed(observations)}.values():
+                if seen.compiled and not seen.failure:
+                    announce(runner=side.runner, call=seen.call, ambient=seen.ambient)
+                    seen.setback = session.setback(seen)
     return Transcript(session.loaded.options, observations, session.watched)
 
 
@@ -125,14 +135,14 @@ class _Session:
         self._tensors: dict[Place, torch.Tensor] = {}
         if side.device == "cuda":
             torch.cuda.init()
-        _reseed(_LOAD_SEED)
+        reseed(_LOAD_SEED)
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
             self.loaded = LoadedCase(side.case, side.device)
         self.watched = tuple(place.access for place in State.of(self.loaded.fn).outermost())
 
     def make_inputs(self, index: int) -> Inputs:
-        _reseed(_INPUT_SEED + index)
+        reseed(_INPUT_SEED + index)
         for tensor in (self._tensors | State.of(self.loaded.fn).tensors).values():
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad = None
@@ -144,7 +154,7 @@ class _Session:
         before = State.of(self.loaded.fn, inputs).tensors
         sources = dict(leaf for item in before.items() for leaf in leaves_behind(*item))
         if self._side.wide:
-            _widen((before | sources).values())
+            widen((before | sources).values())
         output = self._forward(seen, inputs)
         if (own_changes := self._side.own_changes) is not None:
             if fault := modes.autograd_fault():
@@ -154,7 +164,7 @@ class _Session:
             stuck = seen.failure and seen.modes_after[inference] != seen.modes_before[inference]
             seen.broke_process = bool(stuck or seen.changed_internals.keys() - own_changes)
         if seen.returned:
-            seen.drew = _draws_since(_CALL_SEED + index)
+            seen.drew = draws_since(_CALL_SEED + index)
 
         outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
         seen.outputs = {place.name: snapshot(place, value) for place, value in outputs}
@@ -172,11 +182,39 @@ class _Session:
         for place, tensor in self._tensors.items():
             if (gradient := _gradient(tensor)) is not None:
                 seen.gradients[place.name] = snapshot(place, gradient)
+        for place, value in outputs:
+            if isinstance(value, torch.Tensor) and value.retains_grad and value.grad is not None:
+                seen.gradients[place.name] = snapshot(place, value.grad)
         return seen
+
+    def setback(self, first: Observation) -> str:
+        repeat = functools.partial(self._repeat, first)
+        return steady.setback(repeat, self._runner.may_run_torchscript)
+
+    def _repeat(self, first: Observation, profile: bool) -> steady.Repeat | None:
+        assert self._compiled is not None
+        try:
+            inputs = self.make_inputs(first.call)
+        except InvalidCase:  # it need not be able to make more inputs than CALLS asks for
+            return None
+        signature = State(
+            [(Place("all", ""), [self.loaded.fn, inputs.args, inputs.kwargs])]
+        ).signature()
+        seen, compiles = Observation(first.call, first.ambient), self._compiled.compiles()
+        with steady.fallbacks(profile) as fallbacks:
+            output = self._forward(seen, inputs)
+            if seen.returned and self.loaded.options.backward:
+                with self._recording(seen, "backward"), modes.ambient("grad"):
+                    _backward(list(leaves(Place("output", "output"), output)), self.loaded.options)
+        if seen.failure:
+            first.failed_when_repeated = True
+            return None
+        fell_back = bool(fallbacks) or not seen.compiled
+        return steady.Repeat(signature, self._compiled.compiles() > compiles, fell_back)
 
     def _forward(self, seen: Observation, inputs: Inputs) -> Any:
         output = None
-        wide = _float64_default() if self._side.wide_default else contextlib.nullcontext()
+        wide = float64_default() if self._side.wide_default else contextlib.nullcontext()
         with wide, modes.ambient(seen.ambient):
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self._compiled is None and self._build_failure is None:
@@ -190,11 +228,12 @@ class _Session:
                 # Not built again: a second attempt trips over what the first left behind.
                 seen.failure = self._build_failure
             else:
-                _reseed(_CALL_SEED + seen.call)
+                reseed(_CALL_SEED + seen.call)
                 executions = self._compiled.executions()
                 with self._recording(seen, "call"):
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = self._compiled.executions() > executions
+                seen.freezing = self._compiled.freezing()
             seen.modes_after = modes.modes()
             seen.changed_internals = modes.changed_internals(
                 seen.internals_before, seen.modes_before
@@ -208,8 +247,10 @@ class _Session:
         except BaseException as error:  # noqa: BLE001 - what a compiler raises is the observation
             if self._side.own_changes is not None:
                 _keep_alive(error)
-            refused = self._runner.is_refusal(error, stage)
-            seen.failure = Failure(stage, classify(error), describe(error), refused)
+            refused, message = self._runner.is_refusal(error, stage), describe(error)
+            if self._side.runner != "eager" and is_from_triton_interpreter(error):
+                refused, message = True, f"Triton's interpreter cannot be traced. {message}"
+            seen.failure = Failure(stage, classify(error), message, refused)
 
 
 def _keep_alive(error: BaseException) -> None:
@@ -246,62 +287,3 @@ def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
 
 def _gradient(tensor: torch.Tensor) -> torch.Tensor | None:
     return None if torch.nn.parameter.is_lazy(tensor) else tensor.grad
-
-
-def _widen(tensors: Iterable[torch.Tensor]) -> None:
-    """Storage by storage, so that tensors which share memory still do."""
-    # Each keeps its narrow storage alive, or another could take its address.
-    widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-    for tensor in tensors:
-        if torch.nn.parameter.is_lazy(tensor) or tensor.dtype not in _WIDE:
-            continue
-        # A tensor that cannot be widened only costs the float64 run its say.
-        with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
-            data, storage = tensor.data, tensor.untyped_storage()
-            if storage.data_ptr() not in widened:
-                flat = data.as_strided([storage.nbytes() // data.element_size()], [1], 0)
-                widened[storage.data_ptr()] = flat, flat.to(_WIDE[data.dtype])
-            _, wide = widened[storage.data_ptr()]
-            tensor.data = wide.as_strided(data.shape, data.stride(), data.storage_offset())
-
-
-@contextlib.contextmanager
-def _default_dtype_kept() -> Iterator[None]:
-    default = torch.get_default_dtype()
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(default)
-
-
-@contextlib.contextmanager
-def _float64_default() -> Iterator[None]:
-    with _default_dtype_kept():
-        torch.set_default_dtype(torch.float64)
-        yield
-
-
-def _reseed(seed: int) -> None:
-    # torch.manual_seed would also queue a stack trace for each accelerator that is not in use.
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
-    random.seed(seed)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(seed)
-
-
-def _draws_since(seed: int) -> str:
-    """A digest of the random state, or nothing if it is still as `seed` set it."""
-    now = _random_state()
-    _reseed(seed)
-    return (
-        "" if torch.equal(now, _random_state()) else hashlib.sha256(bytes(now.tolist())).hexdigest()
-    )
-
-
-def _random_state() -> torch.Tensor:
-    states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state())
-    return torch.cat(states)

@@ -52,6 +52,15 @@ class State:
                 found[place] = value
         return found
 
+    def signature(self) -> object:
+        """What a compiler may rightly guard on: all but the numbers in the tensors."""
+        tensors = [
+            (place.name, t.dtype, t.requires_grad, t.is_nested or t.shape)
+            for place, t in self.tensors.items()
+            if not torch.nn.parameter.is_lazy(t)
+        ]
+        return tensors, list(map(_atoms, self._holders))
+
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Undoes what the block does to the state: a tracer runs the function's side effects."""
@@ -205,11 +214,35 @@ def _tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
     if tensor.is_inference() or torch.nn.parameter.is_lazy(tensor):
         return lambda: None
     version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
+    gradient = tensor.grad if tensor.is_leaf else None
 
     def restore() -> None:
-        if tensor._version != version:
+        # Batch norm and `.data` write without raising the version.
+        if tensor._version != version or not _same_numbers(tensor, data):
             tensor.data.copy_(data)
+        if tensor.is_leaf:
+            tensor.grad = gradient
         if tensor.requires_grad != requires_grad and tensor.is_leaf:
             tensor.requires_grad_(requires_grad)
 
     return restore
+
+
+def _same_numbers(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
+    plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return (
+        not plain
+        or tensor.shape != copy.shape
+        or torch.equal(tensor, copy)
+        or bool(copy.isnan().any())
+    )
+
+
+def _atoms(holder: Any) -> object:
+    if isinstance(holder, types.CellType):
+        holder = [holder.cell_contents]
+    if isinstance(holder, dict):
+        return [(key, value) for key, value in holder.items() if isinstance(value, _ATOMS)]
+    if isinstance(holder, list | tuple | deque):
+        return [value if isinstance(value, _ATOMS) else None for value in holder]
+    return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 import functools
 import os
 import pkgutil
@@ -12,9 +13,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from gradharness import runner_names
 from gradharness.worker.failure import chain
 from gradharness.worker.state import State
+
+Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
+
+
+class Freezing(enum.Enum):
+    """Whether a call's parameters were made constants. The most telling comes first."""
+
+    # It has parameters and runs wholly with grad off, and still was not frozen.
+    SKIPPED = "not frozen"
+    DONE = "frozen"
+    NOT_DUE = "not due"
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,10 @@ class Compiled:
     # How often compiled code has run so far. A call that does not raise it did not compile.
     executions: Callable[[], int]
     graph_defects: tuple[str, ...] = ()
+    # How often it has compiled so far, for a compiler that can do so again in a later call.
+    compiles: Callable[[], int] = lambda: 0
+    # Asked once after each call.
+    freezing: Callable[[], Freezing] = lambda: Freezing.NOT_DUE
 
     @classmethod
     def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:
@@ -74,6 +92,8 @@ class Runner(abc.ABC):
     one_build_per_mode = False
     # Whether compiled code draws the same random numbers as eager from the same seed.
     same_random = True
+    # If so, repeated calls are profiled, which is the only way to see its guards fall back.
+    may_run_torchscript = False
     refusals: tuple[Refusal, ...] = ()
     # What had to be patched for the compiler to work here, for the report.
     shims: tuple[str, ...] = ()

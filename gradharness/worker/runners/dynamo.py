@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,19 +14,37 @@ import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
-from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject, resolve
+from gradharness.worker.runners.base import (
+    Backend,
+    Compiled,
+    Counter,
+    Refusal,
+    Runner,
+    Subject,
+    resolve,
+)
 
-Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
+GRAPH_BREAK = Refusal(r"^(Unsupported|UserError|UncapturedHigherOrderOpError): ")
 
 
 class TorchCompile(Runner):
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, *variants: str) -> None:
         self.name = backend
+        self.options = compile_options(variants)
         self.backend: Backend = _find_backend(backend)
         # torch's own backends answer what they cannot do with a graph break, never with an error.
         if backend not in ("eager", "aot_eager", "inductor"):
             self.refusals = (Refusal(r"^NotImplementedError: "),)
+            self.may_run_torchscript = True
+        self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
+        self.freezer = None
+        if "freezing" in variants:
+            # Imported here because it loads most of Inductor, which the other backends do not need.
+            from gradharness.worker.runners.freezing import Freezer
+
+            self.freezer = Freezer(self.backend)
+            self.backend = self.freezer.backend
 
     def reset(self) -> None:
         # Functions decorated with no_grad share one code object, and so one recompile budget.
@@ -33,13 +52,19 @@ class TorchCompile(Runner):
 
     def build(self, subject: Subject) -> Compiled:
         # Dynamo's own counters miss the recompile limit, skipped frames and suppressed errors.
-        counter = Counter()
+        executions, compiles = Counter(), Counter()
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-            return counter.wrap(self.backend(graph, inputs))
+            return executions.wrap(compiles.wrap(self.backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it
-        return Compiled(torch.compile(subject.fn, backend=counting), counter)
+        call = torch.compile(subject.fn, backend=counting, **self.options)
+        compiled = Compiled(call, executions, compiles=compiles)
+        return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled
+
+
+def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:
+    return {name: True for name in ("fullgraph", "dynamic") if name in variants}
 
 
 def configure_dynamo() -> None:

@@ -1,18 +1,27 @@
-"""TorchScript, with the profiling executor on."""
+"""TorchScript, scripted or traced, with the profiling executor and the CPU fuser on."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+# Private, in 2.6 and later: torch has no public pytree module before 2.7.
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
+
+from gradharness import limits
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
+from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
 
 _BUILD = ("build",)
+_CONSTANTS = (int, float, complex, str, type(None), torch.dtype, torch.device)
 
 
 class Script(Runner):
-    refusals = (
+    may_run_torchscript = True
+    refusals: tuple[Refusal, ...] = (
         Refusal(r"^(NotSupportedError|UnsupportedNodeError|FrontendError): ", _BUILD),
         # The compiler's diagnostics point at the source; its own failures are assertions.
         Refusal(r"^RuntimeError: (?!.*INTERNAL ASSERT).*<--- HERE", _BUILD),
@@ -27,6 +36,7 @@ class Script(Runner):
         torch._C._jit_set_profiling_executor(True)
 
     def build(self, subject: Subject) -> Compiled:
+        _fuse_if_affordable(subject)
         original = subject.fn
         scripted = torch.jit.script(original)
         if isinstance(scripted, torch.jit.ScriptFunction):
@@ -59,3 +69,73 @@ def _share_attributes(
             value = getattr(sources[path], name, None)
             if value is not None and getattr(targets[path], name, value) is not value:
                 setattr(targets[path], name, value)
+
+
+class Trace(Script):
+    one_build_per_mode = True
+    refusals = (SPECIALISED,)
+
+    def build(self, subject: Subject) -> Compiled:
+        # The tracer takes and gives only tensors. All else is baked in, as it is inside a trace.
+        _fuse_if_affordable(subject)
+        tensors, arguments = _Rest.split((subject.args, subject.kwargs))
+        results: list[_Rest] = []
+
+        def on_tensors(*inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            args, kwargs = arguments.joined(inputs)
+            outputs, rest = _Rest.split(subject.fn(*args, **kwargs))
+            results.append(rest)
+            return tuple(outputs) or (torch.zeros(()),)
+
+        # Tracing is a real call, whose effects on inputs, state and mode must not count twice.
+        with subject.state.preserved(), torch.set_grad_enabled(torch.is_grad_enabled()):
+            examples = tuple(map(_stand_in, tensors))
+            traced = torch.jit.trace(wrap(subject, on_tensors), examples, check_trace=False)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            inputs, rest = _Rest.split((args, kwargs))
+            if rest != arguments:
+                raise NotImplementedError("a traced graph is specialised to its Python arguments")
+            return results[0].joined(traced(*inputs))
+
+        return Compiled.whole(in_same_training_mode(subject, call))
+
+
+@dataclass(frozen=True)
+class _Rest:
+    """A nested value, with `...` in place of each tensor."""
+
+    leaves: list[Any]
+    structure: TreeSpec
+
+    @classmethod
+    def split(cls, value: Any) -> tuple[list[torch.Tensor], _Rest]:
+        leaves, structure = tree_flatten(value)
+        rest = [... if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+        if not all(leaf is ... or isinstance(leaf, _CONSTANTS) for leaf in rest):
+            raise NotImplementedError("a traced graph is specialised to tensors and constants")
+        return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)], cls(rest, structure)
+
+    def joined(self, tensors: Iterable[torch.Tensor]) -> Any:
+        waiting = iter(tensors)
+        leaves = [next(waiting) if leaf is ... else leaf for leaf in self.leaves]
+        return tree_unflatten(leaves, self.structure)
+
+
+def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(tensor.is_inference()):
+        copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        return copy if tensor.is_leaf else copy.clone()
+
+
+def _fuse_if_affordable(subject: Subject) -> None:
+    """CPU fusion is off by default, and with it the guards that have gone wrong before.
+
+    Without LLVM the fused code is interpreted, which only small tensors can afford.
+    """
+    inputs = tree_flatten((subject.args, subject.kwargs))[0]
+    tensors = [*subject.state.tensors.values(), *filter(torch.is_tensor, inputs)]
+    size = sum(tensor.numel() for tensor in tensors if not torch.nn.parameter.is_lazy(tensor))
+    # Private, in 2.6 and later: the fuser has no public switch.
+    torch._C._jit_override_can_fuse_on_cpu(size <= limits.FUSED_ELEMENTS)
+    vars(torch._C)["_jit_set_te_must_use_llvm_cpu"](False)

@@ -13,7 +13,7 @@ import torch
 import torch._dynamo
 
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import configure_dynamo
+from gradharness.worker.runners.dynamo import GRAPH_BREAK, compile_options, configure_dynamo
 
 # Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
 _NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")
@@ -47,7 +47,7 @@ def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
 class Thunder(Runner):
     same_random = False
     # "argument of type" is FX tripping over an object, which is a failure and no decision.
-    refusals = (Refusal(r"^NotImplementedError: (?!argument of type)"),)
+    refusals: tuple[Refusal, ...] = (Refusal(r"^NotImplementedError: (?!argument of type)"),)
 
     def __init__(self) -> None:
         self.thunder, self.shims = _import_thunder()
@@ -59,12 +59,18 @@ class Thunder(Runner):
         jitted = self.thunder.jit(subject.fn)
         stats = self.thunder.compile_stats(jitted)
         # A call is either served from the cache or adds to it; a failed compile does neither.
-        return Compiled(jitted, lambda: stats.cache_hits + len(stats.interpreter_cache))
+        return Compiled(
+            jitted,
+            lambda: stats.cache_hits + len(stats.interpreter_cache),
+            compiles=lambda: stats.cache_misses,
+        )
 
 
 class ThunderFX(Thunder):
-    def __init__(self) -> None:
+    def __init__(self, *variants: str) -> None:
         super().__init__()
+        self.options = compile_options(variants)
+        self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
@@ -83,5 +89,11 @@ class ThunderFX(Thunder):
             used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
             return counter.wrap(compiled) if used_thunder else compiled
 
+        def compiles() -> int:
+            graphs = compiler.subgraph_infos
+            parts = (part for graph in graphs for part in graph.thunder_compiled_fns or ())
+            return len(graphs) + sum(map(self.thunder.cache_misses, parts))
+
         counting.__name__ = "thunder"  # dynamo's errors quote it
-        return Compiled(torch.compile(subject.fn, backend=counting), counter)
+        call = torch.compile(subject.fn, backend=counting, **self.options)
+        return Compiled(call, counter, compiles=compiles)

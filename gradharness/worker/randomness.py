@@ -1,0 +1,35 @@
+"""Seeds every source of random numbers, and tells whether a call drew any."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import sys
+
+import torch
+
+
+def reseed(seed: int) -> None:
+    # torch.manual_seed would also queue a stack trace for each accelerator that is not in use.
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+    random.seed(seed)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(seed)
+
+
+def draws_since(seed: int) -> str:
+    """A digest of the random state, or nothing if it is still as `seed` set it."""
+    now = _random_state()
+    reseed(seed)
+    return (
+        "" if torch.equal(now, _random_state()) else hashlib.sha256(bytes(now.tolist())).hexdigest()
+    )
+
+
+def _random_state() -> torch.Tensor:
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    return torch.cat(states)

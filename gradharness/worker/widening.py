@@ -1,0 +1,48 @@
+"""Turns a case to float64, for the run that says how much of a difference is rounding."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import torch
+
+_WIDE = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex64: torch.complex128,
+}
+
+
+def widen(tensors: Iterable[torch.Tensor]) -> None:
+    """Storage by storage, so that tensors which share memory still do."""
+    # Each keeps its narrow storage alive, or another could take its address.
+    widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    for tensor in tensors:
+        if torch.nn.parameter.is_lazy(tensor) or tensor.dtype not in _WIDE:
+            continue
+        # A tensor that cannot be widened only costs the float64 run its say.
+        with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
+            data, storage = tensor.data, tensor.untyped_storage()
+            if storage.data_ptr() not in widened:
+                flat = data.as_strided([storage.nbytes() // data.element_size()], [1], 0)
+                widened[storage.data_ptr()] = flat, flat.to(_WIDE[data.dtype])
+            _, wide = widened[storage.data_ptr()]
+            tensor.data = wide.as_strided(data.shape, data.stride(), data.storage_offset())
+
+
+@contextlib.contextmanager
+def default_dtype_kept() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+@contextlib.contextmanager
+def float64_default() -> Iterator[None]:
+    with default_dtype_kept():
+        torch.set_default_dtype(torch.float64)
+        yield
