@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gradharness.collect import collect
 from gradharness.generate import SUITES
+from gradharness.generate.constructs import CONSTRUCTS
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -36,6 +37,11 @@ def test_the_example_runner(cli, tmp_path, write_case):
 
 
 def test_the_stated_sizes_of_the_suites():
-    text = (DOCS / "running.md").read_text()
+    text = (DOCS / "suites.md").read_text()
     for name in SUITES:
         assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name, None, 0).cases):,} \|", text)
+
+
+def test_every_construct_is_listed():
+    text = (DOCS / "suites.md").read_text()
+    assert [construct for construct in CONSTRUCTS if f"`{construct}`" not in text] == []

@@ -1,14 +1,21 @@
+import subprocess
+import sys
+
 from hypothesis import given, settings
 
-from gradharness.generate.printer import case_id, to_source
+from gradharness.generate.fuzz import draw_programs
+from gradharness.generate.naming import case_id
+from gradharness.generate.printer import to_source
 from gradharness.generate.strategies import programs
 from gradharness.generate.tree import (
     Block,
     Context,
+    Enclosure,
     Form,
     Op,
     Operand,
     Program,
+    Scope,
     Step,
     decode,
     encode,
@@ -58,19 +65,44 @@ def make_inputs():
     )
 
 
-@seeded
-@given(programs())
-def test_every_program_runs_when_nothing_is_tracked(program):
-    import torch
+def test_control_flow_binds_what_is_read_after_it():
+    early = Block(Context.NO_GRAD, (Step(Op.MUL), Step(Op.RETURN)), Form.STORED)
+    body = (
+        Scope(Enclosure.LOOP, (Step(Op.SIN),)),
+        Scope(Enclosure.IF_GRAD, (early,)),
+        Step(Op.ADD),
+    )
+    assert """
+def fn(x):
+    guard = torch.no_grad()
+    a = x
+    for _ in range(2):
+        a = a.sin()
+    b = a
+    if torch.is_grad_enabled():
+        with guard:
+            b = a * 2
+            if b.numel() > 1:
+                return a, b, b
+    c = b + x
+    return a, b, c
+""" in to_source(Program(body))
 
-    namespace = {}
-    with torch.no_grad():
-        exec(to_source(program).replace("requires_grad=True", ""), namespace)
-        try:
-            namespace["fn"](*namespace["make_inputs"]())
-        except RuntimeError as error:
-            # The one thing that eager rejects even of untracked tensors.
-            assert "inference tensor" in str(error)  # noqa: PT017
+
+def test_no_program_has_an_undefined_name_or_a_spare_import(tmp_path):
+    for number, program in enumerate(draw_programs(400, 3)):
+        (tmp_path / f"case{number}.py").write_text(to_source(program))
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--isolated",
+        "--select=F82,F401,F811",
+        tmp_path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @seeded

@@ -6,6 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from gradharness.generate.constructs import CONSTRUCTS
+from gradharness.generate.printer import to_case
+from gradharness.generate.tree import Block, Context, Op, Program, Step
 from gradharness.report.write import write_reports
 
 BROWSER = next(
@@ -99,3 +102,11 @@ def test_a_hundred_thousand_results_make_one_page_of_rows(show, make_run, user_c
     assert page.evaluate("document.querySelectorAll('*').length") < 5000
     page.get_by_label("Search results").fill("case_19999")
     expect(page.locator("#result-rows tr")).to_have_count(5)
+
+
+def test_the_page_shows_which_pairs_were_compared(show, make_run):
+    hooked = to_case(Program((Block(Context.NO_GRAD, (Step(Op.HOOK),)),)))
+    page = show(make_run([hooked], [to_case(Program((Step(Op.MUL),)))]))
+    page.get_by_text(f"1 of {len(Context) * len(CONSTRUCTS)} pairs compared").click()
+    page.locator("#coverage tr", has_text="hook").get_by_role("link", name="1/2").click()
+    expect(page.locator("#result-rows button")).to_have_text([hooked.id] * 2)
