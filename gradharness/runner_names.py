@@ -50,6 +50,8 @@ SUITE_VARIANTS = (
     *("aot_eager+fullgraph", "aot_eager+dynamic", "inductor+freezing"),
     *("export+decomposed", "export+saved", "export+once"),
 )
+# A trace runs as a script does, so a fault of both with no context in the program is the script's.
+SAME_EXECUTOR = {"trace": "script"}
 DEVICES = ("cpu", "cuda")
 SLOW = frozenset({"inductor", "thunderfx"})
 

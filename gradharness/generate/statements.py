@@ -98,7 +98,7 @@ STATEMENTS = {
     Op.RESHAPE: Statement("an implicit view", "{new} = {a}.reshape({a}.shape)", (Op.VIEW,)),
     Op.CHUNK: Statement("a chunk", "{new} = {a}.chunk(1)[0]", (Op.VIEW, Op.RESHAPE)),
     Op.ALIAS: Statement("an op that returns its operand", "{new} = {a}.contiguous()", (Op.VIEW,)),
-    Op.ACCUMULATE: Statement("an in-place sum with the input", "{a}.add_(x)", (Op.UPDATE,)),
+    Op.ACCUMULATE: Statement("an in-place sum with the input", "{a}.add_(x)", (Op.ADD, Op.UPDATE)),
     Op.DETACH: Statement("detach()", "{new} = {a}.detach()", (Op.VIEW,)),
     Op.DETACH_IN_PLACE: Statement("detach_()", "{a}.detach_()", (Op.UPDATE, Op.BREAK, Op.DETACH)),
     Op.TRACK: Statement("requires_grad_()", "{a}.requires_grad_()", (Op.BREAK,)),

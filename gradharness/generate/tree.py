@@ -222,6 +222,10 @@ def computes(body: Body) -> bool:
     return any(step.op not in idle for step in steps(body))
 
 
+def has_context(body: Body) -> bool:
+    return any(isinstance(node, Block | BareCall) for node in nodes(body))
+
+
 def has_state(body: Body) -> bool:
     return any(
         step.op in (Op.LAYER, Op.NORM) or step.operand in (Operand.WEIGHT, Operand.BUFFER)

@@ -1,7 +1,7 @@
 """Reduction passes. Each yields programs that are strictly simpler, so shrinking always ends.
 
-Simpler means, in order: fewer bare calls, fewer contexts that switch grad on, fewer or plainer
-nodes, fewer calls.
+Simpler means, in order: fewer bare calls and loops, fewer contexts that switch grad on, fewer or
+plainer nodes, fewer calls.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from gradharness.generate.tree import (
     Program,
     Scope,
     Step,
+    has_context,
     nodes,
 )
 
@@ -140,6 +141,8 @@ def plain_form(program: Program) -> Iterator[Program]:
         elif isinstance(node, Scope):
             for kind in _PLAINER_ENCLOSURES.get(node.kind, ()):
                 yield (replace(node, kind=kind), *rest)
+            if node.kind is Enclosure.LOOP:
+                yield (*node.body, *node.body, *rest)
         elif isinstance(node, BareCall):
             yield (Block(node.context, rest or (Step(Op.MUL),)),)
 
@@ -290,7 +293,7 @@ def turn_grad_on(program: Program) -> Iterator[Program]:
 def empty_block(program: Program) -> Iterator[Program]:
     """An empty `no_grad` block, in place of any program that has a context."""
     empty = Program((Block(Context.NO_GRAD, ()),), calls=("grad",))
-    if program != empty and any(isinstance(node, Block | BareCall) for node in nodes(program.body)):
+    if program != empty and has_context(program.body):
         yield empty
 
 

@@ -10,8 +10,19 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from gradharness import runner_names
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Context, Program, Scope, computes, nodes
+from gradharness.generate.tree import (
+    Block,
+    Context,
+    Op,
+    Program,
+    Scope,
+    computes,
+    has_context,
+    nodes,
+    steps,
+)
 from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom, Target
 from gradharness.triage import passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
@@ -114,6 +125,10 @@ class Shrinker:
         for near, target in itertools.product((program, *smaller), rungs(lead.target)):
             if (near, target) != (program, lead.target):
                 yield replace(lead.on_last_call(near), target=target)
+        if (sibling := runner_names.SAME_EXECUTOR.get(lead.target.runner)) and not has_context(
+            program.body
+        ):
+            yield replace(lead, target=lead.target._replace(runner=sibling))
         similar = list(passes.similar_neighbours(program))
         if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
             # Such an error is never the fault itself, so it is worth looking further for one.
@@ -123,6 +138,10 @@ class Shrinker:
             present = (mismatch.symptom for mismatch in self._mismatches(here))
             for cause in symptoms.causes(lead.symptom, present, upstream=near in smaller):
                 yield replace(here, symptom=cause)
+        if any(step.op is Op.READ for step in steps(program.body)):
+            # The read only reports a tensor that is wrongly on or off the tape.
+            for flag, near in itertools.product(symptoms.behind_read(lead.symptom), smaller):
+                yield replace(lead.on_last_call(near), symptom=flag)
         opposite = symptoms.mirrored(lead.symptom)
         # A symptom with no direction, such as an error, may have one cause in `enable_grad` and
         # another in `no_grad`. The other contexts flip by their argument, and stay the same class.

@@ -93,6 +93,12 @@ def causes(effect: Symptom, present: Iterable[Symptom], upstream: bool = False) 
     ]
 
 
+def behind_read(symptom: Symptom) -> list[Symptom]:
+    """What it would take for a read of `requires_grad` to give this symptom rightly."""
+    kinds = {"reads_true": ["gained"], "reads_false": ["lost"]}.get(symptom.kind, [])
+    return [Symptom(Aspect.REQUIRES_GRAD, kind) for kind in kinds]
+
+
 def mirrored(symptom: Symptom) -> Symptom:
     """The symptom that the same fault gives when a context is switched the other way."""
     for pair in _OPPOSITES:

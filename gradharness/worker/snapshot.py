@@ -77,7 +77,7 @@ def snapshot(place: Place, value: Any) -> Snapshot:
 def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
     if torch.nn.parameter.is_lazy(tensor):
         return Snapshot("plain", "an uninitialised tensor", access)
-    shape = [list(part.shape) for part in tensor.detach().unbind()] if tensor.is_nested else None
+    shape = _nested_shape(tensor) if tensor.is_nested else None
     form = f"{str(tensor.dtype).removeprefix('torch.')}{shape or list(tensor.shape)}"
     if tensor.device.type != "cpu":
         form += f" on {tensor.device.type}"
@@ -86,11 +86,18 @@ def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
     )
 
 
+def _nested_shape(tensor: torch.Tensor) -> list[list[int]]:
+    # A jagged inference tensor can be taken apart only in inference mode.
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        return [list(part.shape) for part in tensor.unbind()]
+
+
 def _copy(tensor: torch.Tensor) -> torch.Tensor | None:
     """Its numbers as a plain dense CPU tensor, or None if it has none that can be read."""
     # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy. Layouts
     # that cannot be made dense raise.
     with (
+        torch.inference_mode(tensor.is_nested and tensor.is_inference()),
         torch.no_grad(),
         torch._C.DisableTorchFunctionSubclass(),
         contextlib.suppress(RuntimeError),

@@ -16,6 +16,7 @@ from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
 
 _BUILD = ("build",)
+_IN_PLACE_FUNCTION = Refusal(r"inplace \w+ not supported in the JIT")
 _CONSTANTS = (int, float, complex, str, type(None), torch.dtype, torch.device)
 
 
@@ -27,6 +28,9 @@ class Script(Runner):
         Refusal(r"^RuntimeError: (?!.*INTERNAL ASSERT).*<--- HERE", _BUILD),
         Refusal(r"^OSError: (Can't get source|could not get source)", _BUILD),
         Refusal(r"Expected a single top-level function|Unknown type annotation", _BUILD),
+        Refusal(r"^RuntimeError: Expected <function .* to be a function", _BUILD),
+        Refusal(r"Autocast device argument must be a constant"),
+        _IN_PLACE_FUNCTION,
         # An argument with no annotation is taken to be a tensor.
         Refusal(r"Expected a value of type .* for argument", ("call",)),
     )
@@ -73,7 +77,12 @@ def _share_attributes(
 
 class Trace(Script):
     one_build_per_mode = True
-    refusals = (SPECIALISED,)
+    refusals = (
+        SPECIALISED,
+        _IN_PLACE_FUNCTION,
+        Refusal(r"did not have observable data dependence with trace inputs", _BUILD),
+        Refusal(r"jit.trace a dynamo-optimized function. This is not supported", _BUILD),
+    )
 
     def build(self, subject: Subject) -> Compiled:
         # The tracer takes and gives only tensors. All else is baked in, as it is inside a trace.
