@@ -20,6 +20,7 @@ from gradharness.generate.tree import (
     Program,
     Scope,
     Step,
+    nodes,
 )
 
 Construct = Op | Operand | Form | Enclosure | Dtype | Change
@@ -33,6 +34,27 @@ CONSTRUCTS: tuple[Construct, ...] = tuple(
     for construct in (*Form, *Enclosure, *Op, *Operand, *Dtype, *Change)
     if construct not in _PLAIN
 )
+
+
+# The code of each of these holds that of the other.
+BUILT_ON: dict[Construct, Construct] = {
+    **dict.fromkeys((Op.HOOK, Op.RETAIN, Op.GRAD, Op.BACKWARD), Op.READ),
+    **dict.fromkeys((Op.DATA_UPDATE, Op.DATA_ASSIGN), Op.DATA),
+    **dict.fromkeys((Op.PROBING_FUNCTION, Op.DIRTY_FUNCTION, Op.TRITON_FUNCTION), Op.FUNCTION),
+    Enclosure.VJP: Enclosure.FUNC_GRAD,
+}
+
+
+def used(program: Program) -> list[Construct]:
+    """In the order of `CONSTRUCTS`."""
+    found: set[Construct] = {program.dtype, program.change}
+    for node in nodes(program.body):
+        match node:
+            case Step(op, operand):
+                found |= {op, operand}
+            case Block(form=part) | Scope(kind=part):
+                found.add(part)
+    return [construct for construct in CONSTRUCTS if construct in found]
 
 
 def pairs(program: Program) -> set[tuple[Context, Construct]]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradharness.generate.constructs import CONSTRUCTS
+from gradharness.generate.constructs import CONSTRUCTS, Construct
 from gradharness.generate.tree import (
     FAILURES,
     MODEL_CHANGES,
@@ -43,6 +43,7 @@ _IN_PLACE = (Op.UPDATE, Op.ACCUMULATE, Op.DIRTY_FUNCTION)
 
 def programs(contexts: Contexts) -> Iterator[Program]:
     for construct in CONSTRUCTS:
+        yield from alone(construct)
         match construct:
             case Form():
                 yield from _form(construct, contexts)
@@ -62,6 +63,17 @@ def programs(contexts: Contexts) -> Iterator[Program]:
                 yield from _change(construct)
     yield from _hidden_intermediates(contexts)
     yield from models(contexts)
+
+
+def alone(construct: Construct) -> Iterator[Program]:
+    """The construct with no context, if it is one that can stand so."""
+    match construct:
+        case Op() if construct not in (*FAILURES, *TRITON_OPS):
+            yield Program((_MUL, Step(construct), _ADD))
+        case Enclosure():
+            yield Program((_MUL, Scope(construct, (_work(construct),)), _ADD))
+        case Operand():
+            yield Program((Step(Op.MUL, construct),))
 
 
 def models(contexts: Contexts) -> Iterator[Program]:
@@ -86,7 +98,6 @@ def _between(inner: Body, contexts: Contexts | type[Context], **options: Any) ->
 def _statement(op: Op, contexts: Contexts) -> Iterator[Program]:
     step, hidden = Step(op), Step(op, returned=False)
     yield from _between((step,), Context)
-    yield Program((_MUL, step, _ADD))
     yield Program((_HIDDEN, hidden, _SIN), calls=("grad",))
     yield Program((_HIDDEN, _SIN, _BREAK, replace(step, operand=Operand.EARLIER)), calls=("grad",))
     for context in contexts:
@@ -122,9 +133,12 @@ def _form(form: Form, contexts: Contexts) -> Iterator[Program]:
         yield _against(context, Scope(Enclosure.TRY, (raising,)), _ADD)
 
 
+def _work(kind: Enclosure) -> Step:
+    return _LAYER if kind is Enclosure.AUTOCAST else _SIN
+
+
 def _enclosure(kind: Enclosure, contexts: Contexts) -> Iterator[Program]:
-    work = _LAYER if kind is Enclosure.AUTOCAST else _SIN
-    yield Program((_MUL, Scope(kind, (work,)), _ADD))
+    work = _work(kind)
     for context in Context:
         yield _against(context, _MUL, Block(context, (Scope(kind, (work,)),)), _ADD)
     for context in contexts:
@@ -137,7 +151,6 @@ def _enclosure(kind: Enclosure, contexts: Contexts) -> Iterator[Program]:
 
 def _operand(operand: Operand, contexts: Contexts) -> Iterator[Program]:
     mul, view, update = (Step(op, operand) for op in (Op.MUL, Op.VIEW, Op.UPDATE))
-    yield Program((mul,))
     for context in Context:
         yield _against(context, _MUL, Block(context, (mul,)), _MUL)
     for context in contexts:

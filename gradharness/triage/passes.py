@@ -6,6 +6,7 @@ plainer nodes, fewer calls.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
@@ -30,6 +31,7 @@ from gradharness.generate.tree import (
     Step,
     has_context,
     nodes,
+    steps,
 )
 
 # Only towards a context that switches the same way.
@@ -179,6 +181,18 @@ def plain_statement(program: Program) -> Iterator[Program]:
     return _each_node(program, rewrite)
 
 
+def plain_operand(program: Program) -> Iterator[Program]:
+    """Every use of a parameter or a special input at once, since they may need to be one tensor."""
+    for operand in dict.fromkeys(step.operand for step in steps(program.body)):
+        if operand not in (Operand.LAST, Operand.TRACKED, Operand.UNTRACKED):
+            swap = functools.partial(_swapped, operand, _PLAINER_OPERANDS[operand][-1])
+            yield _each_step(program, swap)
+
+
+def _swapped(old: Operand, new: Operand, step: Step) -> Step:
+    return replace(step, operand=new) if step.operand is old else step
+
+
 def plain_filler(program: Program) -> Iterator[Program]:
     """An op for a statement that only keeps a block from being empty, and feeds nothing."""
 
@@ -268,10 +282,16 @@ def smaller_neighbours(program: Program) -> Iterator[Program]:
 
 def similar_neighbours(program: Program) -> Iterator[Program]:
     yield from plain_statement(program)
+    yield from _each_node(program, _branch_as_probe)
     if isinstance(program.body[-1], BareCall):
         # With a statement after it, a switch that is ignored altogether shows as such.
         yield replace(program, body=(*program.body, Step(Op.MUL)))
     yield from _with_update_allowed(program)
+
+
+def _branch_as_probe(node: Node, rest: Body) -> Iterator[Body]:
+    if isinstance(node, Scope) and node.kind is Enclosure.IF_GRAD:
+        yield (Step(Op.PROBE), *node.body, *rest)
 
 
 def _with_update_allowed(program: Program) -> Iterator[Program]:
@@ -288,6 +308,13 @@ def turn_grad_on(program: Program) -> Iterator[Program]:
             yield (Block(Context.ENABLE_GRAD, node.body), *rest)
 
     return _each_node(program, rewrite) if not is_atomic(program) else iter(())
+
+
+def each_context_alone(program: Program) -> Iterator[Program]:
+    """Each of the program's contexts around one op, under the mode of its last call."""
+    for node in nodes(program.body):
+        if isinstance(node, Block):
+            yield Program((Block(node.context, (Step(Op.MUL),)),), calls=program.calls[-1:])
 
 
 def empty_block(program: Program) -> Iterator[Program]:
@@ -331,6 +358,7 @@ BODY_PASSES: tuple[Pass, ...] = (
 ALL_PASSES: tuple[Pass, ...] = (
     drop_call,
     *BODY_PASSES,
+    plain_operand,
     plain_filler,
     plain_ambient,
     sink_ambient,

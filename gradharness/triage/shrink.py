@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gradharness import runner_names
+from gradharness.generate import constructs, pairwise
 from gradharness.generate.printer import to_case
 from gradharness.generate.tree import (
     Block,
@@ -23,7 +24,7 @@ from gradharness.generate.tree import (
     nodes,
     steps,
 )
-from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom, Target
+from gradharness.result import AUTOGRAD_CHECK, Aspect, Mismatch, Symptom, Target
 from gradharness.triage import passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
 
@@ -54,7 +55,8 @@ class Shrinker:
 
     def roots(self, lead: Lead) -> list[Lead]:
         """One minimal lead for each separate part of the program that shows the symptom."""
-        return list(dict.fromkeys(self._root(part) for part in self._parts(lead)))
+        found = (self._root(part) for part in self._parts(lead))
+        return list(dict.fromkeys(next(self._wholesale(root), root) for root in found))
 
     def without_spare_outputs(self, lead: Lead) -> Lead:
         return self._descend(lead, [passes.drop_output])
@@ -99,6 +101,37 @@ class Shrinker:
             if deeper is None:
                 return lead
             lead = deeper
+
+    def _wholesale(self, root: Lead) -> Iterator[Lead]:
+        """The root of a context or construct that the program needs, and that fails by itself.
+
+        A compiler that drops a context, or cannot do a construct at all, goes wrong in as many
+        ways as there are programs that combine it with something.
+        """
+        used = constructs.used(root.program)
+        if not used or not symptoms.is_about_results(root.symptom):
+            return
+        if not symptoms.is_compiler_error(root.symptom):
+            for program in passes.each_context_alone(root.program):
+                for lead in self._leads(program, root.target):
+                    if lead.symptom.aspect is Aspect.REQUIRES_GRAD:
+                        yield self._root(lead)
+        bases = [constructs.BUILT_ON[part] for part in used if part in constructs.BUILT_ON]
+        for program in itertools.chain.from_iterable(map(pairwise.alone, [*bases, *used])):
+            for lead in self._leads(program, root.target):
+                # Unless the fault there is in the plain statements around the construct.
+                if constructs.used((deeper := self._root(lead)).program):
+                    yield deeper
+
+    def _leads(self, program: Program, target: Target) -> Iterator[Lead]:
+        """What is wrong with the results of the program's first call, the worst first."""
+        blank = Lead(program, 0, Symptom(Aspect.VALUE, ""), target)
+        shown = {mismatch.symptom for mismatch in self._mismatches(blank)}
+        for symptom in sorted(shown, key=lambda s: (symptoms.severity([s]).rank, s)):
+            if symptoms.is_about_results(symptom) and self._shows(
+                lead := replace(blank, symptom=symptom)
+            ):
+                yield lead
 
     def _descend(self, lead: Lead, reductions: Iterable[passes.Pass]) -> Lead:
         while True:

@@ -93,6 +93,18 @@ def causes(effect: Symptom, present: Iterable[Symptom], upstream: bool = False) 
     ]
 
 
+def is_about_results(symptom: Symptom) -> bool:
+    """As opposed to the graph, the speed, or the state that the caller or process is left in."""
+    return symptom.aspect not in (
+        *(Aspect.GRAPH, Aspect.OPTIMISATION, Aspect.MODE_AFTER),
+        *(Aspect.PROCESS_STATE, Aspect.CRASH, Aspect.TIMEOUT),
+    )
+
+
+def is_compiler_error(symptom: Symptom) -> bool:
+    return "raises:" in symptom.kind and not symptom.kind.endswith(AUTOGRAD_CHECK)
+
+
 def behind_read(symptom: Symptom) -> list[Symptom]:
     """What it would take for a read of `requires_grad` to give this symptom rightly."""
     kinds = {"reads_true": ["gained"], "reads_false": ["lost"]}.get(symptom.kind, [])

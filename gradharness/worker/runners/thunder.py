@@ -47,7 +47,11 @@ def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
 class Thunder(Runner):
     same_random = False
     # "argument of type" is FX tripping over an object, which is a failure and no decision.
-    refusals: tuple[Refusal, ...] = (Refusal(r"^NotImplementedError: (?!argument of type)"),)
+    refusals: tuple[Refusal, ...] = (
+        Refusal(r"^NotImplementedError: (?!argument of type)"),
+        # How its proxies say that they lack a tensor method.
+        Refusal(r"^AttributeError: Unknown attribute \w+"),
+    )
 
     def __init__(self) -> None:
         self.thunder, self.shims = _import_thunder()
