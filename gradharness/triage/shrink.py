@@ -109,11 +109,14 @@ class Shrinker:
         ways as there are programs that combine it with something.
         """
         used = constructs.used(root.program)
-        if not used or not symptoms.is_about_results(root.symptom):
+        about_results = symptoms.is_about_results(root.symptom)
+        # An op that is lost leaves its block empty, so a malformed graph can follow too.
+        if not used or not (about_results or root.symptom.aspect is Aspect.GRAPH):
             return
-        if not symptoms.is_compiler_error(root.symptom):
-            for program in passes.each_context_alone(root.program):
-                for lead in self._leads(program, root.target):
+        if about_results and not symptoms.is_compiler_error(root.symptom):
+            alone = passes.each_context_alone(root.program)
+            for program, target in itertools.product(alone, rungs(root.target)):
+                for lead in self._leads(program, target):
                     if lead.symptom.aspect is Aspect.REQUIRES_GRAD:
                         yield self._root(lead)
         bases = [constructs.BUILT_ON[part] for part in used if part in constructs.BUILT_ON]
@@ -181,6 +184,7 @@ class Shrinker:
         first = program.body[0]
         is_other_class = isinstance(first, Block) and first.context is Context.ENABLE_GRAD
         ambiguous = is_other_class and passes.is_atomic(program) and computes(program.body)
+        ambiguous = ambiguous and not constructs.used(program)
         if opposite != lead.symptom or not ambiguous:
             for flipped in passes.flip_context(program):
                 yield replace(lead, program=flipped, symptom=opposite)
