@@ -58,9 +58,8 @@ def test_torchscript_runs_with_its_cpu_fuser_on(evaluate):
         CALLS = ["no_grad"] * 4
         def fn(x): return x.sin().tanh() * 2
         def make_inputs(call):
-            if call == 3 and torch._C._jit_can_fuse_on_cpu():
-                graph = str(torch.jit.last_executed_optimized_graph())
-                raise RuntimeError("fused" if "TensorExprGroup" in graph else "plain")
+            if "TensorExprGroup" in str(torch.jit.last_executed_optimized_graph()):
+                raise RuntimeError("fused")
             return (torch.ones(2),)
     """
     assert evaluate(case, "script").detail.endswith("RuntimeError: fused")
