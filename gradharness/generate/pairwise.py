@@ -66,8 +66,10 @@ def programs(contexts: Contexts) -> Iterator[Program]:
 
 
 def alone(construct: Construct) -> Iterator[Program]:
-    """The construct with no context, if it is one that can stand so."""
+    """The plainest program of a construct, with no context unless it is a way to enter one."""
     match construct:
+        case Form():
+            yield _entered(Context.NO_GRAD, construct)
         case Op() if construct not in (*FAILURES, *TRITON_OPS):
             yield Program((_MUL, Step(construct), _ADD))
         case Enclosure():
@@ -120,9 +122,13 @@ def _failure(step: Step, contexts: Contexts) -> Iterator[Program]:
         yield _against(context, Block(context, (_MUL, _BREAK, _MUL, step)))
 
 
+def _entered(context: Context, form: Form) -> Program:
+    return _against(context, _MUL, Block(context, (_MUL, _PROBE), form), _ADD)
+
+
 def _form(form: Form, contexts: Contexts) -> Iterator[Program]:
     for context in Context:
-        yield _against(context, _MUL, Block(context, (_MUL, _PROBE), form), _ADD)
+        yield _entered(context, form)
     for context in contexts:
         block = Block(context, (_MUL,), form)
         opposite = Context.NO_GRAD if context.turns_on else Context.ENABLE_GRAD

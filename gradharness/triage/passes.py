@@ -253,6 +253,13 @@ def untrack_operand(program: Program) -> Iterator[Program]:
     return _each_node(program, rewrite)
 
 
+def switch_first(program: Program) -> Iterator[Program]:
+    """A bare call and then an op, in place of whatever else gives a graph with nothing tracked."""
+    for node in program.body if len(program.body) > 1 else ():
+        if isinstance(node, BareCall) and program.body != (body := (node, Step(Op.MUL))):
+            yield replace(program, body=body)
+
+
 def repeat_call(program: Program) -> Iterator[Program]:
     """Trades a node for a second call, which also gets a compiler past its first trace."""
     if len(program.calls) == 1 and not is_atomic(program):
@@ -360,6 +367,7 @@ ALL_PASSES: tuple[Pass, ...] = (
     *BODY_PASSES,
     plain_operand,
     plain_filler,
+    switch_first,
     plain_ambient,
     sink_ambient,
     untrack_operand,

@@ -13,8 +13,10 @@ from gradharness.result import AUTOGRAD_CHECK
 # These follow from a tensor being tracked or made wrongly, so triage looks for that cause.
 _AUTOGRAD_CHECKS = re.compile(
     "leaf Variable that requires grad|A view was created in|modified by an inplace operation"
-    "|Inference tensors cannot be saved|Inplace update to inference tensor|does not require grad"
+    "|Inference tensors cannot be saved|Inplace update to inference tensor"
 )
+# From inside a backend, this is the compiler's own differentiation failing.
+_UNTRACKED = "does not require grad"
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 
@@ -48,7 +50,8 @@ def is_from_triton_interpreter(error: BaseException) -> bool:
 def classify(error: BaseException) -> str:
     """The type of the innermost error, unless it is one of autograd's own checks."""
     *_, cause = chain(error)
-    return AUTOGRAD_CHECK if _AUTOGRAD_CHECKS.search(str(cause)) else type(cause).__name__
+    checked = _AUTOGRAD_CHECKS.search(str(cause)) or (cause is error and _UNTRACKED in str(cause))
+    return AUTOGRAD_CHECK if checked else type(cause).__name__
 
 
 def describe(error: BaseException) -> str:
