@@ -48,12 +48,13 @@ class Tables:
 
 
 def groups(run: Run) -> list[Group]:
-    """What fails the run first, then by state, by severity and by runner."""
+    """What fails the run first, then by state, severity, need of a context, and runner."""
 
     def urgency(finding: Finding) -> tuple[object, ...]:
         state = list(State).index(finding.state)
         intended = finding.known.label is Label.INTENDED
-        return not finding.fails_run, state, intended, finding.severity.rank, finding.title
+        worst = finding.severity.rank, not finding.grad_related
+        return not finding.fails_run, state, intended, worst, finding.title
 
     by_id = defaultdict(list)
     for finding in sorted(run.findings, key=lambda f: (urgency(f), f.id, f.target)):

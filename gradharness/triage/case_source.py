@@ -22,6 +22,11 @@ _CONTEXTS = {
 _OPS = {
     "is_grad_enabled": Op.PROBE,
     "graph_break": Op.BREAK,
+    "register_hook": Op.HOOK,
+    "retain_grad": Op.RETAIN,
+    "requires_grad_": Op.TRACK,
+    "detach": Op.DETACH,
+    "mark_dirty": Op.DIRTY_FUNCTION,
     **dict.fromkeys(("view", "t", "transpose", "permute", "squeeze", "unsqueeze"), Op.VIEW),
 }
 
@@ -87,7 +92,7 @@ def _words(node: ast.AST) -> Iterator[str]:
             yield _CONTEXTS[name][is_off]
         elif name in _OPS:
             yield _OPS[name]
-        elif name.endswith("_") and not name.endswith("__") and name != "requires_grad_":
+        elif name.endswith("_") and not name.endswith("__"):
             yield Op.UPDATE
     elif isinstance(node, ast.Expr) and _name(node.value) in _CONTEXTS:
         yield "bare_call"
