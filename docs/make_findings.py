@@ -20,8 +20,8 @@ Written by `docs/make_findings.py` from these runs on a CPU:
 Each finding's witness was then run on each version. **yes** means that it shows the symptom there,
 and – that it was not compared. Findings that share a cause share a name, from
 [`cases/known.toml`](../cases/known.toml). Causes and labels are model-labelled. A fault is listed
-only under the first rung that shows it. In the run on the pinned versions no cause has more than two
-findings. On older versions a few have more.
+only under the first rung that shows it. In the run on the pinned versions no cause has more
+than two findings. On older versions a few have more.
 """  # noqa: RUF001
 
 
