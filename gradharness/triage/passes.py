@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 from gradharness.case import AMBIENT_MODES
 from gradharness.generate.statements import STATEMENTS
@@ -33,6 +33,7 @@ from gradharness.generate.tree import (
     nodes,
     steps,
 )
+from gradharness.triage.edits import each_node, each_step, with_steps, without
 
 # Only towards a context that switches the same way.
 _PLAINER_CONTEXTS = {
@@ -40,11 +41,6 @@ _PLAINER_CONTEXTS = {
     Context.GRAD_ON: (Context.ENABLE_GRAD,),
     Context.INFERENCE: (Context.NO_GRAD,),
     Context.INFERENCE_OFF: (Context.ENABLE_GRAD,),
-}
-_OPPOSITE_CONTEXTS = {
-    Context.ENABLE_GRAD: Context.NO_GRAD,
-    Context.GRAD_ON: Context.GRAD_OFF,
-    Context.INFERENCE_OFF: Context.INFERENCE,
 }
 _PLAINER_FORMS = {
     Form.BARE_DECORATOR: (Form.DECORATOR,),
@@ -79,37 +75,10 @@ _AS_AMBIENT = {
 }
 
 
-def restrict(program: Program, kept: Set[int]) -> Program:
-    """Only the nodes with these numbers, as `nodes` counts. A dropped block leaves its body."""
-    numbers = itertools.count()
-
-    def visit(body: Body) -> Iterator[Node]:
-        for node in body:
-            keep = next(numbers) in kept
-            if not isinstance(node, Block | Scope):
-                yield from [node] * keep
-            elif inner := tuple(visit(node.body)):
-                yield from [replace(node, body=inner)] if keep else inner
-
-    return replace(program, body=tuple(visit(program.body)))
-
-
-def slices(program: Program) -> Iterator[frozenset[int]]:
-    """For each statement, its number and those of the blocks around it."""
-    numbers = itertools.count()
-
-    def visit(body: Body, around: frozenset[int]) -> Iterator[frozenset[int]]:
-        for node in body:
-            here = around | {next(numbers)}
-            yield from visit(node.body, here) if isinstance(node, Block | Scope) else [here]
-
-    return visit(program.body, frozenset())
-
-
 def drop_node(program: Program) -> Iterator[Program]:
     """Drops a statement, or unwraps a context."""
     for number in reversed(range(len(list(nodes(program.body))))):
-        if (smaller := _without(program, number)).body:
+        if (smaller := without(program, number)).body:
             yield smaller
 
 
@@ -124,7 +93,7 @@ def plain_options(program: Program) -> Iterator[Program]:
     if program.change is not Change.NONE:
         yield replace(program, change=Change.NONE)
         # What mattered may be only that the input was untracked in that call.
-        yield replace(_each_step(program, _untracked), change=Change.NONE)
+        yield replace(each_step(program, _untracked), change=Change.NONE)
         for change in _PLAINER_CHANGES.get(program.change, ()):
             yield replace(program, change=change)
 
@@ -148,7 +117,7 @@ def plain_form(program: Program) -> Iterator[Program]:
         elif isinstance(node, BareCall):
             yield (Block(node.context, rest or (Step(Op.MUL),)),)
 
-    return _each_node(program, rewrite)
+    return each_node(program, rewrite)
 
 
 def plain_context(program: Program) -> Iterator[Program]:
@@ -157,7 +126,7 @@ def plain_context(program: Program) -> Iterator[Program]:
             for context in _PLAINER_CONTEXTS.get(node.context, ()):
                 yield (replace(node, context=context), *rest)
 
-    return _each_node(program, rewrite)
+    return each_node(program, rewrite)
 
 
 def plain_statement(program: Program) -> Iterator[Program]:
@@ -178,7 +147,7 @@ def plain_statement(program: Program) -> Iterator[Program]:
                 if plainer != node:
                     yield (plainer, *rest)
 
-    return _each_node(program, rewrite)
+    return each_node(program, rewrite)
 
 
 def plain_operand(program: Program) -> Iterator[Program]:
@@ -186,7 +155,7 @@ def plain_operand(program: Program) -> Iterator[Program]:
     for operand in dict.fromkeys(step.operand for step in steps(program.body)):
         if operand not in (Operand.LAST, Operand.TRACKED, Operand.UNTRACKED):
             swap = functools.partial(_swapped, operand, _PLAINER_OPERANDS[operand][-1])
-            yield _each_step(program, swap)
+            yield each_step(program, swap)
 
 
 def _swapped(old: Operand, new: Operand, step: Step) -> Step:
@@ -202,8 +171,8 @@ def plain_filler(program: Program) -> Iterator[Program]:
         ):
             yield (Step(Op.MUL), *rest)
 
-    for filled in _each_node(program, rewrite):
-        yield _with_steps(filled, operand=Operand.TRACKED)
+    for filled in each_node(program, rewrite):
+        yield with_steps(filled, operand=Operand.TRACKED)
 
 
 def drop_call(program: Program) -> Iterator[Program]:
@@ -229,7 +198,7 @@ def lift_context(program: Program) -> Iterator[Program]:
     for number, node in enumerate(nodes(program.body)):
         if isinstance(node, Block | BareCall) and node.context in _AS_AMBIENT:
             calls = (*program.calls[:-1], _AS_AMBIENT[node.context])
-            yield replace(_without(program, number), calls=calls)
+            yield replace(without(program, number), calls=calls)
 
 
 def sink_ambient(program: Program) -> Iterator[Program]:
@@ -250,7 +219,7 @@ def untrack_operand(program: Program) -> Iterator[Program]:
         if node == Block(Context.NO_GRAD, (Step(Op.MUL),)):
             yield (Step(Op.MUL, Operand.UNTRACKED), *rest)
 
-    return _each_node(program, rewrite)
+    return each_node(program, rewrite)
 
 
 def switch_first(program: Program) -> Iterator[Program]:
@@ -264,64 +233,6 @@ def repeat_call(program: Program) -> Iterator[Program]:
     """Trades a node for a second call, which also gets a compiler past its first trace."""
     if len(program.calls) == 1 and not is_atomic(program):
         yield from drop_node(replace(program, calls=program.calls * 2))
-
-
-def flip_context(program: Program) -> Iterator[Program]:
-    """A context that switches grad on, to its opposite. The symptom may well flip with it."""
-
-    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Block | BareCall) and node.context in _OPPOSITE_CONTEXTS:
-            yield (replace(node, context=_OPPOSITE_CONTEXTS[node.context]), *rest)
-
-    return _each_node(replace(program, calls=("grad",) * len(program.calls)), rewrite)
-
-
-def smaller_neighbours(program: Program) -> Iterator[Program]:
-    """The programs with one node less, in which the cause of a symptom may show by itself."""
-    for smaller in drop_node(_with_steps(program, returned=True)):
-        yield smaller
-        if program.calls != ("grad",):
-            yield replace(smaller, calls=("grad",))
-        yield from _with_update_allowed(smaller)
-    yield from lift_context(program)
-    yield from repeat_call(program)
-
-
-def similar_neighbours(program: Program) -> Iterator[Program]:
-    yield from plain_statement(program)
-    yield from _each_node(program, _branch_as_probe)
-    if isinstance(program.body[-1], BareCall):
-        # With a statement after it, a switch that is ignored altogether shows as such.
-        yield replace(program, body=(*program.body, Step(Op.MUL)))
-    yield from _with_update_allowed(program)
-
-
-def _branch_as_probe(node: Node, rest: Body) -> Iterator[Body]:
-    if isinstance(node, Scope) and node.kind is Enclosure.IF_GRAD:
-        yield (Step(Op.PROBE), *node.body, *rest)
-
-
-def _with_update_allowed(program: Program) -> Iterator[Program]:
-    """With grad on, eager rejects an update of the tracked input, which hides what it does."""
-    if program.calls == ("grad",) and Step(Op.UPDATE) in program.body:
-        yield replace(program, calls=("no_grad",))
-
-
-def turn_grad_on(program: Program) -> Iterator[Program]:
-    """Each block as `enable_grad`. No simpler, so only for looking at, never for shrinking."""
-
-    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Block) and node.context is not Context.ENABLE_GRAD:
-            yield (Block(Context.ENABLE_GRAD, node.body), *rest)
-
-    return _each_node(program, rewrite) if not is_atomic(program) else iter(())
-
-
-def each_context_alone(program: Program) -> Iterator[Program]:
-    """Each of the program's contexts around one op, under the mode of its last call."""
-    for node in nodes(program.body):
-        if isinstance(node, Block):
-            yield Program((Block(node.context, (Step(Op.MUL),)),), calls=program.calls[-1:])
 
 
 def empty_block(program: Program) -> Iterator[Program]:
@@ -352,7 +263,7 @@ def drop_output(program: Program) -> Iterator[Program]:
             yield (replace(node, returned=False), *rest)
 
     if sum(map(is_output, nodes(program.body))) > 1:
-        yield from _each_node(program, rewrite)
+        yield from each_node(program, rewrite)
 
 
 Pass = Callable[[Program], Iterator[Program]]
@@ -374,37 +285,3 @@ ALL_PASSES: tuple[Pass, ...] = (
     lift_context,
     repeat_call,
 )
-
-
-def _with_steps(program: Program, **changes: Any) -> Program:
-    return _each_step(program, lambda step: replace(step, **changes))
-
-
-def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:
-    def visit(body: Body) -> Iterator[Node]:
-        for node in body:
-            if isinstance(node, Block | Scope):
-                yield replace(node, body=tuple(visit(node.body)))
-            else:
-                yield change(node) if isinstance(node, Step) else node
-
-    return replace(program, body=tuple(visit(program.body)))
-
-
-def _without(program: Program, number: int) -> Program:
-    return restrict(program, set(range(len(list(nodes(program.body))))) - {number})
-
-
-def _each_node(
-    program: Program, rewrite: Callable[[Node, Body], Iterator[Body]]
-) -> Iterator[Program]:
-    """`rewrite` gets each node and its later siblings, and yields what could replace them."""
-
-    def visit(body: Body) -> Iterator[Body]:
-        for index, node in enumerate(body):
-            before, rest = body[:index], body[index + 1 :]
-            yield from (before + tail for tail in rewrite(node, rest))
-            if isinstance(node, Block | Scope):
-                yield from ((*before, replace(node, body=b), *rest) for b in visit(node.body))
-
-    return (replace(program, body=body) for body in visit(program.body))

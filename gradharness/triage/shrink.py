@@ -25,7 +25,7 @@ from gradharness.generate.tree import (
     steps,
 )
 from gradharness.result import AUTOGRAD_CHECK, Aspect, Mismatch, Symptom, Target
-from gradharness.triage import passes, symptoms
+from gradharness.triage import edits, neighbours, passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
 
 # Candidates tried for one symptom of one case, look-ups included, so that where shrinking stops
@@ -75,18 +75,18 @@ class Shrinker:
         left = set(range(len(every)))
 
         def shows(kept: set[int] | frozenset[int]) -> bool:
-            part = passes.restrict(program, kept)
+            part = edits.restrict(program, kept)
             return bool(part.body) and self._shows(replace(lead, program=part))
 
         while True:
             # One statement and its contexts is usually enough, and usually a look-up.
-            kept = next((set(s) for s in passes.slices(program) if s <= left and shows(s)), None)
+            kept = next((set(s) for s in edits.slices(program) if s <= left and shows(s)), None)
             if kept is None:
                 kept = set(left)
                 for number in sorted(left - blocks, reverse=True):
                     if shows(kept - {number}):
                         kept.remove(number)
-            yield replace(lead, program=passes.restrict(program, kept))
+            yield replace(lead, program=edits.restrict(program, kept))
             left -= kept - blocks
             if not shows(left):
                 return
@@ -114,7 +114,7 @@ class Shrinker:
         if not used or not (about_results or root.symptom.aspect is Aspect.GRAPH):
             return
         if about_results and not symptoms.is_compiler_error(root.symptom):
-            alone = passes.each_context_alone(root.program)
+            alone = neighbours.each_context_alone(root.program)
             for program, target in itertools.product(alone, rungs(root.target)):
                 for lead in self._leads(program, target):
                     if lead.symptom.aspect is Aspect.REQUIRES_GRAD:
@@ -157,7 +157,7 @@ class Shrinker:
         its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
         """
         program = lead.program
-        smaller = list(passes.smaller_neighbours(program))
+        smaller = list(neighbours.smaller_neighbours(program))
         for near, target in itertools.product((program, *smaller), rungs(lead.target)):
             if (near, target) != (program, lead.target):
                 yield replace(lead.on_last_call(near), target=target)
@@ -165,10 +165,10 @@ class Shrinker:
             program.body
         ):
             yield replace(lead, target=lead.target._replace(runner=sibling))
-        similar = list(passes.similar_neighbours(program))
+        similar = list(neighbours.similar_neighbours(program))
         if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
             # Such an error is never the fault itself, so it is worth looking further for one.
-            similar += [*passes.turn_grad_on(program), *passes.plain_ambient(program)]
+            similar += [*neighbours.turn_grad_on(program), *passes.plain_ambient(program)]
         for near, target in itertools.product((program, *smaller, *similar), rungs(lead.target)):
             here = replace(lead.on_last_call(near), target=target)
             present = (mismatch.symptom for mismatch in self._mismatches(here))
@@ -186,7 +186,7 @@ class Shrinker:
         ambiguous = is_other_class and passes.is_atomic(program) and computes(program.body)
         ambiguous = ambiguous and not constructs.used(program)
         if opposite != lead.symptom or not ambiguous:
-            for flipped in passes.flip_context(program):
+            for flipped in neighbours.flip_context(program):
                 yield replace(lead, program=flipped, symptom=opposite)
 
     def _mismatches(self, lead: Lead) -> list[Mismatch]:

@@ -5,14 +5,19 @@ from hypothesis import given, settings
 from gradharness.generate.strategies import programs
 from gradharness.generate.tree import (
     Block,
+    Change,
     Context,
+    Dtype,
+    Enclosure,
     Form,
     Op,
     Operand,
     Program,
+    Scope,
     Step,
     decode,
     nodes,
+    steps,
 )
 from gradharness.result import Aspect, Mismatch, Outcome, Status, Symptom, Target
 from gradharness.triage import passes
@@ -101,3 +106,24 @@ def test_the_passes_come_to_an_end(program):
             current = simpler[pick]
             assert current not in seen
             seen.add(current)
+
+
+def test_a_construct_that_fails_by_itself_is_one_fault_however_it_shows():
+    def evaluate(case, target):
+        program = decode(case.program)
+        if target != INDUCTOR or Op.HOOK not in {step.op for step in steps(program.body)}:
+            return Outcome(Status.AGREE, "")
+        kind = "form" if inside(Context.NO_GRAD, Op.HOOK)(program) else "wrong"
+        found = Mismatch(0, "grad", Aspect.VALUE, kind, "output", "1", "2")
+        return Outcome(Status.MISMATCH, "", mismatches=(found,))
+
+    lead = Lead(minimal(Context.NO_GRAD, Step(Op.HOOK)), 0, WRONG._replace(kind="form"), INDUCTOR)
+    (root,) = Shrinker(evaluate).roots(lead)
+    assert (root.program.body, root.symptom) == ((Step(Op.HOOK),), WRONG)
+
+
+def test_a_construct_that_fails_only_under_a_context_keeps_both():
+    body = (Scope(Enclosure.LOOP, (Block(Context.GRAD_OFF, (MUL, Step(Op.HOOK)), Form.STORED),)),)
+    rules = [inside(Context.NO_GRAD, Op.HOOK), inside(Context.GRAD_OFF, Op.HOOK)]
+    program = Program(body, dtype=Dtype.BFLOAT16, change=Change.SHAPE)
+    assert roots(compiler(inductor=rules), program) == [minimal(Context.NO_GRAD, Step(Op.HOOK))]

@@ -1,0 +1,92 @@
+"""Programs near a minimal one, in which the cause of its symptom may show by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradharness.generate.tree import (
+    BareCall,
+    Block,
+    Body,
+    Context,
+    Enclosure,
+    Node,
+    Op,
+    Program,
+    Scope,
+    Step,
+    nodes,
+)
+from gradharness.triage.edits import each_node, with_steps
+from gradharness.triage.passes import (
+    drop_node,
+    is_atomic,
+    lift_context,
+    plain_statement,
+    repeat_call,
+)
+
+_OPPOSITE_CONTEXTS = {
+    Context.ENABLE_GRAD: Context.NO_GRAD,
+    Context.GRAD_ON: Context.GRAD_OFF,
+    Context.INFERENCE_OFF: Context.INFERENCE,
+}
+
+
+def smaller_neighbours(program: Program) -> Iterator[Program]:
+    """The programs with one node less, in which the cause of a symptom may show by itself."""
+    for smaller in drop_node(with_steps(program, returned=True)):
+        yield smaller
+        if program.calls != ("grad",):
+            yield replace(smaller, calls=("grad",))
+        yield from _with_update_allowed(smaller)
+    yield from lift_context(program)
+    yield from repeat_call(program)
+
+
+def similar_neighbours(program: Program) -> Iterator[Program]:
+    yield from plain_statement(program)
+    yield from each_node(program, _branch_as_probe)
+    if isinstance(program.body[-1], BareCall):
+        # With a statement after it, a switch that is ignored altogether shows as such.
+        yield replace(program, body=(*program.body, Step(Op.MUL)))
+    yield from _with_update_allowed(program)
+
+
+def flip_context(program: Program) -> Iterator[Program]:
+    """A context that switches grad on, to its opposite. The symptom may well flip with it."""
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if isinstance(node, Block | BareCall) and node.context in _OPPOSITE_CONTEXTS:
+            yield (replace(node, context=_OPPOSITE_CONTEXTS[node.context]), *rest)
+
+    return each_node(replace(program, calls=("grad",) * len(program.calls)), rewrite)
+
+
+def turn_grad_on(program: Program) -> Iterator[Program]:
+    """Each block as `enable_grad`. No simpler, so only for looking at, never for shrinking."""
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if isinstance(node, Block) and node.context is not Context.ENABLE_GRAD:
+            yield (Block(Context.ENABLE_GRAD, node.body), *rest)
+
+    return each_node(program, rewrite) if not is_atomic(program) else iter(())
+
+
+def each_context_alone(program: Program) -> Iterator[Program]:
+    """Each of the program's contexts around one op, under the mode of its last call."""
+    for node in nodes(program.body):
+        if isinstance(node, Block):
+            yield Program((Block(node.context, (Step(Op.MUL),)),), calls=program.calls[-1:])
+
+
+def _branch_as_probe(node: Node, rest: Body) -> Iterator[Body]:
+    if isinstance(node, Scope) and node.kind is Enclosure.IF_GRAD:
+        yield (Step(Op.PROBE), *node.body, *rest)
+
+
+def _with_update_allowed(program: Program) -> Iterator[Program]:
+    """With grad on, eager rejects an update of the tracked input, which hides what it does."""
+    if program.calls == ("grad",) and Step(Op.UPDATE) in program.body:
+        yield replace(program, calls=("no_grad",))
