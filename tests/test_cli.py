@@ -38,7 +38,7 @@ def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--runner", "indutcor"], "script, dynamo, export"),
+        (["--runner", "indutcor"], "script, trace, dynamo"),
         (["--runner", "compile:"], "unknown runner"),
         (["missing.py"], "missing.py: no such file"),
         (["--python", "/no/such/python"], "not an executable file"),
