@@ -142,6 +142,8 @@ def plain_statement(program: Program) -> Iterator[Program]:
                 *(replace(node, op=op) for op in (Op.MUL, *STATEMENTS[node.op].plainer)),
                 *[Step(Op.MUL, Operand.TRACKED)] * (node.op is Op.ADD),
                 *[Step(Op.MUL, Operand.WEIGHT)] * (node.op in (Op.LAYER, Op.NORM)),
+                # Batch norm counts its batches in place.
+                *[Step(Op.UPDATE, Operand.BUFFER)] * (node.op is Op.NORM),
                 *[Step(Op.MUL, Operand.UNTRACKED)] * (node.op in _UNTRACKED_RESULT),
             ):
                 if plainer != node:
@@ -222,6 +224,17 @@ def untrack_operand(program: Program) -> Iterator[Program]:
     return each_node(program, rewrite)
 
 
+def update_tracked(program: Program) -> Iterator[Program]:
+    """Eager allows an update of an untracked input with grad on, and of the tracked one without."""
+
+    def rewrite(node: Node, rest: Body) -> Iterator[Body]:
+        if node == Step(Op.UPDATE, Operand.UNTRACKED):
+            yield (Step(Op.UPDATE), *rest)
+
+    if program.calls == ("grad",):
+        yield from each_node(replace(program, calls=("no_grad",)), rewrite)
+
+
 def switch_first(program: Program) -> Iterator[Program]:
     """A bare call and then an op, in place of whatever else gives a graph with nothing tracked."""
     for node in program.body if len(program.body) > 1 else ():
@@ -279,6 +292,7 @@ ALL_PASSES: tuple[Pass, ...] = (
     plain_operand,
     plain_filler,
     switch_first,
+    update_tracked,
     plain_ambient,
     sink_ambient,
     untrack_operand,
