@@ -76,6 +76,8 @@ class ThunderFX(Thunder):
         self.options = compile_options(variants)
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
+        # Thunder's fallback loads this lazily, which would cost each new child over a second.
+        importlib.import_module("torch._inductor.compile_fx")
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
             torch._dynamo.config.use_lazy_graph_module = False
