@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gradharness.generate.constructs import used
 from gradharness.generate.tree import (
     BareCall,
     Block,
@@ -17,6 +18,7 @@ from gradharness.generate.tree import (
     Scope,
     Step,
     nodes,
+    steps,
 )
 from gradharness.triage.edits import each_node, with_steps
 from gradharness.triage.passes import (
@@ -74,11 +76,25 @@ def turn_grad_on(program: Program) -> Iterator[Program]:
     return each_node(program, rewrite) if not is_atomic(program) else iter(())
 
 
-def each_context_alone(program: Program) -> Iterator[Program]:
-    """Each of the program's contexts around one op, under the mode of its last call."""
-    for node in nodes(program.body):
-        if isinstance(node, Block):
-            yield Program((Block(node.context, (Step(Op.MUL),)),), calls=program.calls[-1:])
+def each_context_alone(program: Program, implicit: bool) -> Iterator[Program]:
+    """Each of the program's contexts around one op, under the mode of its last call.
+
+    With `implicit`, also the `no_grad` under which dynamo writes an assignment to `.data`.
+    Under the caller's `no_grad`, a transform that differentiates holds an `enable_grad`.
+    """
+    contexts = [node.context for node in nodes(program.body) if isinstance(node, Block)]
+    if implicit and any(step.op is Op.DATA_ASSIGN for step in steps(program.body)):
+        contexts.append(Context.NO_GRAD)
+    if program.calls[-1] == "no_grad" and {Enclosure.FUNC_GRAD, Enclosure.VJP} & set(used(program)):
+        contexts.append(Context.ENABLE_GRAD)
+    for context in contexts:
+        yield Program((Block(context, (Step(Op.MUL),)),), calls=program.calls[-1:])
+
+
+def update_alone(program: Program) -> Iterator[Program]:
+    """The plainest in-place op that eager allows, if the program has one of any kind."""
+    if any(step.op in (Op.UPDATE, Op.ACCUMULATE, Op.DATA_UPDATE) for step in steps(program.body)):
+        yield Program((Step(Op.UPDATE),), calls=("no_grad",))
 
 
 def _branch_as_probe(node: Node, rest: Body) -> Iterator[Body]:

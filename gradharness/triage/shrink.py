@@ -114,10 +114,15 @@ class Shrinker:
         if not used or not (about_results or root.symptom.aspect is Aspect.GRAPH):
             return
         if about_results and not symptoms.is_compiler_error(root.symptom):
-            alone = neighbours.each_context_alone(root.program)
+            checked = root.symptom.kind.endswith(AUTOGRAD_CHECK)
+            alone = neighbours.each_context_alone(root.program, implicit=checked)
             for program, target in itertools.product(alone, rungs(root.target)):
                 for lead in self._leads(program, target):
                     if lead.symptom.aspect is Aspect.REQUIRES_GRAD:
+                        yield self._root(lead)
+            for program in neighbours.update_alone(root.program):
+                for lead in self._leads(program, root.target):
+                    if lead.symptom == Symptom(Aspect.MUTATION, "wrong"):
                         yield self._root(lead)
         bases = [constructs.BUILT_ON[part] for part in used if part in constructs.BUILT_ON]
         for program in itertools.chain.from_iterable(map(pairwise.alone, [*bases, *used])):

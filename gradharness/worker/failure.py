@@ -14,6 +14,7 @@ from gradharness.result import AUTOGRAD_CHECK
 _AUTOGRAD_CHECKS = re.compile(
     "leaf Variable that requires grad|A view was created in|modified by an inplace operation"
     "|Inference tensors cannot be saved|Inplace update to inference tensor"
+    "|cannot register a hook on a tensor|can't retain_grad on Tensor"
 )
 # From inside a backend, this is the compiler's own differentiation failing.
 _UNTRACKED = "does not require grad"
