@@ -40,7 +40,7 @@ class Case:
         text = "\0".join([self.source, self.path, self.defect])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
-    @property
+    @cached_property
     def imports(self) -> set[str]:
         """Every name in an import statement. Found by text, so a broken file has some too."""
         return {

@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import skip_guard_timing
+from gradharness.worker.runners.dynamo import GRAPH_BREAK, skip_guard_timing
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
 
 _BUILD = ("build",)
@@ -20,7 +20,7 @@ class Export(Runner):
     strict = False
     refusals = (
         # Dynamo, in strict mode, at anything that it cannot trace.
-        Refusal(r"^(Unsupported|UserError|UncapturedHigherOrderOpError): ", _BUILD),
+        Refusal(GRAPH_BREAK.pattern, _BUILD),
         Refusal(r"^(GuardOnDataDependentSymNode|DataDependentOutputException): ", _BUILD),
         Refusal(r"Found <class .* in output, which is not a known type", _BUILD),
         Refusal(r"(Unsupported input type|Encountered an unsupported object of type)", _BUILD),
