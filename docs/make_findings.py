@@ -7,7 +7,7 @@ from gradharness import limits
 from gradharness.execute import journal
 from gradharness.execute.engine import Engine, Resources
 from gradharness.finding import Finding
-from gradharness.report.tables import groups
+from gradharness.report.grouped import groups
 from gradharness.result import COMPARED, Target
 
 INTRODUCTION = """\

@@ -6,6 +6,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 from gradharness.result import Word
@@ -33,11 +34,15 @@ class Case:
     program: str = ""
     # Why the file could not be read, in which case there is no source.
     defect: str = ""
+    # Of the user's code that the source only refers to, which is its neighbours or live functions:
+    # a digest, and the trigger words in it.
+    beyond: str = ""
+    words: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, self.defect])
+        text = "\0".join([self.source, self.path, self.defect]) + self.beyond
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
     @cached_property
@@ -47,6 +52,18 @@ class Case:
             name for names in _IMPORTS.findall(self.source) for name in re.findall(r"\w+", names)
         }
 
+    @property
+    def shares_process(self) -> bool:
+        """Generated cases import only torch and register nothing, unless they use Triton."""
+        return self.origin is Origin.GENERATED and "triton" not in self.imports
+
+    def load(self) -> ModuleType:
+        """Runs the file in this process, as a new module with `fn`, `make_inputs` and `CALLS`."""
+        from gradharness.worker.load import LoadedCase
+
+        return LoadedCase(self, "cpu").module
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Case:
-        return cls(**{**data, "origin": Origin(data["origin"])})
+        parsed = {"origin": Origin(data["origin"]), "words": tuple(data.get("words", ()))}
+        return cls(**{**data, **parsed})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -34,20 +34,23 @@ class _Commands(click.Group):
             sys.exit(2)
 
 
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def _runners(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(runner_names.canonical, names)))
 
 
-def _positive(_: click.Context, __: click.Parameter, number: float) -> float:
-    if not 0 < number < math.inf:
+def _positive(_: click.Context, __: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not 0 < number < math.inf:
         raise click.BadParameter(f"{number} is not a positive number")
     return number
+
+
+def _shard(_: click.Context, __: click.Parameter, text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= limits.SHARDS:
+        raise click.BadParameter(
+            f"{text!r} is not I/N, such as 1/3, with I from 1 to N and N at most {limits.SHARDS}"
+        )
+    return int(match[1]), int(match[2])
 
 
 def _generation_options(command: Command) -> Command:
@@ -107,17 +110,17 @@ def main() -> None:
 @click.option(
     "--jobs",
     type=click.IntRange(1, limits.JOBS),
-    default=_cores,
     metavar="N",
+    callback=lambda _, __, jobs: jobs or 0,
     help="Workers at once.  [default: one for each core]",
 )
 @click.option(
     "--timeout",
-    default=limits.DEFAULT_TIMEOUT_SECONDS,
+    type=float,
     callback=_positive,
-    show_default=True,
     metavar="SECONDS",
-    help="For one case on one runner.",
+    help=f"For one case on one runner.  [default: {limits.DEFAULT_TIMEOUT_SECONDS:g} for a "
+    f"generated case, {limits.MODEL_TIMEOUT_SECONDS:g} for a file]",
 )
 @click.option(
     "--memory",
@@ -127,6 +130,21 @@ def main() -> None:
     metavar="GIB",
     help="The most memory that a worker may use.",
 )
+@click.option(
+    "--shard",
+    default="1/1",
+    callback=_shard,
+    metavar="I/N",
+    help="Run one of N equal parts of the cases. `report` merges them.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["local", "ray"], case_sensitive=False),
+    default="local",
+    show_default=True,
+    help="With ray, the cluster at RAY_ADDRESS, or else one on this machine.",
+)
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one.")
 @click.option("--baseline", type=_PATH, metavar="FILE", help="Fail only on what is not in it.")
 @click.option(
     "--known",
@@ -146,6 +164,19 @@ def run(**options: Any) -> None:
     from gradharness import pipeline
 
     sys.exit(pipeline.run(Request(**options)))
+
+
+@main.command()
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=_PATH)
+@click.option("--out", type=_PATH, required=True, metavar="DIR")
+def report(folders: tuple[Path, ...], out: Path) -> None:
+    """Merge runs or shards into one report, and run nothing.
+
+    Exits as `run` does, and with 2 if a shard is missing or the runs do not belong together.
+    """
+    from gradharness import merge
+
+    sys.exit(merge.report(folders, out))
 
 
 @main.command()
@@ -171,6 +202,11 @@ def baseline(run_folder: Path, out: Path) -> None:
     finished = journal.read(run_folder)
     if finished.review is None:
         raise InputError(f"{run_folder}: that run was interrupted, so its findings are not known")
+    if finished.shortfalls:
+        raise InputError(f"{run_folder}: {finished.shortfalls[0]}, so not all findings are known")
+    index, count = finished.header["arguments"].get("shard", (1, 1))
+    if count > 1:
+        click.echo(f"Note: this is only shard {index}/{count}; `report` merges them.", err=True)
     accepted = baselines.from_run(finished)
     baselines.write(accepted, out)
     findings, results = len(accepted.findings), len(accepted.coverage)
@@ -183,4 +219,4 @@ def doctor(pythons: tuple[str, ...]) -> None:
     """Say which runners and devices work here, and why not."""
     from gradharness.doctor import examine
 
-    sys.exit(0 if examine(pythons, _cores()) else 2)
+    sys.exit(0 if examine(pythons) else 2)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness import limits
+from gradharness import imports, limits
 from gradharness.case import Case, Origin
 from gradharness.errors import InputError
 from gradharness.generate import suites
 from gradharness.generate.printer import to_case
 from gradharness.generate.suites import Suite
 from gradharness.textfile import read_text
+from gradharness.triage.case_source import words_in
 
 
 def curated_folder() -> Path:
@@ -31,13 +33,19 @@ def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, see
     if suite_name:
         suite = suites.build(suite_name)
         curated = _read_cases(curated_folder(), Origin.CURATED)
-        cases += [*(replace(case, id=f"curated/{case.id}") for case in curated), *suite.cases]
+        cases += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, suite_name)]
+        cases += suite.cases
     if fuzz:
         # Imported here because Hypothesis is slow to import and most runs do not need it.
         from gradharness.generate.fuzz import draw_programs
 
         cases += map(to_case, draw_programs(fuzz, seed))
     return replace(suite, cases=_distinct(cases))
+
+
+def _is_in(curated: Case, suite: str) -> bool:
+    """A real model costs as much as hundreds of programs, so smoke and standard have none."""
+    return suite == "deep" or curated.id.startswith("models/") == (suite == "models")
 
 
 def _distinct(cases: list[Case]) -> tuple[Case, ...]:
@@ -58,19 +66,19 @@ def _read_cases(path: Path, origin: Origin) -> list[Case]:
     if not path.is_dir():
         if path.suffix.lower() != ".py":
             raise InputError(f"{path}: a case is a Python file, whose name ends in .py")
-        return [_read_case(path, path.stem, origin)]
+        return [read_case(path, path.stem, origin)]
     cases = [
-        _read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
+        read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
         for file in _python_files(path)
     ]
     imported = {name for case in cases for name in case.imports}
-    cases = [case for case in cases if not _is_neighbour(case, imported)]
+    cases = [case for case in cases if not is_neighbour(case, imported)]
     if not cases:
         raise InputError(f"{path}: the folder holds no case files (*.py)")
     return cases
 
 
-def _is_neighbour(case: Case, imported: set[str]) -> bool:
+def is_neighbour(case: Case, imported: set[str]) -> bool:
     """Whether the file is a module that a case imports, and no case itself."""
     return "make_inputs" not in case.source and case.id.rpartition("/")[2] in imported
 
@@ -80,24 +88,28 @@ def _python_files(root: Path) -> Iterator[Path]:
         raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
 
     for folder, folders, files in os.walk(root, onerror=unreadable):
-        folders[:] = sorted(name for name in folders if not _is_skipped(Path(folder, name)))
+        folders[:] = sorted(name for name in folders if not is_skipped(Path(folder, name)))
         for name in sorted(files):
-            if name.lower().endswith(".py") and not _is_skipped(Path(folder, name)):
+            if name.lower().endswith(".py") and not is_skipped(Path(folder, name)):
                 yield Path(folder, name)
 
 
-def _is_skipped(path: Path) -> bool:
+def is_skipped(path: Path) -> bool:
     """Hidden files, package plumbing, virtual environments and earlier runs."""
     if path.name.startswith((".", "__")) or path.name == "conftest.py":
         return True
     return (path / "pyvenv.cfg").exists() or (path / "journal.jsonl").exists()
 
 
-def _read_case(file: Path, name: str, origin: Origin) -> Case:
+def read_case(file: Path, name: str, origin: Origin) -> Case:
     path = os.path.abspath(file)
     try:
         # decode_source honours a coding line, as Python itself would.
         source = read_text(file, limits.CASE_BYTES, importlib.util.decode_source)
     except InputError as error:
         return Case(name, "", origin, path, defect=str(error))
-    return Case(name, source, origin, path)
+    files, _ = imports.neighbours(Path(path).parent, imports.packages(imports.parse(source)))
+    texts = [neighbour.read_bytes() for neighbour in files]
+    beyond = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
+    words = tuple(sorted({word for text in texts for word in words_in(text)}))
+    return Case(name, source, origin, path, beyond=beyond, words=words)

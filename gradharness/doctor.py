@@ -4,31 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradharness import limits, runner_names
+from gradharness import runner_names
 from gradharness.execute.engine import Engine, Resources
-from gradharness.execute.environment import Environment, Readiness
+from gradharness.execute.local import cores
+from gradharness.execute.pool import Described, Readiness
+from gradharness.result import Target
 
 
-def examine(pythons: Sequence[str], jobs: int) -> bool:
+def examine(pythons: Sequence[str]) -> bool:
     """Prints each self-test's result. Returns whether every environment has a working compiler."""
-    resources = Resources(jobs, limits.DEFAULT_TIMEOUT_SECONDS, limits.DEFAULT_MEMORY_GIB)
-    with Engine(resources) as engine:
+    with Engine(Resources(cores())) as engine:
         engine.add_environments(pythons)
         return all([_examine(engine, env) for env in engine.environments.values()])  # noqa: C419
 
 
-def _examine(engine: Engine, environment: Environment) -> bool:
+def _examine(engine: Engine, environment: Described) -> bool:
     versions = ", ".join(f"{name} {version}" for name, version in environment.versions.items())
     print(f"{environment.label}: {versions} ({environment.executable})", flush=True)
     compiles = False
     for device in runner_names.DEVICES:
-        if problem := environment.readiness("eager", device).problem:
+        if problem := engine.pool.readiness(Target("eager", device, environment.label)).problem:
             print(f"  {device}: unavailable: {problem}")
             continue
         print(f"  {device}:", flush=True)
 
         def self_test(runner: str, device: str = device) -> Readiness:
-            return environment.readiness(runner, device)
+            return engine.pool.readiness(Target(runner, device, environment.label))
 
         tested = dict(engine.map(self_test, runner_names.names()))
         for runner in runner_names.names():

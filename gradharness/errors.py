@@ -1,5 +1,5 @@
 """The error for input that the user has to correct."""
 
 
-class InputError(Exception):
+class InputError(ValueError):
     """Shown without a traceback, with exit status 2. The message names the cause."""

@@ -77,6 +77,8 @@ class Finding:
     members: tuple[Member, ...] = ()
     state: State = State.NEW
     known: Known = Known()
+    # Orders the witnesses of one fault, so that a merge picks the one that a single run would.
+    size: tuple[Any, ...] = ()
 
     @property
     def excused(self) -> bool:
@@ -101,6 +103,7 @@ class Finding:
             "ladder": tuple(map(tuple, data["ladder"])),
             "members": tuple(Member(*member) for member in data["members"]),
             "state": State(data["state"]),
+            "size": tuple(data.get("size", ())),
             "known": Known(**{**data["known"], "label": Label(data["known"]["label"])}),
         }
         return cls(**{**data, **parsed})

@@ -5,18 +5,26 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import mmap
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
 from gradharness.case import Case
 from gradharness.errors import InputError
 from gradharness.execute import journal
+from gradharness.record import Run
+
+# Where `check` leaves the objects that its repros load.
+PARCEL_STEM = "repros/objects"
 
 _RUN_FILES = re.compile(
     r"index\.html|(results|calls|mismatches|findings)\.csv|run\.json|journal\.jsonl"
-    r"|repros/gh-[0-9a-f]{10}\.(py|md)"
+    r"|summary\.md|junit\.xml|repros/gh-[0-9a-f]{10}\.(py|md)"
+    rf"|{PARCEL_STEM}\.pt"
 )
 # Left by a file manager or by running a repro; neither replaced nor in the way.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")
@@ -36,22 +44,44 @@ def check_run_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_run(folder: Path, header: dict[str, Any]) -> Iterator[journal.Journal]:
-    """Replaces an earlier run with a new journal, which stays locked while the block runs."""
-    check_run_folder(folder)
+def locked(folder: Path) -> Iterator[FileIO]:
+    """The journal's file, which no other process can have while the block runs."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / journal.NAME).open("a", encoding="utf-8") as file:
+    with FileIO(folder / journal.NAME, "a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"--out {folder} is in use by another run") from None
+        yield file
+
+
+@contextlib.contextmanager
+def open_run(
+    folder: Path, header: dict[str, Any], may_resume: Callable[[Run], None] | None = None
+) -> Iterator[journal.Journal]:
+    """Replaces an earlier run; or goes on with it, if `may_resume` is given and does not raise."""
+    check_run_folder(folder)
+    with locked(folder) as file:
+        earlier, length = None, _whole_lines(file) if may_resume else 0
+        if may_resume and length:
+            may_resume(journal.read(folder))
+        file.truncate(length)
+        if length:
+            earlier = journal.read(folder)
         for name in _files(folder):
             if name != journal.NAME:
                 (folder / name).unlink()
-        file.truncate(0)
-        opened = journal.Journal(file, header)
+        opened = journal.Journal(header, file, earlier)
         write_header(folder, header)
         yield opened
+
+
+def _whole_lines(file: FileIO) -> int:
+    """The length of the file without a torn last line."""
+    if not os.fstat(file.fileno()).st_size:
+        return 0
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        return text.rfind(b"\n") + 1
 
 
 def write_header(folder: Path, header: dict[str, Any]) -> None:
@@ -89,6 +119,7 @@ def _files(folder: Path) -> list[str]:
 def _is_run(folder: Path) -> bool:
     try:
         with (folder / journal.NAME).open("rb") as file:
-            return file.read(21) in (b'{"run":{"gradharness"', b"")
+            # Less than this is what a run leaves that is killed as it starts.
+            return b'{"run":{"gradharness"'.startswith(file.read(21))
     except OSError:
         return False

@@ -5,10 +5,13 @@ MIB = 1024 * KIB
 GIB = 1024 * MIB
 
 CASE_BYTES = MIB
+# A case's neighbours and data files together, where they must travel to another machine.
+NEIGHBOUR_BYTES = 64 * MIB
 KNOWN_BYTES = MIB
 BASELINE_BYTES = 256 * MIB
 CALLS = 100
 JOBS = 1024
+SHARDS = 10_000
 FUZZ_CASES = 1_000_000
 REACHED_OBJECTS = 1_000_000
 
@@ -18,6 +21,12 @@ MESSAGE_CHARACTERS = 2000
 
 DEFAULT_MEMORY_GIB = 8.0
 DEFAULT_TIMEOUT_SECONDS = 300.0
+# For a case from a file or from `check`. Thunder takes a minute for each mode of a small GPT-2.
+MODEL_TIMEOUT_SECONDS = 1800.0
+# Set in every worker, where `check` must not start workers of its own without end.
+WORKER_VARIABLE = "GRADHARNESS_WORKER"
+# How a CUDA worker is told its share of the GPU's memory, in bytes.
+GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
 # Inputs and state, up to which TorchScript runs with its CPU fuser.

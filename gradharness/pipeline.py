@@ -2,69 +2,107 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from gradharness import __version__, folder, interrupts, runner_names
-from gradharness.collect import collect, curated_folder
+from gradharness.collect import collect
+from gradharness.errors import InputError
 from gradharness.execute import journal as journals
-from gradharness.execute import schedule
-from gradharness.execute.engine import Engine, Resources
+from gradharness.execute import resume, schedule
+from gradharness.execute.engine import Engine
+from gradharness.execute.local import cores
 from gradharness.generate.suites import Suite
-from gradharness.report import terminal
-from gradharness.report.verdict import judge
-from gradharness.report.write import write_reports
+from gradharness.report.write import conclude
 from gradharness.request import Request
-from gradharness.result import Target
-from gradharness.triage import baseline as baselines
-from gradharness.triage import known, review
+from gradharness.result import Evaluation, Target
+from gradharness.triage import review
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
+from gradharness.triage.review import Expectations
 
 
 def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
     folder.check_run_folder(request.out)
     suite = collect(request.paths, request.suite, request.fuzz, request.seed)
-    baseline = baselines.load(request.baseline) if request.baseline else None
-    known_files = (*request.known, curated_folder() / "known.toml")
-    entries = [entry for path in known_files for entry in known.load(path)]
+    expected = Expectations.load(request.baseline, request.known)
 
-    with Engine(Resources(request.jobs, request.timeout, request.memory)) as engine:
+    with _engine(request) as engine:
         engine.add_environments(request.pythons)
-        with folder.open_run(request.out, _header(request, suite)) as journal:
+        made = header(request, suite, expected, engine)
+        may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
+        with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
             try:
-                schedule.execute(engine, journal, suite, _targets(request, engine))
-                _triage(engine, journal, baseline, entries)
+                _recall(engine, journal, request)
+                carry_out(request, suite, expected, engine, journal)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
+            except OSError as error:
+                raise InputError(f"{error}. The results so far are kept for --resume.") from error
             finally:
                 interrupts.ignore()
                 engine.close()
-                tables = write_reports(journal.run, request.out)
-
-    print(terminal.summary(journal.run, tables, request.out))
-    return judge(journal.run).exit_status
+            return conclude(journal.run, request.out)
 
 
-def _triage(
+def carry_out(
+    request: Request,
+    suite: Suite,
+    expected: Expectations,
     engine: Engine,
     journal: journals.Journal,
-    baseline: baselines.Baseline | None,
-    entries: list[known.Entry],
 ) -> None:
-    findings = find(engine, journal)
-    unmet: list[list[str]] = []
-    if baseline is not None:
-        findings, unmet = review.against_baseline(engine, journal.run, findings, baseline)
-    schedule.describe(engine, journal, {f.target for f in findings} - journal.run.targets.keys())
-    for finding in review.labelled(journal.run, findings, entries):
+    schedule.execute(engine, journal, suite, _targets(request, engine))
+    engine.listener = journal.add
+    findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
+    described = {f.target for f in findings} - journal.run.targets.keys()
+    schedule.describe(engine, journal, sorted(described))
+    for finding in review.labelled(journal.run, findings, expected):
         journal.add(finding)
-    journal.add(review.conclude(journal.run, baseline, unmet, entries))
+    journal.add(review.conclude(journal.run, expected, unmet))
+
+
+def header(
+    request: Request, suite: Suite, expected: Expectations, engine: Engine
+) -> dict[str, Any]:
+    cases = json.dumps([(case.id, case.source + case.beyond) for case in suite.cases])
+    return {
+        "gradharness": __version__,
+        "format": journals.FORMAT,
+        "id_scheme": ID_SCHEME,
+        "started": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "folder": os.getcwd(),
+        "arguments": json.loads(json.dumps(asdict(request), default=str)),
+        "seed": request.seed,
+        "suite_hash": hashlib.sha256(cases.encode()).hexdigest(),
+        "baseline_hash": expected.baseline.digest if expected.baseline else "",
+        "environments": list(engine.environments),
+    }
+
+
+def _engine(request: Request) -> Engine:
+    if request.engine == "ray":
+        from gradharness.execute.cluster import connect
+
+        pool = connect(request)
+        return Engine(replace(request.resources, jobs=pool.jobs), pool)
+    return Engine(replace(request.resources, jobs=request.jobs or cores()))
+
+
+def _recall(engine: Engine, journal: journals.Journal, request: Request) -> None:
+    """Turns all that a resumed run has done into look-ups."""
+    if run := request.resume and journal.run:
+        engine.remember(
+            Evaluation(run.cases[result.case].digest, result.target, False, result.outcome)
+            for result in run.results.values()
+        )
+        engine.remember(journals.evaluations(request.out))
 
 
 def _targets(request: Request, engine: Engine) -> list[Target]:
@@ -75,17 +113,3 @@ def _targets(request: Request, engine: Engine) -> list[Target]:
         for device in request.devices or ["cpu"]
         for runner in request.runners or (*runner_names.DEFAULT, *variants)
     ]
-
-
-def _header(request: Request, suite: Suite) -> dict[str, Any]:
-    cases = json.dumps([(case.id, case.source) for case in suite.cases])
-    return {
-        "gradharness": __version__,
-        "format": journals.FORMAT,
-        "id_scheme": ID_SCHEME,
-        "started": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        "folder": os.getcwd(),
-        "arguments": json.loads(json.dumps(asdict(request), default=str)),
-        "seed": request.seed,
-        "suite_hash": hashlib.sha256(cases.encode()).hexdigest(),
-    }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,15 @@ class Review:
     # (entry, file) for known differences that should have matched a finding and did not.
     stale: list[list[str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # In a merged run, each shard that is absent or unfinished.
+    missing: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where each of a shard's cases stands in the whole run, from which a merge orders them."""
+
+    positions: dict[str, int]
 
 
 @dataclass
@@ -47,12 +57,31 @@ class Run:
     targets: dict[Target, TargetInfo] = field(default_factory=dict)
     results: dict[tuple[str, Target], Result] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    plan: Plan | None = None
     # Written last, so a run without one was interrupted.
     review: Review | None = None
 
     @property
     def asked(self) -> list[TargetInfo]:
         return [info for info in self.targets.values() if info.asked]
+
+    @property
+    def ordered_results(self) -> list[Result]:
+        """In the order that was planned, whatever order they finished in."""
+        targets = [info.target for info in self.asked]
+        keys = ((case, target) for case in self.cases for target in targets)
+        return [self.results[key] for key in keys if key in self.results]
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """Why it is not the whole of what was asked for."""
+        return list(self.review.missing) if self.review else ["the run was interrupted"]
+
+    def name(self, target: Target) -> str:
+        """The runner, with the device and the environment only if the run has several."""
+        asked = [info.target for info in self.asked]
+        varies = (len({other[part] for other in asked}) > 1 for part in (1, 2))
+        return " ".join([target.runner, *itertools.compress(target[1:], varies)])
 
     @property
     def versions(self) -> dict[str, dict[str, str]]:

@@ -137,6 +137,15 @@ class Target(NamedTuple):
     env: str
 
 
+class Evaluation(NamedTuple):
+    """What the engine has run: the case's digest, and whether it had a process to itself."""
+
+    digest: str
+    target: Target
+    alone: bool
+    outcome: Outcome
+
+
 @dataclass(frozen=True)
 class Result:
     case: str

@@ -2,52 +2,37 @@
 
 from __future__ import annotations
 
-import sys
+import errno
+import os
 import threading
-import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Self, TypeVar
 
 from gradharness.case import Case, Origin
-from gradharness.errors import InputError
-from gradharness.execute.environment import Environment, forks, split_label
-from gradharness.execute.process import Worker, WorkerLost
-from gradharness.result import FAILING, IN_EAGER, Aspect, Mismatch, Outcome, Status, Target
+from gradharness.execute.local import LocalPool
+from gradharness.execute.pool import Pool, Resources
+from gradharness.result import FAILING, IN_EAGER, Evaluation, Outcome, Status, Target
 
-# Compilers keep a little from every case, so even a clean child is replaced after this many.
-_CASES_PER_CHILD = 200
-# For each thread: enough for a whole ladder. Each holds descriptors, and on CUDA a context.
-_IDLE_CHILDREN = 3
+__all__ = ["Engine", "Resources", "repeated"]
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-
-@dataclass(frozen=True)
-class Resources:
-    jobs: int
-    timeout: float
-    memory: float
-
-
-@dataclass
-class _Child:
-    worker: Worker
-    served: int = 0
+_Key = tuple[str, Target, bool]
 
 
 class Engine:
-    def __init__(self, resources: Resources) -> None:
-        self.environments: dict[str, Environment] = {}
+    def __init__(self, resources: Resources, pool: Pool | None = None) -> None:
+        self.pool = pool or LocalPool(resources)
+        self.environments = self.pool.environments
+        # Hears of each evaluation that was no look-up, on the thread that made it.
+        self.listener: Callable[[Evaluation], None] = lambda _: None
         self._resources = resources
-        self._stop = threading.Event()
         self._threads = ThreadPoolExecutor(resources.jobs)
-        self._children: dict[int, dict[Target, _Child]] = defaultdict(dict)
-        self._memo: dict[tuple[str, Target], Future[Outcome]] = {}
+        self._memo: dict[_Key, Outcome | Future[Outcome]] = {}
         self._lost_in_eager: dict[tuple[str, str, str], Outcome] = {}
         self._lock = threading.Lock()
 
@@ -59,24 +44,23 @@ class Engine:
 
     def close(self) -> None:
         """Ends every worker, busy or not."""
-        self._stop.set()
+        self.pool.stop()
+        self.release()
+        self.pool.close()
+
+    def release(self) -> None:
+        """Ends the engine's threads once they are idle, and leaves the pool for another engine."""
         self._threads.shutdown(cancel_futures=True)
-        for idle in self._children.values():
-            for child in idle.values():
-                child.worker.close()
-        for environment in self.environments.values():
-            environment.close()
 
     def add_environments(self, pythons: Sequence[str]) -> None:
         """With none named, the one that the controller runs in."""
-        for label, executable in [*map(split_label, pythons)] or [("", sys.executable)]:
-            environment = Environment(label, executable, self._stop)
-            if self.environments.setdefault(environment.label, environment) is not environment:
-                environment.close()
-                raise InputError(
-                    f"two environments would both be called {environment.label!r}; "
-                    "name them apart with --python LABEL=EXE"
-                )
+        for argument in pythons or [""]:
+            self.pool.add_environment(argument)
+
+    def remember(self, evaluations: Iterable[Evaluation]) -> None:
+        """Takes these as done, so that they are not run again."""
+        for digest, target, alone, outcome in evaluations:
+            self._memo[digest, target, alone] = outcome
 
     def map(
         self, function: Callable[[Item], Answer], items: Iterable[Item]
@@ -93,27 +77,39 @@ class Engine:
                 yield running.pop(future), future.result()
 
     def evaluate(self, case: Case, target: Target) -> Outcome:
-        mine: Future[Outcome] = Future()
-        with self._lock:
-            future = self._memo.setdefault((case.digest, target), mine)
-        if future is mine:
-            try:
-                mine.set_result(self._settled(case, target))
-            except BaseException as error:
-                mine.set_exception(error)
-                raise
-        return future.result()
+        return self._memoised(case, target, alone=False)
 
     def evaluate_alone(self, case: Case, target: Target) -> Outcome:
-        """Runs the case again, in a process that has run no other."""
-        return self._attempt(case, target, alone=True)
+        """In a process that has run no other case, which is how a file always runs."""
+        return self._memoised(case, target, alone=case.origin is Origin.GENERATED)
 
-    def _settled(self, case: Case, target: Target) -> Outcome:
-        readiness = self.environments[target.env].readiness(target.runner, target.device)
-        if readiness.problem:
-            return Outcome(Status.UNAVAILABLE, readiness.problem)
+    def _memoised(self, case: Case, target: Target, alone: bool) -> Outcome:
+        key = case.digest, target, alone
+        if isinstance(known := self._memo.get(key), Outcome):
+            return known
+        mine: Future[Outcome] = Future()
+        with self._lock:
+            known = self._memo.setdefault(key, mine)
+        if known is not mine:
+            return known.result() if isinstance(known, Future) else known
+        try:
+            outcome = self._settled(case, target, alone)
+            self.listener(Evaluation(*key, outcome))
+        except BaseException as error:
+            mine.set_exception(error)
+            raise
+        mine.set_result(outcome)
+        self._memo[key] = outcome
+        return outcome
+
+    def _settled(self, case: Case, target: Target, alone: bool) -> Outcome:
+        if problem := self.pool.readiness(target).problem:
+            _check_disk(problem)
+            return Outcome(Status.UNAVAILABLE, problem)
         if case.defect:
             return Outcome(Status.INVALID, case.defect)
+        if alone:
+            return self._attempt(case, target, alone=True)
         # A case that hangs before any compiler runs need not hang again for each runner.
         eager_key = case.digest, target.device, target.env
         if eager_key in self._lost_in_eager:
@@ -123,43 +119,15 @@ class Engine:
         # Generated cases fail by the thousand; those that stand for a finding are run again later.
         if not lost and (first.status not in FAILING or case.origin is Origin.GENERATED):
             return first
-        outcome = repeated(first, self.evaluate_alone(case, target))
+        outcome = repeated(first, self._attempt(case, target, alone=True))
         if any(mismatch.kind == IN_EAGER for mismatch in outcome.mismatches):
             self._lost_in_eager[eager_key] = outcome
         return outcome
 
     def _attempt(self, case: Case, target: Target, alone: bool) -> Outcome:
-        idle = self._children[threading.get_ident()]
-        child = None if alone else idle.pop(target, None)
-        request = {
-            "do": "evaluate",
-            "case": asdict(case),
-            "runner": target.runner,
-            "device": target.device,
-            "forks": forks(target.device),
-        }
-        started, reusable = time.monotonic(), False
-        try:
-            if child is None:
-                child = _Child(self.environments[target.env].worker(target.runner, target.device))
-                # A spawned worker imports torch first, which is no part of the case's time.
-                child.worker.ask({"do": "describe"})
-                started = time.monotonic()
-            limits = self._resources
-            reply = child.worker.ask(request, timeout=limits.timeout, memory=limits.memory)
-            outcome, reusable = Outcome.from_json(reply["outcome"]), reply["reusable"]
-        except WorkerLost as lost:
-            outcome = _from_loss(lost)
-        finally:
-            if child is not None:
-                child.served += 1
-                if reusable and not alone and child.served < _CASES_PER_CHILD:
-                    idle[target] = child
-                    if len(idle) > _IDLE_CHILDREN:
-                        idle.pop(next(iter(idle))).worker.close()
-                else:
-                    child.worker.close()
-        return replace(outcome, seconds=round(time.monotonic() - started, 3))
+        outcome = self.pool.attempt(case, target, alone, self._resources)
+        _check_disk(outcome.detail, *(mismatch.actual for mismatch in outcome.mismatches))
+        return outcome
 
 
 def repeated(first: Outcome, again: Outcome) -> Outcome:
@@ -172,16 +140,8 @@ def repeated(first: Outcome, again: Outcome) -> Outcome:
     return replace(first, status=Status.FLAKY, detail=detail, mismatches=())
 
 
-def _from_loss(lost: WorkerLost) -> Outcome:
-    in_eager = lost.stage.get("runner") == "eager"
-    cause = f"the worker {lost.cause}" + (" while running the case eagerly" if in_eager else "")
-    mismatch = Mismatch(
-        call=lost.stage.get("call", 0),
-        ambient=lost.stage.get("ambient", "grad"),
-        aspect=Aspect(lost.status),
-        kind=IN_EAGER if in_eager else "in_compiler",
-        where="process",
-        expected="the call returns",
-        actual=f"{cause}\n\n{lost.output[-2000:]}".strip(),
-    )
-    return Outcome(lost.status, cause, mismatches=(mismatch,))
+def _check_disk(*messages: str) -> None:
+    """A compiler that could not write its files is not at fault, so that is no result to keep."""
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if any(os.strerror(number) in message for message in messages):
+            raise OSError(number, f"{os.strerror(number)}, as a worker found")

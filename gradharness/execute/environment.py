@@ -7,24 +7,18 @@ import shutil
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from gradharness import limits
 from gradharness.errors import InputError
+from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
+from gradharness.execute.seats import Seat
 
 # Private: lets the tests exercise on a CPU the path that CUDA and macOS take.
 _SPAWN_VARIABLE = "GRADHARNESS_SPAWN"
-
-
-@dataclass(frozen=True)
-class Readiness:
-    """What a runner's self-test showed on one device."""
-
-    problem: str = ""
-    versions: dict[str, str] = field(default_factory=dict)
-    shims: list[str] = field(default_factory=list)
 
 
 def forks(device: str) -> bool:
@@ -34,6 +28,8 @@ def forks(device: str) -> bool:
 
 def split_label(argument: str) -> tuple[str, str]:
     """`[LABEL=]EXE` as (label, executable). The label is empty if none is given."""
+    if not argument:
+        return "", sys.executable
     label, equals, executable = argument.partition("=")
     if not equals or shutil.which(os.path.expanduser(argument)):
         label, executable = "", argument
@@ -48,9 +44,12 @@ def split_label(argument: str) -> tuple[str, str]:
 
 
 class Environment:
-    def __init__(self, label: str, executable: str, stop: threading.Event) -> None:
-        self.executable = executable
+    def __init__(
+        self, label: str, executable: str, stop: threading.Event, environ: Mapping[str, str]
+    ) -> None:
+        self._executable = executable
         self._stop = stop
+        self._added = environ
         # A worker dies with the thread that started it, so one long-lived thread starts them all.
         self._starter = ThreadPoolExecutor(1)
         self._workers: list[Worker] = []
@@ -59,52 +58,63 @@ class Environment:
         self._readiness: dict[tuple[str, str], Readiness] = {}
         self._locks: dict[object, threading.RLock] = defaultdict(threading.RLock)
         try:
-            described = self._live_root().ask({"do": "describe"})
+            versions = self._live_root().ask({"do": "describe"})
         except WorkerLost as lost:
             self.close()
             raise InputError(f"{executable} cannot run a worker: {_explain(lost)}") from lost
         except BaseException:
             self.close()
             raise
-        self.versions: dict[str, str] = described
-        self.label = label or "torch-" + ".".join(described["torch"].split(".")[:2])
+        label = label or "torch-" + ".".join(versions["torch"].split(".")[:2])
+        self.described = Described(label, executable, versions)
 
-    def readiness(self, runner: str, device: str) -> Readiness:
+    def tested(self, runner: str, device: str) -> Readiness | None:
+        return self._readiness.get((runner, device))
+
+    def readiness(self, runner: str, device: str, seat: Seat | None) -> Readiness:
         key = runner, device
         with self._locks[key]:
             if key not in self._readiness:
-                self._readiness[key] = self._prepare(runner, device)
+                self._readiness[key] = self._prepare(runner, device, seat)
             return self._readiness[key]
 
-    def worker(self, runner: str, device: str) -> Worker:
+    def worker(self, runner: str, device: str, seat: Seat | None) -> Worker:
         """A process that has run nothing but the self-test. The caller closes it."""
+        if not forks(device):
+            worker = self._spawn(device, seat)
+            # It imports torch first, which is no part of a case's time.
+            worker.ask({"do": "describe"})
+            return worker
         key = runner, device
         with self._locks[key]:
-            parent = self._parents.get(key)
-            if parent is not None and parent.alive:
-                return parent.fork() if forks(device) else self._parents.pop(key)
-        if not forks(device):
-            # The self-test has passed once already, and here it would warm no parent.
-            return self._spawn(device)
-        with self._locks[key]:
-            if problem := self._prepare(runner, device).problem:
-                raise InputError(f"{runner} stopped working in {self.label}: {problem}")
+            gone = key not in self._parents or not self._parents[key].alive
+            if gone and (problem := self._prepare(runner, device, seat).problem):
+                raise InputError(f"{runner} stopped working in {self.described.label}: {problem}")
             return self._parents[key].fork()
+
+    def free_gpu_memory(self) -> list[int]:
+        worker = self._spawn("cuda")
+        try:
+            return list(worker.ask({"do": "gpus"})["free"])
+        except WorkerLost:  # the self-test meets the same trouble, and reports it
+            return []
+        finally:
+            worker.close()
 
     def close(self) -> None:
         for worker in reversed(self._workers):
             worker.close()
         self._starter.shutdown()
 
-    def _prepare(self, runner: str, device: str) -> Readiness:
+    def _prepare(self, runner: str, device: str, seat: Seat | None) -> Readiness:
         request = {"do": "prepare", "runner": runner, "device": device, "forks": forks(device)}
         try:
-            parent = self._live_root().fork() if forks(device) else self._spawn(device)
+            parent = self._live_root().fork() if forks(device) else self._spawn(device, seat)
             self._workers.append(parent)
             readiness = Readiness(**parent.ask(request))
         except WorkerLost as lost:
             return Readiness(f"the self-test {_explain(lost)}")
-        if readiness.problem:
+        if readiness.problem or not forks(device):
             parent.close()
         else:
             self._parents[runner, device] = parent
@@ -116,9 +126,10 @@ class Environment:
                 self._root = self._spawn("cpu")
             return self._root
 
-    def _spawn(self, device: str) -> Worker:
+    def _spawn(self, device: str, seat: Seat | None = None) -> Worker:
         def spawn() -> None:
-            started.append(Worker.spawn(self.executable, self._environ(device), self._stop))
+            environ = self._environ(device) | (seat.environ if seat else {})
+            started.append(Worker.spawn(self._executable, environ, self._stop))
             self._workers.extend(started)
 
         started: list[Worker] = []
@@ -127,6 +138,8 @@ class Environment:
 
     def _environ(self, device: str) -> dict[str, str]:
         environ = os.environ | {
+            **self._added,
+            limits.WORKER_VARIABLE: "1",
             "OMP_NUM_THREADS": "1",
             "MKL_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
@@ -139,7 +152,7 @@ class Environment:
             # Autograd refuses to run after a fork once it has started threads for a GPU.
             environ["CUDA_VISIBLE_DEVICES"] = ""
             environ["TRITON_INTERPRET"] = "1"
-        prefix = Path(self.executable).parent.parent
+        prefix = Path(self._executable).parent.parent
         if (prefix / "conda-meta").is_dir():
             # Inductor in conda's torch 2.6 finds its headers through this.
             environ["CONDA_PREFIX"] = str(prefix)

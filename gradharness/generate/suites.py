@@ -48,6 +48,8 @@ class Suite:
 
 
 def build(name: str) -> Suite:
+    if name == "models":  # all of its cases are curated
+        return Suite(())
     smoke = _cases(enumeration.placed((Step(Op.MUL), Step(Op.PROBE))), enumeration.each_statement())
     general, for_variants = dict(smoke), {}
     if name != "smoke":

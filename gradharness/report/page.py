@@ -19,7 +19,9 @@ from gradharness.generate.tree import Context, decode
 from gradharness.record import Run
 from gradharness.report import terminal
 from gradharness.report.gaps import gaps
-from gradharness.report.tables import Tables, groups, ordered_results
+from gradharness.report.grouped import groups
+from gradharness.report.presence import presence
+from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
 from gradharness.result import COMPARED, FAILING, Mismatch, Status, Target
 
@@ -58,7 +60,8 @@ def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
         groups=groups(run),
         scripts=scripts,
         gaps=gaps(run),
-        name=lambda target: terminal.target_name(run, target),
+        name=run.name,
+        presence=lambda group: presence(run, group),
         data=_data(run, places),
     )
 
@@ -146,11 +149,11 @@ def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:
             [text(_packed(mismatch)) for mismatch in result.outcome.mismatches[:_MOST_MISMATCHES]],
             len(result.outcome.mismatches),
         ]
-        for result in ordered_results(run)
+        for result in run.ordered_results
     ]
     return {
         "cases": [[case.id, case.source, places.get(case.id, [])] for case in run.cases.values()],
-        "targets": [terminal.target_name(run, target) for target in targets],
+        "targets": [run.name(target) for target in targets],
         "statuses": statuses,
         "failing": sorted(FAILING),
         "results": results,

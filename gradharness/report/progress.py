@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 _SECONDS_BETWEEN_LINES = 15
 
 Item = TypeVar("Item")
 
 
+_silent = contextvars.ContextVar("silent", default=False)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 def track(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
-    if not total:
+    if not total or _silent.get():
         return iter(items)
     return (_bar if sys.stderr.isatty() else _lines)(stage, items, total)
 
 
 def _bar(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress:
         task = progress.add_task(f"{stage:<10}", total=total)

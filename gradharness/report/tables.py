@@ -4,39 +4,20 @@ from __future__ import annotations
 
 import io
 import re
-from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import pandas as pd
 
-from gradharness.finding import Finding, Label, State
 from gradharness.record import Run
+from gradharness.report.grouped import groups
+from gradharness.report.presence import presence
 from gradharness.result import Result
 
 _KEY = ["case", "runner", "device", "env"]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # The columns whose text is the user's to choose, and so may look like a number or like nothing.
 _NAMES = ("case", "env", "where")
-
-
-@dataclass(frozen=True)
-class Group:
-    """One id, as it was seen on each device and in each environment; the most pressing first."""
-
-    sightings: list[Finding]
-
-    @property
-    def first(self) -> Finding:
-        return self.sightings[0]
-
-    @property
-    def cases(self) -> list[str]:
-        return sorted({member.case for finding in self.sightings for member in finding.members})
-
-    @property
-    def runners(self) -> list[str]:
-        return sorted({member.runner for finding in self.sightings for member in finding.members})
 
 
 @dataclass(frozen=True)
@@ -47,29 +28,8 @@ class Tables:
     findings: pd.DataFrame
 
 
-def groups(run: Run) -> list[Group]:
-    """What fails the run first, then by state, severity, need of a context, and runner."""
-
-    def urgency(finding: Finding) -> tuple[object, ...]:
-        state = list(State).index(finding.state)
-        intended = finding.known.label is Label.INTENDED
-        worst = finding.severity.rank, not finding.grad_related
-        return not finding.fails_run, state, intended, worst, finding.title
-
-    by_id = defaultdict(list)
-    for finding in sorted(run.findings, key=lambda f: (urgency(f), f.id, f.target)):
-        by_id[finding.id].append(finding)
-    return [Group(sightings) for sightings in by_id.values()]
-
-
-def ordered_results(run: Run) -> list[Result]:
-    """In the order that was planned, whatever order they finished in."""
-    keys = ((case, info.target) for case in run.cases for info in run.asked)
-    return [run.results[key] for key in keys if key in run.results]
-
-
 def build(run: Run) -> Tables:
-    results = ordered_results(run)
+    results = run.ordered_results
     return Tables(
         _results(run, results), _calls(results), _mismatches(run, results), _findings(run)
     )
@@ -168,9 +128,11 @@ def _findings(run: Run) -> pd.DataFrame:
             finding.known.name,
             " ".join(group.runners),
             " ".join(sorted({f"{f.target.device}/{f.target.env}" for f in group.sightings})),
+            *presence(run, group).columns,
         )
         for group in groups(run)
     )
     contract = "finding title runner aspect severity state label grad_related cases repro link"
     extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
+    extra += ["present_in", "absent_in", "first_bad", "first_fixed"]
     return pd.DataFrame(rows, columns=[*contract.split(), *extra])

@@ -9,10 +9,14 @@ import pandas as pd
 
 from gradharness.finding import State
 from gradharness.record import Run
+from gradharness.report import advice
 from gradharness.report.gaps import gaps
-from gradharness.report.tables import Tables, groups
-from gradharness.report.verdict import counted, judge
-from gradharness.result import Status, Target
+from gradharness.report.grouped import Group, groups
+from gradharness.report.presence import presence
+from gradharness.report.tables import Tables
+from gradharness.report.verdict import judge
+from gradharness.result import Status
+from gradharness.text import counted, printable
 
 _MOST_LINES = 10
 _MOST_FINDINGS = 60
@@ -23,16 +27,8 @@ def status_counts(run: Run, tables: Tables) -> pd.DataFrame:
     counts = tables.results.value_counts(["runner", "device", "env", "status"]).to_dict()
     statuses = [status for status in reversed(Status) if tables.results["status"].eq(status).any()]
     rows = [[counts.get((*info.target, s), 0) for s in statuses] for info in run.asked]
-    index = [target_name(run, info.target) for info in run.asked]
+    index = [run.name(info.target) for info in run.asked]
     return pd.DataFrame(rows, index=index, columns=list(map(str, statuses)))
-
-
-def target_name(run: Run, target: Target) -> str:
-    """The runner, with the device and the environment only if the run has several."""
-    parts = zip(
-        target[1:], zip(*(info.target[1:] for info in run.asked), strict=True), strict=False
-    )
-    return " ".join([target.runner, *(part for part, every in parts if len(set(every)) > 1)])
 
 
 def environments(run: Run) -> list[str]:
@@ -43,13 +39,7 @@ def environments(run: Run) -> list[str]:
 
 
 def warnings(run: Run) -> list[str]:
-    found = list(run.review.warnings) if run.review else []
-    raising = {
-        result.case: result.outcome.eager_error
-        for result in run.results.values()
-        if result.outcome.eager_error and run.cases[result.case].origin == "user"
-    }
-    found += [f"eager itself raises in {case}: {error}" for case, error in sorted(raising.items())]
+    found = [*(run.review.warnings if run.review else ()), *advice.eager_errors(run)]
     found += [
         f"known difference {name!r} in {file} no longer matches anything"
         for name, file in (run.review.stale if run.review else ())
@@ -63,9 +53,7 @@ def warnings(run: Run) -> list[str]:
 
 
 def summary(run: Run, tables: Tables, folder: Path) -> str:
-    lines = list(_lines(run, tables, folder))
-    # Case names and error messages must not be able to send escape codes to a terminal.
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, _lines(run, tables, folder)))
 
 
 def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
@@ -80,14 +68,16 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
     yield from _section("Not tested", _gap_lines(run), most=3 * _MOST_LINES)
     yield from _section("Notes", warnings(run))
     for state in reversed(State):
-        listed = [
-            f"{f.id}  {f.severity:<8}  {f.known.label:<8}  {f.title}"
-            for f in (group.first for group in groups(run))
-            if f.state is state
-        ]
+        listed = [_finding_line(run, group) for group in groups(run) if group.first.state is state]
         yield from _section(
             f"{state.capitalize()} findings ({len(listed)})", listed, _MOST_FINDINGS
         )
+    own = [g.first for g in groups(run) if g.first.fails_run and g.first.witness.origin == "user"]
+    for finding in own[:_MOST_LINES]:
+        yield from _section(
+            f"{finding.id}: {finding.title}", list(advice.describe(finding, run)), 20
+        )
+    yield from _section("MISSING from this report", run.review.missing if run.review else [])
     lost = run.review.lost_coverage if run.review else []
     lost_lines = [f"{case} on {' '.join(target)}: {status}" for case, *target, status in lost]
     yield from _section("Lost coverage", lost_lines)
@@ -97,9 +87,15 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
     yield f"Exit {verdict.exit_status}: {'; '.join(verdict.reasons)}"
 
 
+def _finding_line(run: Run, group: Group) -> str:
+    finding, versions = group.first, presence(run, group).summary
+    line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<8}  {finding.title}"
+    return f"{line} ({versions})" if versions else line
+
+
 def _gap_lines(run: Run) -> list[str]:
     return [
-        f"{', '.join(target_name(run, target) for target in gap.targets)}: "
+        f"{', '.join(run.name(target) for target in gap.targets)}: "
         f"{counted(gap.cases, 'case')} {gap.status}: {gap.reason}"
         for gap in gaps(run)
         if gap.status != Status.INVALID

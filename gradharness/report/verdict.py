@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gradharness.record import Run
 from gradharness.result import COMPARED, Status
+from gradharness.text import counted
 
 INTERRUPTED = 130
 UNUSABLE = 2
@@ -18,26 +19,22 @@ class Verdict:
     reasons: list[str]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def judge(run: Run) -> Verdict:
     if run.review is None:
         planned = sum(info.planned for info in run.asked)
         done = f"{len(run.results):,} of {counted(planned, 'result')}"
         return Verdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
-    unusable, failed = _unusable(run), []
+    problems, failed = unusable(run), []
     if new := {finding.id for finding in run.findings if finding.fails_run}:
         failed.append(counted(len(new), "new finding"))
     if lost := run.review.lost_coverage:
         failed.append(f"lost coverage: {counted(len(lost), 'result')} that the baseline compared")
-    status = UNUSABLE if unusable else FAILED if failed else 0
-    return Verdict(status, unusable + failed or ["nothing new"])
+    status = UNUSABLE if problems else FAILED if failed else 0
+    return Verdict(status, problems + failed or ["nothing new"])
 
 
-def _unusable(run: Run) -> list[str]:
-    reasons = []
+def unusable(run: Run) -> list[str]:
+    reasons = run.shortfalls
     results = run.results.values()
     if broken := {result.case for result in results if result.outcome.status is Status.INVALID}:
         reasons.append(counted(len(broken), "broken case file"))

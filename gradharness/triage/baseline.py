@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections import defaultdict
@@ -27,6 +28,12 @@ class Baseline:
     findings: list[Finding] = field(default_factory=list)
     coverage: set[tuple[str, Target]] = field(default_factory=set)
     id_scheme: int = ID_SCHEME
+
+    @property
+    def digest(self) -> str:
+        """Equal for baselines that accept the same, wherever and however their files were saved."""
+        accepted = sorted((finding.id, finding.target) for finding in self.findings)
+        return hashlib.sha256(json.dumps([accepted, sorted(self.coverage)]).encode()).hexdigest()
 
 
 def from_run(run: Run) -> Baseline:
@@ -101,7 +108,12 @@ def _stored(finding: Finding, folder: Path) -> dict[str, Any]:
         "grad_related": finding.grad_related,
         # Error messages are left out: they hold paths, and change from one build to the next.
         "mismatch": asdict(replace(mismatch, expected="", actual="")),
-        "witness": asdict(replace(witness, path=path)),
+        # Without the fields that format 1 lacks, which a witness does not need to be run.
+        "witness": {
+            key: value
+            for key, value in asdict(replace(witness, path=path)).items()
+            if key not in ("beyond", "words")
+        },
     }
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import copy
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gradharness import imports
 from gradharness.case import Case
 from gradharness.generate.tree import Context, Form, Op
 
@@ -37,45 +38,25 @@ def with_calls(case: Case, calls: Sequence[str]) -> Case:
 
 def may_import_contexts(case: Case) -> bool:
     """Whether code outside the file, from which the control cannot take them, may hold contexts."""
-    folder, waiting, seen = Path(case.path).parent, _imported(case.source), set()
-    while waiting:
-        seen.add(name := waiting.pop())
-        files = [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
-        texts = [file.read_text(encoding="utf-8-sig", errors="replace") for file in files]
-        if not files or any(context in text for text in texts for context in _CONTEXTS):
-            return True
-        waiting |= set().union(*map(_imported, texts)) - seen
-    return False
+    named = imports.packages(imports.parse(case.source))
+    _, installed = imports.neighbours(Path(case.path).parent, named)
+    return bool(installed) or any(context in case.words for context in Context)
 
 
 def words(case: Case) -> set[str]:
-    """The trigger words that the file itself shows. What it imports is not looked into."""
-    return {str(word) for node in ast.walk(_parse(case.source)) for word in _words(node)}
+    """The trigger words in the user's code. Installed packages are not looked into."""
+    return words_in(case.source).union(case.words)
+
+
+def words_in(source: str | bytes) -> set[str]:
+    return {str(word) for node in ast.walk(imports.parse(source)) for word in _words(node)}
 
 
 def without_contexts(case: Case, calls: int) -> Case:
     """The control: the same file with every context made to do nothing."""
-    tree = ast.fix_missing_locations(_RemoveContexts().visit(_parse(case.source)))
-    source = ast.unparse(tree) if tree.body else case.source
+    tree = _RemoveContexts().visit(copy.deepcopy(imports.parse(case.source)))
+    source = ast.unparse(ast.fix_missing_locations(tree)) if tree.body else case.source
     return with_calls(replace(case, source=source), ["grad"] * calls)
-
-
-def _parse(source: str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except SyntaxError:  # written for a --python that is newer than this one
-        return ast.Module([], [])
-
-
-def _imported(source: str) -> set[str]:
-    """The top-level packages that it imports, other than torch, numpy and Python's own."""
-    names = []
-    for node in ast.walk(_parse(source)):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.append(node.module)
-    return {name.partition(".")[0] for name in names} - {"torch", "numpy", *sys.stdlib_module_names}
 
 
 def _name(node: ast.AST) -> str:

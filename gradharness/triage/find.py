@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +17,7 @@ Explained = dict[Result, list[list[Fault]]]
 
 
 def find(engine: Engine, journal: Journal) -> list[Finding]:
-    alone = functools.cache(engine.evaluate_alone)
+    alone = engine.evaluate_alone
     failing = [result for result in journal.run.results.values() if result.outcome.mismatches]
     explained = _explain(engine, journal, engine.evaluate, failing)
     findings, doubtful = _confirm(engine, engine.evaluate, alone, explained)

@@ -78,7 +78,7 @@ def confirm(
     evaluate: Evaluate, alone: Evaluate, fault: Fault, members: list[tuple[Member, Symptom]]
 ) -> Finding | None:
     """The finding, or None if the fault does not show in a fresh process."""
-    fault = _smallest(evaluate, fault)
+    size, fault = fault.size, _smallest(evaluate, fault)
     case, target = fault.case, fault.target
     # Crashes and hangs have been run alone already, and a hang is slow to repeat.
     outcome = (evaluate if fault.symptom.aspect in _LOST else alone)(case, target)
@@ -107,6 +107,7 @@ def confirm(
         mismatch=mismatch,
         ladder=(*below, (target.runner, str(outcome.status))),
         members=tuple(sorted(member for member, _ in members)),
+        size=size,
     )
 
 

@@ -27,7 +27,7 @@ FORMAT = 1
 _LIBRARIES = ("torch", "thunder")
 _REQUIRED = ("name", "label", "runner", "torch", "reason")
 _TEXT_KEYS = (*_REQUIRED, "thunder", "link", "evidence", "workaround")
-_MATCH_KEYS = ("finding", "symptom", "trigger", "case", "example")
+_MATCH_KEYS = ("finding", "symptom", "trigger", "case", "message", "example")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Match:
     case: str = ""
     # A case that gives the finding, so that a run which holds it can tell that the entry is stale.
     example: str = ""
+    # Text that the compiled side's error holds.
+    message: str = ""
 
     def holds(self, finding: Finding) -> bool:
         if self.finding not in ("", finding.id):
@@ -47,6 +49,8 @@ class Match:
         if self.symptom and not f"{finding.symptom}:".startswith(f"{self.symptom}:"):
             return False
         if self.case and not fnmatchcase(finding.witness.id, self.case):
+            return False
+        if self.message not in finding.mismatch.actual:
             return False
         if self.trigger is None:
             return True
@@ -69,6 +73,10 @@ class Entry:
             _in_range(versions.get(library, ""), allowed)
             for library, allowed in self.versions.items()
         )
+
+    def names(self, case: str) -> bool:
+        """Whether it says that this case fails, as opposed to how it would if it did."""
+        return any(fnmatchcase(case, match.example or match.case) for match in self.matches)
 
     def covers(self, finding: Finding, run: Run) -> bool:
         applies = self.applies(finding.target.runner, run.targets[finding.target].versions)
@@ -146,8 +154,8 @@ def _entry(place: str, file: str, table: dict[str, Any]) -> Entry:
 
 def _match(place: str, table: dict[str, Any]) -> Match:
     _only_keys(place, table, _MATCH_KEYS)
-    finding, symptom, case, example = (
-        _text(place, table, key) for key in ("finding", "symptom", "case", "example")
+    finding, symptom, case, example, message = (
+        _text(place, table, key) for key in ("finding", "symptom", "case", "example", "message")
     )
     words = table.get("trigger")
     if words is not None:
@@ -161,9 +169,11 @@ def _match(place: str, table: dict[str, Any]) -> Match:
         raise _bad(place, "finding", f"{finding!r} is not an id from findings.csv")
     if symptom and symptom.partition(":")[0] not in list(Aspect):
         raise _bad(place, "symptom", f"must start with an aspect: {', '.join(Aspect)}")
-    if not finding and not (symptom and (words is not None or case)):
-        raise _bad(place, "symptom", "too wide: give finding, or symptom with trigger or case")
-    return Match(finding, symptom, None if words is None else frozenset(words), case, example)
+    if not finding and not (symptom and (words is not None or case or message)):
+        narrowed = "symptom with trigger, case or message"
+        raise _bad(place, "symptom", f"too wide: give finding, or {narrowed}")
+    needed = None if words is None else frozenset(words)
+    return Match(finding, symptom, needed, case, example, message)
 
 
 def _tables(place: str, table: dict[str, Any], key: str, header: str) -> list[dict[str, Any]]:

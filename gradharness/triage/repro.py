@@ -11,9 +11,11 @@ import jinja2
 
 from gradharness import limits, runner_names
 from gradharness.case import DEFAULT_CALLS, Origin
+from gradharness.execute.pool import Resources
 from gradharness.finding import Finding
 from gradharness.record import Run
 from gradharness.result import Aspect, Mismatch
+from gradharness.text import in_markdown, printable
 
 _BACKENDS = {"dynamo": "eager", "aot_eager": "aot_eager", "inductor": "inductor"}
 _LONGEST_GENERATED = 59
@@ -39,7 +41,7 @@ def script(finding: Finding, run: Run) -> str:
         folder=run.header["folder"],
         default_calls=list(DEFAULT_CALLS),
         on_device="" if finding.target.device == "cpu" else 'with torch.device("cuda"): ',
-        timeout=run.header["arguments"]["timeout"] + 30,
+        timeout=Resources(1, run.header["arguments"]["timeout"]).seconds_for(case) + 30,
         aspect=str(mismatch.aspect),
         heading=f"{mismatch.aspect} ({mismatch.where}), in the last call",
         when=when,
@@ -131,10 +133,6 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -149,8 +147,8 @@ def _templates() -> jinja2.Environment:
         "block": _block,
         "fenced": _fenced,
         # Python reads "coding:" in either of the first two lines as the file's encoding.
-        "comment": lambda text: re.sub(r"coding([:=])", r"coding \1", _one_line(text)),
-        "markdown": lambda text: re.sub(r"([\\`*\[\]<>|&@]|\b_|_\b)", r"\\\1", _one_line(text)),
+        "comment": lambda text: re.sub(r"coding([:=])", r"coding \1", printable(text)),
+        "markdown": in_markdown,
     }
     return environment
 

@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from gradharness.collect import curated_folder
 from gradharness.execute.engine import Engine
 from gradharness.finding import Finding, State
 from gradharness.record import Review, Run
 from gradharness.result import UNTESTED, Outcome, Result, Status, Target
+from gradharness.triage import baseline as baselines
 from gradharness.triage import known
 from gradharness.triage.baseline import Baseline
 from gradharness.triage.grouping import ID_SCHEME, faults_of
 from gradharness.triage.ladder import rungs
 
 
+@dataclass(frozen=True)
+class Expectations:
+    baseline: Baseline | None
+    entries: list[known.Entry]
+
+    @classmethod
+    def load(cls, baseline: Path | None, known_files: Sequence[Path]) -> Expectations:
+        files = (*known_files, curated_folder() / "known.toml")
+        entries = [entry for path in files for entry in known.load(path)]
+        return cls(baselines.load(baseline) if baseline else None, entries)
+
+
 def against_baseline(
-    engine: Engine, run: Run, findings: Sequence[Finding], baseline: Baseline
+    engine: Engine, run: Run, findings: Sequence[Finding], expected: Expectations
 ) -> tuple[list[Finding], list[list[str]]]:
     """The findings with their states, the fixed ones added; and what was neither met nor fixed."""
+    if (baseline := expected.baseline) is None:
+        return list(findings), []
     in_scope = {rung for info in run.asked for rung in rungs(info.target)}
     in_scope |= {finding.target for finding in findings}
     accepted = [old for old in baseline.findings if old.target in in_scope]
@@ -54,15 +71,12 @@ def against_baseline(
     return reviewed, sorted(unmet)
 
 
-def labelled(
-    run: Run, findings: Sequence[Finding], entries: Sequence[known.Entry]
-) -> list[Finding]:
-    return [replace(finding, known=known.label(finding, entries, run)) for finding in findings]
+def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
+    return [replace(f, known=known.label(f, expected.entries, run)) for f in findings]
 
 
-def conclude(
-    run: Run, baseline: Baseline | None, unmet: list[list[str]], entries: Sequence[known.Entry]
-) -> Review:
+def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review:
+    baseline, entries = expected.baseline, expected.entries
     present = [finding for finding in run.findings if finding.state is not State.FIXED]
     stale = [[entry.known.name, entry.file] for entry in known.stale(entries, present, run)]
     if baseline is None:

@@ -60,7 +60,8 @@ def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
         "apart",
         *map(str, descriptors),
     ]
-    return subprocess.run(command, input=pickle.dumps(side), pass_fds=descriptors).returncode
+    passed = descriptors if side.spill is None else [*descriptors, side.spill]
+    return subprocess.run(command, input=pickle.dumps(side), pass_fds=passed).returncode
 
 
 def _answer(side: Side, channel: Channel, exchange: IO[bytes]) -> NoReturn:

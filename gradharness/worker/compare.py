@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from gradharness.options import Options
 from gradharness.result import Aspect, Mismatch
 from gradharness.worker import numerics
-from gradharness.worker.load import Options
 from gradharness.worker.observe import Observation
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.snapshot import Snapshot
@@ -193,22 +193,25 @@ def _contents(pair: Pair, aspect: Aspect, group: str, where: str) -> Iterator[Mi
     if want.form != got.form:
         kind = "wrong" if want.kind == got.kind == "plain" else "form"
         yield pair.mismatch(aspect, kind, where, want.form[:200], got.form[:200], want.access)
-    elif want.data is not None and got.data is None:
+    elif want.numbers is not None and got.numbers is None:
         yield pair.mismatch(aspect, "form", where, _show(want), _show(got), want.access)
-    elif want.data is not None and got.data is not None and pair.numbers:
+    elif want.numbers is not None and pair.numbers and not want.is_identical(got):
 
         def exact() -> torch.Tensor | None:
             seen: Snapshot | None = getattr(pair.exact(), group, {}).get(where)
             return seen.data if seen else None
 
+        expected, actual = want.data, got.data
+        assert expected is not None
+        assert actual is not None
         # A Python float has usually come out of a float32 tensor.
-        dtype = torch.float32 if want.form == "float" else want.data.dtype
+        dtype = torch.float32 if want.form == "float" else expected.dtype
         tolerance = numerics.Tolerance.of(dtype, pair.options.rtol, pair.options.atol)
-        mask = numerics.differing(want.data, got.data, tolerance, exact)
+        mask = numerics.differing(expected, actual, tolerance, exact)
         if mask.any():
-            shown = [numerics.show(data, mask) for data in (want.data, got.data)]
+            shown = [numerics.show(data, mask) for data in (expected, actual)]
             found = pair.mismatch(aspect, "wrong", where, shown[0], shown[1], want.access)
-            yield replace(found, gap=numerics.gap(want.data, got.data, mask))
+            yield replace(found, gap=numerics.gap(expected, actual, mask))
 
 
 def _show(seen: Snapshot) -> str:

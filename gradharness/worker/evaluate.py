@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib.util
 import re
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from gradharness.case import Case, Origin
@@ -20,6 +21,7 @@ from gradharness.worker.observe import Observation, Side, Transcript, cotangent_
 from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
+_EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}
 
 Observer = Callable[[Side], Transcript]
 
@@ -34,16 +36,26 @@ class Job:
 
 def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
     """The outcome, and whether this process is fit for another case."""
-    generated, uses_triton = job.case.origin is Origin.GENERATED, "triton" in job.case.imports
-    if generated and uses_triton and importlib.util.find_spec("triton") is None:
-        return Outcome(
-            Status.UNAVAILABLE, "Triton is not installed; it is the `triton` extra"
-        ), True
-    # Other generated cases import only torch and register nothing, so they can share a process.
-    in_process = generated and not uses_triton
-    observer: Observer = functools.partial(observe_apart, channel=channel, forks=job.forks)
-    if in_process:
-        observer = functools.partial(observe, announce=channel.announce)
+    for package, remedy in _requirements(job.case):
+        if importlib.util.find_spec(package) is None:
+            return Outcome(Status.UNAVAILABLE, remedy), True
+    if job.case.shares_process:
+        return _evaluate(job, functools.partial(observe, announce=channel.announce))
+    with tempfile.TemporaryFile() as spill:
+        return _evaluate(
+            job, lambda side: observe_apart(replace(side, spill=spill.fileno()), channel, job.forks)
+        )
+
+
+def _requirements(case: Case) -> Iterator[tuple[str, str]]:
+    """The extras that a built-in case imports. In a user's case a missing package is an error."""
+    if case.origin is not Origin.USER:
+        for package in sorted(case.imports & _EXTRAS.keys()):
+            yield package, f"{_EXTRAS[package]} is not installed; it is the `{package}` extra"
+
+
+def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
+    in_process = job.case.shares_process
     try:
         builds = _builds(job, observer)
         if in_process:
@@ -107,7 +119,7 @@ class _Build:
             return {}
         return {
             got.call: got
-            for want, got in zip(expected, wide, strict=True)
+            for want, got in zip(expected, wide, strict=False)
             if got.drew == want.drew and bool(got.failure) == bool(want.failure)
         }
 
@@ -115,14 +127,15 @@ class _Build:
     def repeats(self) -> list[Mismatch]:
         """What differs between two eager runs."""
         again = self._observer(self._side).observations
-        pairs = zip(self.reference.observations, again, strict=True)
+        pairs = zip(self.reference.observations, again, strict=False)
         options = self.reference.options
         return [found for want, got in pairs for found in compare(Pair(want, got, options))]
 
     def mismatches(self) -> list[Mismatch]:
         found: list[Mismatch] = []
         same_random = runners.load(self._job.runner).same_random
-        probes = bool(_READS_A_MODE.search(self._job.case.source))
+        case = self._job.case
+        probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
         drifted = ""
         for want, got in zip(self.reference.observations, self.actual, strict=False):
             excuse = drifted
@@ -136,7 +149,7 @@ class _Build:
             self.notes += [
                 f"{where} was not compared: it could not be looked into"
                 for where, seen in want.outputs.items()
-                if seen.kind == "opaque" or (seen.kind == "tensor" and seen.data is None)
+                if seen.kind == "opaque" or (seen.kind == "tensor" and seen.numbers is None)
             ]
             # State that parted ways in a call that could not be compared taints every later call.
             if (excuse or not (want.returned and got.returned)) and _state_differs(pair):

@@ -7,9 +7,7 @@ import contextlib
 import inspect
 import itertools
 import linecache
-import math
 import os
-import re
 import sys
 import traceback
 import types
@@ -19,8 +17,8 @@ from typing import Any
 
 import torch
 
-from gradharness import limits
-from gradharness.case import AMBIENT_MODES, DEFAULT_CALLS, Case
+from gradharness.case import Case
+from gradharness.options import BadOption, Options
 from gradharness.worker.failure import describe
 
 # Dynamo and TorchScript remember modules and classes by name, so no name is used twice.
@@ -29,23 +27,6 @@ _serial = itertools.count()
 
 class InvalidCase(Exception):
     """The message gives the file, the line and the cause."""
-
-
-@dataclass(frozen=True)
-class Options:
-    calls: tuple[str, ...]
-    rtol: float | None
-    atol: float | None
-    ignore: tuple[str, ...]
-    backward: bool
-
-    def ignores(self, where: str) -> bool:
-        """Whether a pattern matches `where` or something that holds it.
-
-        Only `*` and `?` are special, since brackets are part of the names.
-        """
-        globs = (re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in self.ignore)
-        return any(re.fullmatch(rf"{glob}([.\[].*)?", where) for glob in globs)
 
 
 @dataclass(frozen=True)
@@ -67,13 +48,10 @@ class LoadedCase:
         self._execute()
         self.fn: Callable[..., Any] = self._callable("fn")
         self._make_inputs = self._callable("make_inputs")
-        self.options = Options(
-            calls=self._calls(),
-            rtol=self._tolerance("RTOL"),
-            atol=self._tolerance("ATOL"),
-            ignore=self._ignore(),
-            backward=self._backward(),
-        )
+        try:
+            self.options = Options.read(vars(self.module))
+        except BadOption as bad:
+            raise self._invalid(bad.name, bad.problem) from None
 
     def inputs(self, call: int) -> Inputs:
         takes_index = _bind(self._make_inputs, (call,), {}) is not None
@@ -84,13 +62,15 @@ class LoadedCase:
             args, kwargs = (), made
         elif isinstance(made, tuple | list):
             args, kwargs = tuple(made), {}
+        elif isinstance(made, types.SimpleNamespace) and vars(made).keys() == {"args", "kwargs"}:
+            args, kwargs = tuple(made.args), dict(made.kwargs)
         else:
             raise self._invalid(
                 "make_inputs",
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
             )
-        names = _argument_names(self.fn, len(args))
+        names = argument_names(self.fn, len(args))
         named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
         named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
         if _is_plain(self.fn) and _bind(self.fn, args, kwargs) is None:
@@ -150,41 +130,6 @@ class LoadedCase:
             raise self._invalid(name, f"is a module class; write `{name} = {value.__name__}()`")
         return value
 
-    def _calls(self) -> tuple[str, ...]:
-        calls = getattr(self.module, "CALLS", DEFAULT_CALLS)
-        modes = ", ".join(map(repr, AMBIENT_MODES))
-        if not isinstance(calls, list | tuple) or not calls:
-            raise self._invalid("CALLS", f"must be a non-empty list of {modes}, not {calls!r:.80}")
-        if len(calls) > limits.CALLS:
-            raise self._invalid("CALLS", f"has {len(calls)} calls; the limit is {limits.CALLS}")
-        for mode in calls:
-            if not isinstance(mode, str) or mode not in AMBIENT_MODES:
-                raise self._invalid("CALLS", f"holds {mode!r:.80}; the modes are {modes}")
-        return tuple(calls)
-
-    def _tolerance(self, name: str) -> float | None:
-        value = getattr(self.module, name, None)
-        if value is None:
-            return None
-        if type(value) not in (int, float) or not 0 <= value < math.inf:
-            raise self._invalid(name, f"must be a finite number, 0 or more, not {value!r:.80}")
-        return float(value)
-
-    def _ignore(self) -> tuple[str, ...]:
-        value = getattr(self.module, "IGNORE", ())
-        patterns = [value] if isinstance(value, str) else value
-        if not isinstance(patterns, list | tuple | set) or not all(
-            isinstance(pattern, str) for pattern in patterns
-        ):
-            raise self._invalid("IGNORE", f"must be a list of patterns, not {value!r:.80}")
-        return tuple(patterns)
-
-    def _backward(self) -> bool:
-        value = getattr(self.module, "BACKWARD", True)
-        if not isinstance(value, bool):
-            raise self._invalid("BACKWARD", f"must be True or False, not {value!r:.80}")
-        return value
-
 
 def _is_plain(fn: Callable[..., Any]) -> bool:
     """Whether its signature can be trusted: a decorator or a hook may change the arguments."""
@@ -200,7 +145,7 @@ def _bind(
         return None
 
 
-def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
     except (TypeError, ValueError):

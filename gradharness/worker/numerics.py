@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -23,6 +23,10 @@ _CLEARLY_LARGER = 4.0
 # difference that is worth a look, and the error below which eager's result is more than noise.
 _SMALL_DIFFERENCE = 0.05
 _SIGNAL = 0.01
+# Elements at a time. The float64 temporaries of a whole embedding table would take gigabytes.
+_CHUNK = 1 << 15
+# The typical size of a larger tensor's elements is taken from about this many of them.
+_SAMPLE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -56,23 +60,22 @@ def differing(
     suspect = outliers(expected, actual, tight) if small else plain
     if not suspect.any() or (reference := exact()) is None or reference.shape != expected.shape:
         return plain
-    if small and _largest(_wide(expected) - reference) < _SIGNAL * size:
+    if small and _distance(expected, reference) < _SIGNAL * size:
         return suspect & beyond_rounding(expected, actual, reference, tight)
     return plain & beyond_rounding(expected, actual, reference, tolerance)
 
 
 def gap(expected: torch.Tensor, actual: torch.Tensor, mask: torch.Tensor) -> float:
     """The largest finite difference among the masked elements."""
-    return _largest(_wide(expected[mask]) - _wide(actual[mask]))
+    return _distance(expected[mask], actual[mask])
 
 
 def outliers(expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
     """A mask of the elements that are out of tolerance. NaN equals NaN."""
     if not (expected.is_floating_point() or expected.is_complex()):
         return expected != actual
-    return ~torch.isclose(
-        _wide(actual), _wide(expected), tolerance.rtol, tolerance.atol, equal_nan=True
-    )
+    masks = [_outside(want, got, tolerance) for want, got in _chunks(expected, actual)]
+    return torch.cat(masks).view(expected.shape)
 
 
 def beyond_rounding(
@@ -81,17 +84,16 @@ def beyond_rounding(
     """A mask of the elements where `actual` is clearly further from `exact` than eager is."""
     if not (expected.is_floating_point() or expected.is_complex()):
         return actual != exact
-    expected, actual, exact = _wide(expected), _wide(actual), _wide(exact)
-    finite = expected.isfinite() & exact.isfinite()
-    sizes = exact.abs()[finite & (exact != 0)]
     # Rounding error grows with an element's own size and, where terms cancel, with the tensor's
     # typical size. Measuring it so keeps one huge element from excusing errors in the small ones.
-    scale = exact.abs() + (sizes.median() if sizes.numel() else 1.0)
-    eager_error = ((expected - exact).abs() / scale)[finite]
-    noise = eager_error.max() if eager_error.numel() else 0.0
-    allowed = _CLEARLY_LARGER * noise * scale + tolerance.atol + tolerance.rtol * exact.abs()
-    close = exact.isfinite() & ((actual - exact).abs() <= allowed)
-    return outliers(exact, actual, tolerance) & ~close
+    typical = _typical_size(expected, exact)
+    noise = max(
+        _largest((want - true) / (true.abs() + typical)) for want, true in _chunks(expected, exact)
+    )
+    # The sum of the rounding that is allowed for and the tolerance, in the form of a tolerance.
+    rounding = _CLEARLY_LARGER * noise
+    allowed = Tolerance(tolerance.rtol + rounding, tolerance.atol + rounding * typical)
+    return outliers(exact, actual, allowed)
 
 
 def show(tensor: torch.Tensor, mask: torch.Tensor | None = None) -> str:
@@ -108,10 +110,36 @@ def show(tensor: torch.Tensor, mask: torch.Tensor | None = None) -> str:
     return f"[{numbers}] from element {start} of {len(flat)}"
 
 
+def _outside(want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:
+    error = (got - want).abs()
+    # For finite numbers this is `isclose`, at a third of its cost.
+    if error.sum().isfinite():
+        return error > want.abs().mul_(tolerance.rtol).add_(tolerance.atol)
+    return ~torch.isclose(got, want, tolerance.rtol, tolerance.atol, equal_nan=True)
+
+
+def _typical_size(expected: torch.Tensor, exact: torch.Tensor) -> float:
+    """The median size of the elements that are finite and not zero."""
+    step = exact.numel() // _SAMPLE | 1
+    want, true = _wide(expected.reshape(-1)[::step]), _wide(exact.reshape(-1)[::step])
+    sizes = true.abs()[want.isfinite() & true.isfinite() & (true != 0)]
+    return float(sizes.median()) if sizes.numel() else _largest(exact) or 1.0
+
+
+def _chunks(*tensors: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    parts = (tensor.reshape(-1).split(_CHUNK) for tensor in tensors)
+    return (tuple(map(_wide, chunk)) for chunk in zip(*parts, strict=True))
+
+
+def _distance(one: torch.Tensor, other: torch.Tensor) -> float:
+    return max(_largest(a - b) for a, b in _chunks(one, other))
+
+
 def _largest(tensor: torch.Tensor) -> float:
+    """Of the finite elements."""
     if not tensor.numel():
         return 0.0
-    return float(_wide(tensor).abs().nan_to_num(0.0, 0.0).max())
+    return max(float(part.abs().nan_to_num_(0.0, 0.0).max()) for (part,) in _chunks(tensor))
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

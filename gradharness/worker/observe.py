@@ -13,13 +13,15 @@ from typing import Any
 import torch
 
 from gradharness.case import Case
-from gradharness.worker import modes, runners, steady
+from gradharness.options import Options
+from gradharness.worker import gpu, modes, runners, steady
 from gradharness.worker.failure import Failure, classify, describe, is_from_triton_interpreter
-from gradharness.worker.load import Inputs, InvalidCase, LoadedCase, Options
+from gradharness.worker.load import Inputs, InvalidCase, LoadedCase
 from gradharness.worker.randomness import draws_since, reseed
 from gradharness.worker.runners import Compiled, Subject
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.snapshot import Snapshot, dense, leaves, snapshot
+from gradharness.worker.spill import Spill
 from gradharness.worker.state import State, leaves_behind
 from gradharness.worker.walk import Place
 from gradharness.worker.widening import default_dtype_kept, float64_default, widen
@@ -49,6 +51,8 @@ class Side:
     own_changes: frozenset[str] | None = None
     # In place of the case's calls, only the one with this index, and under this mode.
     alone: tuple[int, str] | None = None
+    # The descriptor of the file in which all the sides keep their large tensors.
+    spill: int | None = None
 
 
 @dataclass
@@ -131,10 +135,10 @@ class _Session:
         self._runner.reset()
         self._compiled: Compiled | None = None
         self._build_failure: Failure | None = None
-        self._state: dict[str, Snapshot] = {}
+        self._spill = Spill(side.spill)
         self._tensors: dict[Place, torch.Tensor] = {}
         if side.device == "cuda":
-            torch.cuda.init()
+            gpu.start()
         reseed(_LOAD_SEED)
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
@@ -156,6 +160,8 @@ class _Session:
         if self._side.wide:
             widen((before | sources).values())
         output = self._forward(seen, inputs)
+        if _lost_device(seen):
+            return seen
         if (own_changes := self._side.own_changes) is not None:
             if fault := modes.autograd_fault():
                 seen.changed_internals[_PLAIN_AUTOGRAD], seen.broke_process = fault, True
@@ -167,24 +173,23 @@ class _Session:
             seen.drew = draws_since(_CALL_SEED + index)
 
         outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
-        seen.outputs = {place.name: snapshot(place, value) for place, value in outputs}
+        seen.outputs = {place.name: snapshot(place, value, self._spill) for place, value in outputs}
         state = State.of(self.loaded.fn, inputs).tensors
-        seen.state = self._state = {
-            place.name: snapshot(place, tensor).sharing(self._state.get(place.name))
-            for place, tensor in state.items()
-        }
+        seen.state = {place.name: snapshot(place, t, self._spill) for place, t in state.items()}
         seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
         self._tensors = state | sources
 
         if seen.returned and self.loaded.options.backward:
             with self._recording(seen, "backward"), modes.ambient("grad"):
                 _backward(outputs, self.loaded.options)
+            if _lost_device(seen):
+                return seen
         for place, tensor in self._tensors.items():
             if (gradient := _gradient(tensor)) is not None:
-                seen.gradients[place.name] = snapshot(place, gradient)
+                seen.gradients[place.name] = snapshot(place, gradient, self._spill)
         for place, value in outputs:
             if isinstance(value, torch.Tensor) and value.retains_grad and value.grad is not None:
-                seen.gradients[place.name] = snapshot(place, value.grad)
+                seen.gradients[place.name] = snapshot(place, value.grad, self._spill)
         return seen
 
     def setback(self, first: Observation) -> str:
@@ -244,6 +249,7 @@ class _Session:
     def _recording(self, seen: Observation, stage: str) -> Iterator[None]:
         try:
             yield
+            gpu.wait()
         except BaseException as error:  # noqa: BLE001 - what a compiler raises is the observation
             if self._side.own_changes is not None:
                 _keep_alive(error)
@@ -251,6 +257,13 @@ class _Session:
             if self._side.runner != "eager" and is_from_triton_interpreter(error):
                 refused, message = True, f"Triton's interpreter cannot be traced. {message}"
             seen.failure = Failure(stage, classify(error), message, refused)
+
+
+def _lost_device(seen: Observation) -> bool:
+    """After a sticky CUDA error nothing more can be read or run, and the worker is replaced."""
+    if seen.failure and (fault := gpu.fault()):
+        seen.changed_internals[gpu.PROBE], seen.broke_process = fault, True
+    return seen.broke_process
 
 
 def _keep_alive(error: BaseException) -> None:

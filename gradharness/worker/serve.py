@@ -16,10 +16,11 @@ from typing import Any
 import torch
 
 from gradharness.case import Case
-from gradharness.worker import runners
+from gradharness.worker import gpu, runners
 from gradharness.worker.channel import Channel
 from gradharness.worker.evaluate import Job, evaluate
 from gradharness.worker.lifetime import bind_to_parent
+from gradharness.worker.preload import preload
 from gradharness.worker.selftest import self_test
 from gradharness.worker.settings import configure
 
@@ -37,6 +38,10 @@ def serve(channel: Channel) -> None:
                 channel.send(torch=str(torch.__version__), python=platform.python_version())
             case "prepare":
                 channel.send(**_prepare(channel, **request))
+            case "preload":
+                channel.send(harmless=preload(request["statements"]))
+            case "gpus":
+                channel.send(free=gpu.free_memory())
             case "fork":
                 channel.send(pid=_fork(channel, *descriptors))
             case "reap":

@@ -6,11 +6,12 @@ import contextlib
 import enum
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from gradharness.worker.spill import Spill, Spilled
 from gradharness.worker.walk import Place, children, is_container
 
 _PLAIN = (str, bytes, int, complex, type(None), torch.dtype, torch.device, enum.Enum, range, slice)
@@ -23,20 +24,19 @@ class Snapshot:
     # A tensor's dtype and shape, or the whole of a plain value. Two runs must agree on it.
     form: str
     access: str
-    data: torch.Tensor | None = None
+    numbers: torch.Tensor | Spilled | None = None
     requires_grad: bool = False
     is_inference: bool = False
 
-    def sharing(self, earlier: Snapshot | None) -> Snapshot:
-        """With the earlier copy's numbers if they are the same, so a model is held only once."""
-        if (
-            earlier is None
-            or earlier.form != self.form
-            or earlier.data is None
-            or self.data is None
-        ):
-            return self
-        return replace(self, data=earlier.data) if torch.equal(earlier.data, self.data) else self
+    @property
+    def data(self) -> torch.Tensor | None:
+        return self.numbers.load() if isinstance(self.numbers, Spilled) else self.numbers
+
+    def is_identical(self, other: Snapshot) -> bool:
+        """Whether both have the very same numbers, which nearly all do."""
+        if isinstance(self.numbers, torch.Tensor) and isinstance(other.numbers, torch.Tensor):
+            return torch.equal(self.numbers, other.numbers)
+        return isinstance(self.numbers, Spilled) and self.numbers == other.numbers
 
 
 def leaves(place: Place, value: Any, above: tuple[int, ...] = ()) -> Iterator[tuple[Place, Any]]:
@@ -51,13 +51,13 @@ def leaves(place: Place, value: Any, above: tuple[int, ...] = ()) -> Iterator[tu
         yield from leaves(child_place, child, (*above, id(value)))
 
 
-def snapshot(place: Place, value: Any) -> Snapshot:
+def snapshot(place: Place, value: Any, spill: Spill) -> Snapshot:
     access = place.access
     if isinstance(value, torch.Tensor):
-        return _of_tensor(access, value)
+        return _of_tensor(access, value, spill)
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         if value.ndim == 0:
-            return snapshot(place, value.tolist())
+            return snapshot(place, value.tolist(), spill)
         if value.dtype.kind in "biufc":
             data = torch.from_numpy(value.copy())
             return Snapshot("number", f"array {value.dtype}{list(value.shape)}", access, data)
@@ -74,7 +74,7 @@ def snapshot(place: Place, value: Any) -> Snapshot:
     return Snapshot("opaque", f"a {type(value).__name__} object", access)
 
 
-def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
+def _of_tensor(access: str, tensor: torch.Tensor, spill: Spill) -> Snapshot:
     if torch.nn.parameter.is_lazy(tensor):
         return Snapshot("plain", "an uninitialised tensor", access)
     shape = _nested_shape(tensor) if tensor.is_nested else None
@@ -82,7 +82,7 @@ def _of_tensor(access: str, tensor: torch.Tensor) -> Snapshot:
     if tensor.device.type != "cpu":
         form += f" on {tensor.device.type}"
     return Snapshot(
-        "tensor", form, access, _copy(tensor), tensor.requires_grad, tensor.is_inference()
+        "tensor", form, access, _copy(tensor, spill), tensor.requires_grad, tensor.is_inference()
     )
 
 
@@ -92,7 +92,7 @@ def _nested_shape(tensor: torch.Tensor) -> list[list[int]]:
         return [list(part.shape) for part in tensor.unbind()]
 
 
-def _copy(tensor: torch.Tensor) -> torch.Tensor | None:
+def _copy(tensor: torch.Tensor, spill: Spill) -> torch.Tensor | Spilled | None:
     """Its numbers as a plain dense CPU tensor, or None if it has none that can be read."""
     # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy. Layouts
     # that cannot be made dense raise.
@@ -104,7 +104,7 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor | None:
     ):
         data = dense(tensor.dequantize() if tensor.is_quantized else tensor.detach())
         if type(data) is torch.Tensor and not data.is_meta:
-            return data.resolve_conj().to("cpu", copy=True)
+            return spill.keep(data.resolve_conj().resolve_neg())
     return None
 
 

@@ -29,6 +29,9 @@ class State:
     def __init__(self, roots: Iterable[tuple[Place, Any]]) -> None:
         self.tensors: dict[Place, torch.Tensor] = {}
         self.modules: dict[Place, torch.nn.Module] = {}
+        # By id, everything else that was met on the way; and the globals that were looked up.
+        self.objects: dict[int, tuple[Place, Any]] = {}
+        self.globals: list[tuple[dict[str, Any], str]] = []
         self._holders: list[Any] = []
         self._walk(roots)
 
@@ -75,7 +78,7 @@ class State:
     def _walk(self, roots: Iterable[tuple[Place, Any]]) -> None:
         # Breadth first, so that each thing gets its shortest name.
         queue = deque(roots)
-        seen: dict[int, Any] = {}
+        seen = self.objects
         names: set[str] = set()
         while queue:
             place, value = queue.popleft()
@@ -87,7 +90,7 @@ class State:
                     names.add(place.name)
                     self.tensors[place] = value
             elif not isinstance(value, _ATOMS) and id(value) not in seen:
-                seen[id(value)] = value
+                seen[id(value)] = place, value
                 if len(seen) > limits.REACHED_OBJECTS:
                     raise InvalidCase(f"fn reaches more than {limits.REACHED_OBJECTS:,} objects")
                 queue.extend(self._reached_from(place, value))
@@ -105,7 +108,7 @@ class State:
                 yield place.attribute(name), getattr(value, name)
         elif isinstance(value, type):
             for cls in value.__mro__:
-                if not _is_library(cls.__module__):
+                if not is_library(cls.__module__):
                     yield from ((place.attribute(k), v) for k, v in list(vars(cls).items()))
         elif not isinstance(value, types.ModuleType):
             yield from self._reached_by_object(place, value)
@@ -119,7 +122,7 @@ class State:
                 yield from children(hooks, list(getattr(value, name).values()))
         if is_container(value):
             self._holders.append(value)
-        elif _is_plumbing(value):
+        elif is_plumbing(value):
             return
         else:
             self._holders.append(getattr(value, "__dict__", None))
@@ -134,7 +137,7 @@ class State:
                 yield Place(code.co_freevars[index], access), cell.cell_contents
                 self._holders.append(cell)
         module = fn.__globals__.get("__name__", "")
-        if _is_library(module):
+        if is_library(module):
             return
         yield from children(place.attribute("__defaults__"), fn.__defaults__ or ())
         yield from children(place.attribute("__kwdefaults__"), fn.__kwdefaults__ or {})
@@ -153,8 +156,9 @@ class State:
             value = namespace.get(name)
             place = Place(prefix.name + name, prefix.access + name)
             if not isinstance(value, types.ModuleType):
+                self.globals += [(namespace, name)] * (name in namespace)
                 yield place, value
-            elif not _is_library(value.__name__) and id(vars(value)) not in entered:
+            elif not is_library(value.__name__) and id(vars(value)) not in entered:
                 inner = Place(place.name + ".", place.access + ".")
                 yield from self._named(vars(value), names, inner, entered)
 
@@ -174,11 +178,11 @@ def leaves_behind(place: Place, tensor: torch.Tensor) -> Iterator[tuple[Place, t
             queue.append((parent, f"{access}.next_functions[{index}][0]"))
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
-def _is_plumbing(value: object) -> bool:
+def is_plumbing(value: object) -> bool:
     """Loggers, locks and the like, through which the whole process can be reached."""
     package = str(type(value).__module__).partition(".")[0]
     return package in sys.stdlib_module_names and package not in ("types", "argparse")

@@ -1,0 +1,216 @@
+"""The pool of worker processes on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from gradharness import imports
+from gradharness.case import Case
+from gradharness.errors import InputError
+from gradharness.execute.environment import Environment, forks, split_label
+from gradharness.execute.pool import Described, Readiness, Resources
+from gradharness.execute.process import Worker, WorkerLost
+from gradharness.execute.seats import Seat, share_out
+from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Target
+
+# Compilers keep a little from every case, so even a clean child is replaced after this many.
+_CASES_PER_CHILD = 200
+# For each job: enough for a whole ladder.
+_IDLE_CHILDREN = 3
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _Kind(NamedTuple):
+    """Children of one kind can stand in for each other."""
+
+    target: Target
+    # For a child that only forks the sides of files, the imports that it has run ahead.
+    preloaded: tuple[str, ...] | None
+    # The number of its seat on a GPU, and that seat.
+    seat: tuple[int, Seat] | None
+
+
+@dataclass(eq=False)
+class _Child:
+    kind: _Kind
+    worker: Worker
+    served: int = 0
+
+
+class LocalPool:
+    def __init__(self, resources: Resources, environ: Mapping[str, str] | None = None) -> None:
+        """`environ` is added to each worker's environment variables."""
+        self.environments: dict[str, Described] = {}
+        self._resources = resources
+        self._environ = dict(environ or {})
+        self._running: dict[str, Environment] = {}
+        self._stop = threading.Event()
+        self._lock = threading.Lock()
+        self._idle: list[_Child] = []
+        self._harmful: set[tuple[str, tuple[str, ...]]] = set()
+        self._seats: queue.SimpleQueue[tuple[int, Seat]] | None = None
+        self._seats_lock = threading.Lock()
+        self._without_gpus: set[str] = set()
+
+    def add_environment(self, argument: str) -> None:
+        environment = Environment(*split_label(argument), self._stop, self._environ)
+        label = environment.described.label
+        if self._running.setdefault(label, environment) is not environment:
+            environment.close()
+            raise InputError(
+                f"two environments would both be called {label!r}; "
+                "name them apart with --python LABEL=EXE"
+            )
+        self.environments[label] = environment.described
+
+    def readiness(self, target: Target) -> Readiness:
+        environment = self._running[target.env]
+        if known := environment.tested(target.runner, target.device):
+            return known
+        with self._seated(target) as seat:
+            self._vacate(seat)
+            return environment.readiness(target.runner, target.device, seat[1] if seat else None)
+
+    def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
+        request = {
+            "do": "evaluate",
+            "case": asdict(case),
+            "runner": target.runner,
+            "device": target.device,
+            "forks": forks(target.device),
+        }
+        # A file's sides each get a fresh process from any child.
+        alone = alone and case.shares_process
+        with self._seated(target) as seat:
+            child, reusable, started = None, False, time.monotonic()
+            try:
+                kind = _Kind(target, self._to_preload(case, target), seat)
+                child = (None if alone else self._take(kind)) or self._start(kind, case, resources)
+                started = time.monotonic()
+                reply = child.worker.ask(
+                    request, timeout=resources.seconds_for(case), memory=resources.memory
+                )
+                outcome, reusable = Outcome.from_json(reply["outcome"]), reply["reusable"]
+            except WorkerLost as lost:
+                outcome = from_loss(lost)
+            finally:
+                if child is not None:
+                    self._put_back(child, reusable and not alone)
+        return replace(outcome, seconds=round(time.monotonic() - started, 3))
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def close(self) -> None:
+        self.stop()
+        for child in self._idle:
+            child.worker.close()
+        for environment in self._running.values():
+            environment.close()
+
+    def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
+        if case.shares_process:
+            return None
+        statements = imports.opening(case.source, Path(case.path).parent)
+        useful = forks(target.device) and (target.env, statements) not in self._harmful
+        return statements if useful else ()
+
+    def _start(self, kind: _Kind, case: Case, resources: Resources) -> _Child:
+        self._vacate(kind.seat)
+        runner, device, env = kind.target
+        worker = self._running[env].worker(runner, device, kind.seat[1] if kind.seat else None)
+        if not kind.preloaded:
+            return _Child(kind, worker)
+        request = {"do": "preload", "statements": kind.preloaded}
+        harmless = False
+        try:
+            with contextlib.suppress(WorkerLost):
+                seconds = resources.seconds_for(case)
+                harmless = worker.ask(request, timeout=seconds, memory=resources.memory)["harmless"]
+        finally:
+            if not harmless:
+                worker.close()
+        if harmless:
+            return _Child(kind, worker)
+        self._harmful.add((env, kind.preloaded))
+        return self._start(kind._replace(preloaded=()), case, resources)
+
+    def _take(self, kind: _Kind) -> _Child | None:
+        with self._lock:
+            child = next((child for child in reversed(self._idle) if child.kind == kind), None)
+            if child is not None:
+                self._idle.remove(child)
+            return child
+
+    def _put_back(self, child: _Child, reusable: bool) -> None:
+        child.served += 1
+        if reusable and child.served < _CASES_PER_CHILD:
+            with self._lock:
+                self._idle.append(child)
+                if len(self._idle) <= _IDLE_CHILDREN * self._resources.jobs:
+                    return
+                child = self._idle.pop(0)
+        child.worker.close()
+
+    def _vacate(self, seat: tuple[int, Seat] | None) -> None:
+        """An idle worker keeps its memory on the GPU, so a seat holds one at a time."""
+        with self._lock:
+            leaving = [child for child in self._idle if seat and child.kind.seat == seat]
+            self._idle = [child for child in self._idle if child not in leaving]
+        for child in leaving:
+            child.worker.close()
+
+    @contextlib.contextmanager
+    def _seated(self, target: Target) -> Iterator[tuple[int, Seat] | None]:
+        """Waits for room on a GPU. With no GPU the self-test goes ahead, and says why it fails."""
+        seats = self._gpu_seats(target.env) if target.device == "cuda" else None
+        if seats is None:
+            yield None
+            return
+        seat = seats.get()
+        try:
+            yield seat
+        finally:
+            seats.put(seat)
+
+    def _gpu_seats(self, env: str) -> queue.SimpleQueue[tuple[int, Seat]] | None:
+        with self._seats_lock:
+            if self._seats is None and env not in self._without_gpus:
+                free = self._running[env].free_gpu_memory()
+                if not free:
+                    self._without_gpus.add(env)
+                    return None
+                self._seats = queue.SimpleQueue()
+                for seat in enumerate(
+                    share_out(free, self._resources.jobs, self._resources.memory)
+                ):
+                    self._seats.put(seat)
+            return self._seats
+
+
+def from_loss(lost: WorkerLost) -> Outcome:
+    in_eager = lost.stage.get("runner") == "eager"
+    cause = f"the worker {lost.cause}" + (" while running the case eagerly" if in_eager else "")
+    mismatch = Mismatch(
+        call=lost.stage.get("call", 0),
+        ambient=lost.stage.get("ambient", "grad"),
+        aspect=Aspect(lost.status),
+        kind=IN_EAGER if in_eager else "in_compiler",
+        where="process",
+        expected="the call returns",
+        actual=f"{cause}\n\n{lost.output[-2000:]}".strip(),
+    )
+    return Outcome(lost.status, cause, mismatches=(mismatch,))

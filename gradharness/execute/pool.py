@@ -1,0 +1,61 @@
+"""What the engine needs of the machines that it runs cases on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from gradharness import limits
+from gradharness.case import Case, Origin
+from gradharness.result import Outcome, Target
+
+
+@dataclass(frozen=True)
+class Resources:
+    jobs: int
+    # None for the default, which depends on the case.
+    timeout: float | None = None
+    memory: float = limits.DEFAULT_MEMORY_GIB
+
+    def seconds_for(self, case: Case) -> float:
+        generated = case.origin is Origin.GENERATED
+        default = limits.DEFAULT_TIMEOUT_SECONDS if generated else limits.MODEL_TIMEOUT_SECONDS
+        return self.timeout or default
+
+
+@dataclass(frozen=True)
+class Described:
+    """An environment: one Python with one torch."""
+
+    label: str
+    executable: str
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """What a runner's self-test showed on one device."""
+
+    problem: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    shims: list[str] = field(default_factory=list)
+
+
+class Pool(Protocol):
+    """Every method but the first may be called from many threads at once."""
+
+    environments: dict[str, Described]
+
+    def add_environment(self, argument: str) -> None:
+        """Starts the Python that `[LABEL=]EXE` names, or with nothing the one that is running."""
+
+    def readiness(self, target: Target) -> Readiness: ...
+
+    def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
+        """Runs the case once. With `alone`, in a process that has run no other."""
+
+    def stop(self) -> None:
+        """Makes every attempt that is under way raise `Stopped`."""
+
+    def close(self) -> None:
+        """Ends every worker."""

@@ -1,0 +1,67 @@
+"""Whether an earlier run may be taken up again. Results of different set-ups are never mixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gradharness.errors import InputError
+from gradharness.execute.engine import Engine
+from gradharness.generate.suites import Suite
+from gradharness.record import Run
+
+# The others say only how fast it goes, or how the findings are labelled, which is always redone.
+_DECISIVE = {
+    "suite": "--suite",
+    "fuzz": "--fuzz",
+    "seed": "--seed",
+    "runners": "--runner",
+    "devices": "--device",
+    "timeout": "--timeout",
+    "memory": "--memory",
+    "shard": "--shard",
+}
+
+
+def check(earlier: Run, header: Mapping[str, Any], suite: Suite, engine: Engine) -> None:
+    if (change := next(_changes(earlier, header, suite, engine), None)) is not None:
+        raise InputError(
+            f"--resume: {change}. Nothing was changed; leave out --resume to start again."
+        )
+
+
+def _changes(
+    earlier: Run, header: Mapping[str, Any], suite: Suite, engine: Engine
+) -> Iterator[str]:
+    was = earlier.header
+    if "parts" in was:
+        yield "that folder holds a merged report, and no run"
+    if any(was[key] != header[key] for key in ("gradharness", "format", "id_scheme")):
+        yield "that run was made by another release of gradharness"
+    for key, flag in _DECISIVE.items():
+        if (old := was["arguments"][key]) != (new := header["arguments"][key]):
+            yield f"that run had {flag} {_shown(key, old)}, and this one has {_shown(key, new)}"
+    now = {case.id: case for case in suite.cases}
+    for name, case in earlier.cases.items():
+        if name in now and now[name].digest != case.digest:
+            yield f"the case {name}, or a file that it imports, has changed or moved"
+    if was["suite_hash"] != header["suite_hash"]:
+        yield "cases have been added, removed or changed since that run"
+    if list(was["environments"]) != list(header["environments"]):
+        yield f"that run was in {', '.join(was['environments'])}, and this one is not"
+    for target, info in earlier.targets.items():
+        versions = dict(engine.environments[target.env].versions)
+        if info.versions.keys() - versions.keys() or info.problem:
+            readiness = engine.pool.readiness(target)
+            versions |= readiness.versions
+            if bool(info.problem) != bool(readiness.problem):
+                yield f"{target.runner} works in only one of that run and this one"
+        for library, version in info.versions.items():
+            if versions.get(library) != version:
+                yield f"that run had {library} {version}, and this has {versions.get(library)}"
+
+
+def _shown(key: str, value: Any) -> str:
+    if isinstance(value, list):
+        return ("/" if key == "shard" else " ").join(map(str, value)) or "unset"
+    return "unset" if value is None else str(value)

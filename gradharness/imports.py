@@ -1,0 +1,69 @@
+"""What a case file imports: the files beside it, and installed packages. Nothing is run."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+# A worker has these loaded already, or they cost nothing.
+_AT_HAND = {"torch", "numpy", "gradharness", *sys.stdlib_module_names}
+
+
+@functools.lru_cache(maxsize=256)
+def parse(source: str | bytes) -> ast.Module:
+    """The tree, which callers share and must not change. Empty if this Python cannot parse it."""
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def packages(tree: ast.AST) -> set[str]:
+    """The top-level packages that it imports, other than torch, numpy and Python's own."""
+    return _top_level(tree) - {"torch", "numpy", *sys.stdlib_module_names}
+
+
+def neighbours(folder: Path, names: Iterable[str]) -> tuple[list[Path], set[str]]:
+    """The files in the folder that importing `names` can reach, and the packages from elsewhere."""
+    waiting, seen, elsewhere = set(names), set(), set()
+    found: list[Path] = []
+    while waiting:
+        seen.add(name := waiting.pop())
+        files = [path for path in _files(folder, name) if path.is_file()]
+        if not files:
+            elsewhere.add(name)
+        found += files
+        for file in files:
+            waiting |= packages(parse(file.read_bytes())) - seen
+    return sorted(found), elsewhere
+
+
+def opening(source: str, folder: Path) -> tuple[str, ...]:
+    """The imports of installed packages with which the file opens, and which can be run ahead."""
+    body = parse(source).body
+    body = body[1:] if body and ast.get_docstring(parse(source)) is not None else body
+
+    def is_installed(node: ast.stmt) -> bool:
+        absolute = isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0)
+        return absolute and not any(_files(folder, name) for name in packages(node))
+
+    leading = itertools.takewhile(is_installed, body)
+    return tuple(ast.unparse(node) for node in leading if _top_level(node) - _AT_HAND)
+
+
+def _files(folder: Path, name: str) -> list[Path]:
+    return [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
+
+
+def _top_level(tree: ast.AST) -> set[str]:
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    return {name.partition(".")[0] for name in names}

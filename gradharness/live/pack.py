@@ -1,0 +1,205 @@
+"""In the caller: writes a callable and its inputs to one file, and changes nothing of theirs."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import hashlib
+import inspect
+import sys
+import textwrap
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import torch
+
+# Private, in 2.6 and later: nothing public says how a class was registered as a container.
+from torch.utils import _pytree
+
+from gradharness import runner_names
+from gradharness.errors import InputError
+from gradharness.live import code, tensors
+from gradharness.live.parcel import Parcel, watched
+from gradharness.worker.load import InvalidCase
+from gradharness.worker.state import State, is_library, is_plumbing
+from gradharness.worker.walk import Place, is_container
+
+_SETTINGS = (bool, int, float, str, type(None), torch.dtype)
+
+
+@dataclass(frozen=True)
+class Packed:
+    device: str
+    # The installed modules that define the objects, which a worker can import ahead.
+    modules: list[str]
+    # The source of the user's own functions among them.
+    sources: list[str]
+    digest: str
+
+
+def pack(fn: Callable[..., Any], inputs: Any, path: Path) -> Packed:
+    try:
+        state = watched(fn, inputs)
+    except InvalidCase as error:
+        raise InputError(str(error)) from None
+    _refuse_compiled(state)
+    device = _device(state)
+    sender = _Sender()
+    with torch.no_grad():
+        prints = {place.access: tensors.fingerprint(t) for place, t in state.tensors.items()}
+    containers = [
+        (cls, node[1:])
+        for cls, node in _pytree.SUPPORTED_NODES.items()
+        if not sender.code.is_importable(sys.modules.get(cls.__module__))
+        and any(value is cls for _, value in state.objects.values())
+    ]
+    assignments = [*_globals(state, sender.code), *_class_attributes(state, sender.code)]
+    parcel = Parcel(fn, inputs, assignments, containers, torch.get_default_dtype(), prints)
+    try:
+        sender.save(parcel, path)
+    except OSError:
+        raise
+    except Exception as error:
+        raise InputError(_unsendable(sender.latest, state, error)) from error
+    reached = (value for _, value in state.objects.values())
+    functions = [value for value in reached if isinstance(value, types.FunctionType)]
+    sources = sorted(set(_sources([*functions, *sender.code.functions])))
+    digest = hashlib.sha256(repr((sources, prints)).encode()).hexdigest()[:24]
+    return Packed(device, sorted(sender.modules), sources, digest)
+
+
+class _Sender:
+    def __init__(self) -> None:
+        self.code = code.Code()
+        self.modules: set[str] = set()
+        # When pickling fails, this is what it failed on.
+        self.latest: object = None
+        self._by_value = contextlib.ExitStack()
+
+    def save(self, parcel: Parcel, path: Path) -> None:
+        reduce = self._reduce
+
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            def reducer_override(self, value: Any) -> Any:
+                return reduce(value) or super().reducer_override(value)
+
+        # Through torch.save, which alone keeps tensors that share memory sharing it.
+        module = types.SimpleNamespace(__name__=__name__, Pickler=Pickler)
+        with self._by_value, path.open("wb") as file:
+            torch.save(parcel, file, pickle_module=module, pickle_protocol=tensors.PROTOCOL)
+
+    def _reduce(self, value: Any) -> tuple[Any, ...] | None:
+        self.latest = value
+        if isinstance(value, torch.Tensor):
+            return tensors.reduce(value)
+        if isinstance(value, type):
+            self._note(sys.modules.get(value.__module__))
+        elif isinstance(value, torch.nn.Module) and torch.nn.utils.parametrize.is_parametrized(
+            value
+        ):
+            # It refuses only because plain pickle cannot name its class, which is made on the fly.
+            return object.__new__, (type(value),), vars(value)
+        return self.code.reduce(value)
+
+    def _note(self, module: types.ModuleType | None) -> None:
+        if module is None or module.__name__ == "__main__":
+            return
+        if code.is_installed(module):
+            self.modules |= set() if is_library(module.__name__) else {module.__name__}
+        elif not self.code.is_importable(module):  # noqa: SIM102
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                self._by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def _globals(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]:
+    """The globals that the worker's own import would give as they were at first, not as now."""
+    for namespace, name in {
+        (id(space), name): (space, name) for space, name in state.globals
+    }.values():
+        module, value = sys.modules.get(namespace.get("__name__", "")), namespace[name]
+        if module is None or vars(module) is not namespace or not sent.is_importable(module):
+            continue
+        if _holds_state(value) or (not code.is_installed(module) and _is_setting(value)):
+            yield module, name, value
+
+
+def _class_attributes(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]:
+    classes = (value for _, value in state.objects.values() if isinstance(value, type))
+    for cls in dict.fromkeys(base for own in classes for base in own.__mro__):
+        module = sys.modules.get(cls.__module__)
+        if (
+            code.is_installed(module)
+            or not sent.is_importable(module)
+            or issubclass(cls, enum.Enum)
+        ):
+            continue
+        for name, value in vars(cls).items():
+            if not name.startswith("__") and (isinstance(value, _SETTINGS) or _holds_state(value)):
+                yield cls, name, value
+
+
+def _holds_state(value: object) -> bool:
+    if isinstance(value, type | types.FunctionType | staticmethod | classmethod):
+        return False
+    state = State([(Place("", ""), value)])
+    return bool(state.tensors or state.modules)
+
+
+def _is_setting(value: object) -> bool:
+    """Flags, configurations and patched-in functions; but no sentinel, operator or connection."""
+    if isinstance(value, (*_SETTINGS, types.FunctionType)):
+        return True
+    has_fields = bool(getattr(value, "__dict__", None)) and not is_plumbing(value)
+    if callable(value) or not (is_container(value) or has_fields):
+        return False
+    try:
+        cloudpickle.dumps(value)
+    except Exception:  # noqa: BLE001 - pickling runs the object's own code; its import makes it anew
+        return False
+    return True
+
+
+def _refuse_compiled(state: State) -> None:
+    for place, value in state.objects.values():
+        # Private, in 2.6 and later: how torch.compile marks its wrappers.
+        inner = value.__dict__.get("forward") if isinstance(value, torch.nn.Module) else value
+        marks = vars(inner) if isinstance(inner, types.FunctionType) else {}
+        compiled = "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
+        if compiled and (place.access == "fn" or isinstance(value, torch.nn.Module)):
+            raise InputError(
+                f"{place.name} is compiled already, so there would be no eager run to compare "
+                "with. Pass the original."
+            )
+
+
+def _device(state: State) -> str:
+    for place, tensor in state.tensors.items():
+        if tensor.device.type not in runner_names.DEVICES or tensor.device.index:
+            raise InputError(
+                f"{place.name} is on {tensor.device}. check runs on the CPU or on cuda:0, which "
+                "stands for any one GPU."
+            )
+    return "cuda" if any(tensor.is_cuda for tensor in state.tensors.values()) else "cpu"
+
+
+def _unsendable(culprit: object, state: State, error: Exception) -> str:
+    kind = type(culprit).__name__
+    places = (place for place, tensor in state.tensors.items() if tensor is culprit)
+    place = state.objects.get(id(culprit), (next(places, None),))[0]
+    what = f"{place.name}, a {kind}," if place else f"a {kind} that the callable reaches"
+    return (
+        f"{what} cannot be sent to the worker: {error}. Leave it out of what the callable "
+        "reaches, or write a case file that makes it."
+    )
+
+
+def _sources(functions: list[types.FunctionType]) -> Iterator[str]:
+    for function in functions:
+        if not code.is_installed(sys.modules.get(function.__globals__.get("__name__", ""))):
+            with contextlib.suppress(OSError, SyntaxError):
+                yield textwrap.dedent(inspect.getsource(function.__code__))

@@ -1,0 +1,79 @@
+"""In the worker: turns what `check` packed into a case's `fn` and `make_inputs`."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from gradharness.live import tensors
+from gradharness.worker.load import argument_names
+from gradharness.worker.state import State
+from gradharness.worker.walk import Place
+
+SUFFIX = ".pt"
+
+
+@dataclass
+class Parcel:
+    fn: Callable[..., Any]
+    # A namespace of `args` and `kwargs`, or the user's own `make_inputs`.
+    inputs: Any
+    # As (module or class, name, value), what has to be set again after an import.
+    assignments: list[tuple[object, str, Any]]
+    # The classes that went by value and were registered as pytree containers, with how.
+    containers: list[tuple[type, tuple[Any, ...]]]
+    default_dtype: torch.dtype
+    fingerprints: dict[str, str]
+
+
+def watched(fn: Callable[..., Any], inputs: Any) -> State:
+    roots = [(Place("fn", "fn"), fn)]
+    if callable(inputs):
+        return State([*roots, (Place("make_inputs", "make_inputs"), inputs)])
+    names = argument_names(fn, len(inputs.args))
+    roots += [(Place(names[i], f"args[{i}]"), value) for i, value in enumerate(inputs.args)]
+    roots += [(Place(key, f"kwargs[{key!r}]"), value) for key, value in inputs.kwargs.items()]
+    return State(roots)
+
+
+def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Reads the parcel that lies beside the case. `path` is where the caller's modules lie."""
+    sys.path[:0] = path
+    parcel: Parcel = torch.load(Path(case_file).with_suffix(SUFFIX), weights_only=False)
+    for owner, name, value in parcel.assignments:
+        setattr(owner, name, value)
+    for cls, (flatten, unflatten, with_keys) in parcel.containers:
+        _pytree.register_pytree_node(
+            cls,
+            flatten,
+            unflatten,
+            serialized_type_name=f"{cls.__module__}.{cls.__qualname__}",
+            flatten_with_keys_fn=with_keys,
+        )
+    torch.set_default_dtype(parcel.default_dtype)
+    state = watched(parcel.fn, parcel.inputs)
+    for place, tensor in state.tensors.items():
+        arrived = tensors.fingerprint(tensor)
+        if (sent := parcel.fingerprints.get(place.access, arrived)) != arrived:
+            raise ValueError(f"pickling changed {place.name}: it was {sent}, and is {arrived}")
+    if callable(parcel.inputs):
+        return parcel.fn, parcel.inputs
+    return parcel.fn, _fresh_each_call(parcel.fn, parcel.inputs, state)
+
+
+def _fresh_each_call(
+    fn: Callable[..., Any], inputs: types.SimpleNamespace, state: State
+) -> Callable[[], Any]:
+    """Tensors among the inputs start each call as they were given. Models among them persist."""
+    objects = (value for _, value in state.objects.values())
+    lasting = [v for v in objects if callable(v) or isinstance(v, torch.optim.Optimizer)]
+    persistent = State([(Place("", ""), [fn, *lasting])])
+    kept = [*persistent.tensors.values(), *(value for _, value in persistent.objects.values())]
+    return lambda: tensors.copied(inputs, kept)

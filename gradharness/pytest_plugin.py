@@ -1,0 +1,27 @@
+"""`pytest --gradharness`. Every pytest run loads this file, so it holds only the options."""
+
+from __future__ import annotations
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gradharness")
+    group.addoption(
+        "--gradharness", action="store_true", help="Collect case files, as a test for each runner."
+    )
+    for name, metavar, action, text in [
+        ("runner", "NAME", "append", "Repeatable. By default those of `gradharness run`."),
+        ("device", "cpu|cuda", "store", "By default cpu."),
+        ("known", "FILE", "append", "Your own known differences. Repeatable."),
+        ("baseline", "FILE", "store", "Its findings are expected failures too."),
+        ("timeout", "SECONDS", "store", "For one case on one runner."),
+    ]:
+        group.addoption(f"--gradharness-{name}", action=action, metavar=metavar, help=text)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("gradharness"):
+        from gradharness.pytest_cases import Collection
+
+        config.pluginmanager.register(Collection(config), "gradharness-cases")

@@ -1,0 +1,105 @@
+"""A run in words that a model's author can act on."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from gradharness.finding import Finding, State
+from gradharness.record import Run
+from gradharness.report.grouped import groups
+from gradharness.result import Mismatch, Status
+from gradharness.text import counted, printable
+
+_MOST_RESULTS = 20
+_MOST_FINDINGS = 10
+_MOST_NAMES = 8
+_MOST_CHARACTERS = 400
+
+
+def message(run: Run) -> str:
+    lines = [headline(run)]
+    results = sorted(run.ordered_results, key=lambda r: r.outcome.status is Status.AGREE)
+    for result in results[:_MOST_RESULTS]:
+        case = f"{result.case} on " * (len(run.cases) > 1)
+        # A finding says it better than the detail does.
+        explained = result.outcome.mismatches and run.findings
+        detail = "" if explained else f" ({_short(result.outcome.detail)})"
+        lines.append(f"  {case}{run.name(result.target)}: {result.outcome.status}{detail}")
+    lines += _more(results, _MOST_RESULTS, ".results")
+    described = findings(run)
+    for title, *rest in described[:_MOST_FINDINGS]:
+        lines += ["", title, *(f"  {line}" for line in rest)]
+    lines += _more(described, _MOST_FINDINGS, ".findings")
+    return "\n".join(map(printable, lines))
+
+
+def headline(run: Run) -> str:
+    subject = next(iter(run.cases)) if len(run.cases) == 1 else counted(len(run.cases), "case")
+    statuses = Counter(result.outcome.status for result in run.results.values())
+    counts = [f"{statuses[status]:,} {status}" for status in reversed(Status) if statuses[status]]
+    found = counted(len({f.id for f in run.findings if f.state is not State.FIXED}), "finding")
+    return "; ".join([f"{subject}: {', '.join(counts) or 'no results'}", found, *run.shortfalls])
+
+
+def findings(run: Run) -> list[list[str]]:
+    """Each finding as its title and then its lines, the most pressing first."""
+    present = (group.first for group in groups(run) if group.first.state is not State.FIXED)
+    return [[f"{f.id} ({f.severity}) {f.title}", *describe(f, run)] for f in present]
+
+
+def describe(finding: Finding, run: Run) -> Iterator[str]:
+    mismatches = _members(finding, run) if not finding.witness.program else []
+    own = [m for m in mismatches if m.symptom == finding.symptom] or [finding.mismatch]
+    first = own[0]
+    yield f"{first.aspect} of: {_names([m.where for m in own])}"
+    yield f"in: {_names([f'call {m.call} ({m.ambient})' for m in own])}"
+    yield f"eager:    {first.where}: {_short(first.expected)}"
+    yield f"compiled: {first.where}: {_short(first.actual)}"
+    following = defaultdict(list)
+    for mismatch in mismatches:
+        if mismatch.symptom != finding.symptom:
+            following[str(mismatch.symptom)].append(mismatch.where)
+    for symptom, places in following.items():
+        yield f"and so {symptom} in: {_names(places)}"
+    ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
+    yield f"first rung at fault: {finding.target.runner} ({ladder})"
+    if (known := finding.known).name:
+        yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
+    if known.workaround:
+        yield f"workaround: {known.workaround}"
+    if finding.witness.program:
+        yield "smallest program:"
+        yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def eager_errors(run: Run) -> list[str]:
+    raising = {
+        result.case: result.outcome.eager_error
+        for result in run.results.values()
+        if result.outcome.eager_error and run.cases[result.case].origin == "user"
+    }
+    return [f"eager itself raises in {case}: {error}" for case, error in sorted(raising.items())]
+
+
+def _members(finding: Finding, run: Run) -> list[Mismatch]:
+    found = []
+    for case, runner, position, _ in finding.members:
+        result = run.results[case, finding.target._replace(runner=runner)]
+        found.append(result.outcome.mismatches[position])
+    return found
+
+
+def _names(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _MOST_NAMES:,} more" * (len(distinct) > _MOST_NAMES)
+    return ", ".join(distinct[:_MOST_NAMES]) + more
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text[:_MOST_CHARACTERS] + " ..." * (len(text) > _MOST_CHARACTERS)
+
+
+def _more(items: Sequence[object], most: int, table: str) -> list[str]:
+    return [f"  and {len(items) - most:,} more, in {table}"] * (len(items) > most)

@@ -1,0 +1,90 @@
+"""What a CI service shows: a Markdown summary and JUnit XML. Both fail as the exit status does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from xml.etree import ElementTree
+
+from gradharness.finding import State
+from gradharness.record import Run
+from gradharness.report import advice, terminal
+from gradharness.report.grouped import groups
+from gradharness.report.presence import presence
+from gradharness.report.tables import Tables
+from gradharness.report.verdict import judge, unusable
+from gradharness.result import COMPARED
+from gradharness.text import counted, in_markdown, printable
+
+# GitHub refuses a job summary of more than 1 MiB.
+_MOST_ROWS = 200
+
+
+def markdown(run: Run, tables: Tables) -> str:
+    verdict, counts = judge(run), terminal.status_counts(run, tables)
+    lines = [
+        f"# gradharness: {in_markdown('; '.join(verdict.reasons))}",
+        "",
+        f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}, "
+        f"exit status {verdict.exit_status}. {in_markdown('; '.join(terminal.environments(run)))}.",
+    ]
+    for state in State:
+        rows = [
+            (f.id, f.severity, f.known.label, f.title, presence(run, group).summary)
+            for group in groups(run)
+            if (f := group.first).state is state
+        ]
+        columns = ["Finding", "Severity", "Label", "What happens", "Versions"]
+        lines += _table(f"{state.capitalize()} findings", columns, rows)
+    lost = run.review.lost_coverage if run.review else []
+    lines += _table("Lost coverage", ["Case", "Runner", "Device", "Environment", "Status"], lost)
+    lines += _table("Results", ["Runner", *counts.columns], list(counts.itertuples()))
+    return "\n".join(lines) + "\n"
+
+
+def junit(run: Run) -> str:
+    """A test for each finding, for each runner's coverage, and for the run being whole."""
+    suite = ElementTree.Element("testsuite", name="gradharness")
+    for group, name, verdict, lines in _tests(run):
+        test = ElementTree.SubElement(suite, "testcase", classname=group, name=printable(name))
+        if verdict:
+            said = ElementTree.SubElement(test, verdict, message=printable(lines[0]))
+            said.text = "\n".join(map(printable, lines))
+    for key, path in [("tests", "*"), ("failures", "*/failure"), ("errors", "*/error")]:
+        suite.set(key, str(len(suite.findall(path))))
+    suite.set("skipped", str(len(suite.findall("*/skipped"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"
+
+
+def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
+    problems = unusable(run) if run.review else run.shortfalls
+    yield "run", "is whole and compared something", "error" * bool(problems), problems
+    for finding in (group.first for group in groups(run)):
+        name = f"{finding.id} {finding.title}"
+        if finding.state is State.FIXED:
+            yield "findings", name, "", []
+        else:
+            why = f"{finding.state}, {finding.known.label}: {finding.title}"
+            verdict = "failure" if finding.fails_run else "skipped"
+            yield "findings", name, verdict, [why, *advice.describe(finding, run)]
+    compared = {r.target for r in run.results.values() if r.outcome.status in COMPARED}
+    rows = run.review.lost_coverage if run.review else []
+    for info in run.asked:
+        name = " ".join(info.target)
+        if lost := [f"{row[0]}: {row[-1]}" for row in rows if tuple(row[1:-1]) == info.target]:
+            yield "coverage", name, "failure", [f"lost {counted(len(lost), 'case')}", *lost]
+        elif info.target in compared:
+            yield "coverage", name, "", []
+        else:
+            yield "coverage", name, "skipped", [info.problem or "it compared nothing"]
+
+
+def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]]) -> list[str]:
+    if not rows:
+        return []
+    cells = [columns, ["---"] * len(columns), *rows[:_MOST_ROWS]]
+    more = ["", f"And {len(rows) - _MOST_ROWS:,} more, in the report."] * (len(rows) > _MOST_ROWS)
+    table = (f"| {' | '.join(map(in_markdown, row))} |" for row in cells)
+    return ["", f"## {title} ({len(rows):,})", "", *table, *more]

@@ -1,0 +1,102 @@
+"""In which versions of torch a finding is present, from the results alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from packaging.version import InvalidVersion, Version
+
+from gradharness.finding import Finding, State
+from gradharness.record import Run
+from gradharness.report.grouped import Group
+from gradharness.result import COMPARED, Aspect, Mismatch, Outcome
+
+# After one of these, the rest of a call is not compared.
+_HIDING = (Aspect.EXCEPTION, Aspect.PROCESS_STATE, Aspect.CRASH, Aspect.TIMEOUT)
+
+
+class Seen(StrEnum):
+    PRESENT = "present"
+    ABSENT = "absent"
+    UNTESTED = "not tested"
+
+
+@dataclass(frozen=True)
+class Presence:
+    # For each environment, oldest first: its label, its torch, and what was seen there.
+    rows: list[tuple[str, str, Seen]]
+
+    @property
+    def first_bad(self) -> str:
+        """The oldest version in the run that has the fault."""
+        return next((torch for _, torch, seen in self.rows if seen is Seen.PRESENT), "")
+
+    @property
+    def first_fixed(self) -> str:
+        """The oldest version without the fault that is newer than every version with it."""
+        bad = [torch for _, torch, seen in self.rows if seen is Seen.PRESENT]
+        clear = (torch for _, torch, seen in self.rows if seen is Seen.ABSENT)
+        return next((t for t in clear if bad and _order(t) > _order(bad[-1])), "")
+
+    @property
+    def columns(self) -> tuple[str, str, str, str]:
+        present, absent = (
+            " ".join(env for env, _, seen in self.rows if seen is wanted) or "nowhere"
+            for wanted in (Seen.PRESENT, Seen.ABSENT)
+        )
+        return present, absent, self.first_bad or "not seen", self.first_fixed or "not seen"
+
+    @property
+    def summary(self) -> str:
+        """Nothing for a run of one environment, where it would say nothing new."""
+        if len(self.rows) < 2 or not self.first_bad:
+            return ""
+        fixed = f"first fixed in {self.first_fixed}" if self.first_fixed else "no fix seen"
+        return f"first bad in {self.first_bad}, {fixed}"
+
+
+def presence(run: Run, group: Group) -> Presence:
+    versions = sorted((_order(v["torch"]), env, v["torch"]) for env, v in run.versions.items())
+    return Presence([(env, torch, _seen(run, group, env)) for _, env, torch in versions])
+
+
+def _seen(run: Run, group: Group, env: str) -> Seen:
+    """Where the finding was not made, the cases that show it elsewhere decide.
+
+    One that ran clean clears it, since the others may have a second fault with the same symptom.
+    If all of them still differ alike, it is there and has been grouped with another finding.
+    """
+    if states := {f.state for f in group.sightings if f.target.env == env}:
+        return Seen.ABSENT if states == {State.FIXED} else Seen.PRESENT
+    verdicts = {verdict for f in group.sightings for verdict in _verdicts(run, f, env)}
+    return next((seen for seen in (Seen.ABSENT, Seen.PRESENT) if seen in verdicts), Seen.UNTESTED)
+
+
+def _verdicts(run: Run, finding: Finding, env: str) -> set[Seen]:
+    shown: dict[tuple[str, str], list[Mismatch]] = {}
+    for case, runner, position, _ in finding.members:
+        result = run.results[case, finding.target._replace(runner=runner)]
+        shown.setdefault((case, runner), []).append(result.outcome.mismatches[position])
+    verdicts = set()
+    for (case, runner), mismatches in shown.items():
+        there = run.results.get((case, finding.target._replace(runner=runner, env=env)))
+        if there is not None:
+            verdicts.add(_verdict(mismatches, there.outcome))
+    return verdicts
+
+
+def _verdict(mismatches: list[Mismatch], there: Outcome) -> Seen:
+    if {m.site for m in mismatches} & {m.site for m in there.mismatches}:
+        return Seen.PRESENT
+    ran = {c.call for c in there.calls if c.compiled or (c.raised and c.eager_raised)}
+    ran -= {m.call for m in there.mismatches if m.aspect in _HIDING}
+    cleared = there.status in COMPARED and {m.call for m in mismatches} <= ran
+    return Seen.ABSENT if cleared else Seen.UNTESTED
+
+
+def _order(torch: str) -> Version:
+    try:
+        return Version(Version(torch).public)
+    except InvalidVersion:
+        return Version("0")

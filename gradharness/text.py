@@ -1,0 +1,16 @@
+"""Small pieces of wording, and of keeping users' text as text."""
+
+import re
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """On one line, with no escape code for a terminal and nothing that XML cannot hold."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def in_markdown(text: object) -> str:
+    return re.sub(r"([\\`*\[\]<>|&@$~]|\b_|_\b)", r"\\\1", printable(str(text)))
