@@ -18,7 +18,7 @@ from gradharness.execute import resume, schedule
 from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
 from gradharness.generate.suites import Suite
-from gradharness.report.write import conclude
+from gradharness.report.write import conclude, prepare_reports
 from gradharness.request import Request
 from gradharness.result import Evaluation, Target
 from gradharness.triage import review
@@ -34,6 +34,7 @@ def run(request: Request) -> int:
     expected = Expectations.load(request.baseline, request.known)
 
     with _engine(request) as engine:
+        prepare_reports()
         engine.add_environments(request.pythons)
         made = header(request, suite, expected, engine)
         may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
@@ -106,10 +107,9 @@ def _recall(engine: Engine, journal: journals.Journal, request: Request) -> None
 
 
 def _targets(request: Request, engine: Engine) -> list[Target]:
-    variants = runner_names.SUITE_VARIANTS if request.suite in ("standard", "deep") else ()
     return [
         Target(runner, device, env)
         for env in engine.environments
         for device in request.devices or ["cpu"]
-        for runner in request.runners or (*runner_names.DEFAULT, *variants)
+        for runner in request.runners or runner_names.defaults(request.suite, device)
     ]

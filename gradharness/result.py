@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """For `json.dumps`. `dataclasses.asdict` copies every value, and is ten times slower."""
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 class Word(str, Enum):
@@ -103,6 +109,10 @@ class CallResult:
     compiled: bool
 
 
+# A run holds few distinct ones, hundreds of thousands of times.
+_shared_call = functools.cache(CallResult)
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: Status
@@ -121,7 +131,7 @@ class Outcome:
     def from_json(cls, data: dict[str, Any]) -> Outcome:
         parsed = {
             "status": Status(data["status"]),
-            "calls": tuple(CallResult(**call) for call in data["calls"]),
+            "calls": tuple(_shared_call(**call) for call in data["calls"]),
             "mismatches": tuple(map(Mismatch.from_json, data["mismatches"])),
             "watched": tuple(data["watched"]),
             "outputs": tuple(map(tuple, data["outputs"])),

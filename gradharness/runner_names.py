@@ -40,7 +40,7 @@ _BUILT_IN = {
         "dynamo:TorchCompile",
         ("inductor",),
         ("dynamo", "aot_eager"),
-        (*_COMPILE_VARIANTS, "freezing"),
+        (*_COMPILE_VARIANTS, "freezing", "cudagraphs", "cached"),
     ),
 }
 
@@ -50,8 +50,11 @@ SUITE_VARIANTS = (
     *("aot_eager+fullgraph", "aot_eager+dynamic", "inductor+freezing"),
     *("export+decomposed", "export+saved", "export+once"),
 )
+CUDA_VARIANTS = ("inductor+cudagraphs",)
+DEEP_VARIANTS = ("inductor+cached",)
 # A trace runs as a script does, so a fault of both with no context in the program is the script's.
 SAME_EXECUTOR = {"trace": "script"}
+EXPORTS = ("export", "export_strict", "reexport")
 DEVICES = ("cpu", "cuda")
 SLOW = frozenset({"inductor", "thunderfx"})
 
@@ -91,6 +94,30 @@ def implementation(name: str) -> tuple[str, tuple[str, ...]]:
         return _registered()[base], ()
     runner = _built_in(base)
     return f"{_PACKAGE}.{runner.reference}", (*runner.arguments, *variants)
+
+
+def defaults(suite: str | None, device: str) -> tuple[str, ...]:
+    """The runners of a run that names none."""
+    if suite not in ("standard", "deep"):
+        return DEFAULT
+    deep, cuda = DEEP_VARIANTS * (suite == "deep"), CUDA_VARIANTS * (device == "cuda")
+    return (*DEFAULT, *SUITE_VARIANTS, *deep, *cuda)
+
+
+def backend(name: str) -> str:
+    """The backend that the runner hands to torch.compile, if it is one of those."""
+    base, _ = split(name)
+    built_in = base in _BUILT_IN or base.startswith(COMPILE_PREFIX)
+    return "".join(_built_in(base).arguments) if built_in else ""
+
+
+def compile_options(variants: tuple[str, ...]) -> dict[str, bool]:
+    return {name: True for name in _COMPILE_VARIANTS if name in variants}
+
+
+def builds_once_per_mode(name: str) -> bool:
+    base, variants = split(name)
+    return base in (*EXPORTS, "trace") and "once" not in variants
 
 
 def below(name: str) -> tuple[str, ...]:

@@ -78,7 +78,8 @@ def close() -> None:
 def _pool(resources: Resources) -> LocalPool:
     global _warm
     # So that a worker finds the compiler or model that the caller can import.
-    path = os.pathsep.join(dict.fromkeys(map(os.path.abspath, sys.path)))
+    entries = [*sys.path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    path = os.pathsep.join(dict.fromkeys(map(os.path.abspath, entries)))
     environ = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     inherited = environ, path, os.getcwd(), resources.jobs, resources.memory
     if _warm is None or _warm[1:] != (os.getpid(), inherited):

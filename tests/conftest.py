@@ -4,16 +4,21 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
+from gradharness import pipeline
 from gradharness.case import Case, Origin
 from gradharness.execute.engine import Engine, Resources
 from gradharness.finding import Finding, Member, Severity
 from gradharness.generate import suites
+from gradharness.generate.suites import Suite
 from gradharness.record import Review, Run, TargetInfo
+from gradharness.request import Request
 from gradharness.result import Aspect, CallResult, Mismatch, Outcome, Result, Status, Target
+from gradharness.triage.review import Expectations
 
 PLUGINS = Path(__file__).parent / "plugins"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
@@ -116,20 +121,26 @@ def run_repro(tmp_path_factory):
 def make_run():
     """A run that never ran: the given cases fail on the first runner, and the rest agree."""
 
-    def make(failing, agreeing=(), runners=("aot_eager", "export"), message="True"):
-        arguments = {"runners": [], "devices": [], "baseline": None, "timeout": 300}
-        run = Run({"arguments": arguments, "started": "today", "folder": "."}, review=Review())
+    def make(
+        failing,
+        agreeing=(),
+        runners=("aot_eager", "export"),
+        message="True",
+        torch="2.13.0",
+        env=None,
+    ):
+        nothing = Suite(()), Expectations(None, []), SimpleNamespace(environments={})
+        run = Run(pipeline.header(Request(), *nothing), review=Review())
+        env = env or f"torch-{torch.rpartition('.')[0]}"
         run.cases = {case.id: case for case in (*failing, *agreeing)}
         calls = (CallResult(0, "grad", False, False, True),)
         found = Mismatch(
             0, "grad", Aspect.REQUIRES_GRAD, "gained", "output", "False", message, "output"
         )
         bad = Outcome(Status.MISMATCH, message, calls, (found,))
-        targets = [Target(runner, "cpu", "torch-2.13") for runner in runners]
+        targets = [Target(runner, "cpu", env) for runner in runners]
         for target in targets:
-            run.targets[target] = TargetInfo(
-                target, {"torch": "2.13.0"}, [], "", True, len(run.cases)
-            )
+            run.targets[target] = TargetInfo(target, {"torch": torch}, [], "", True, len(run.cases))
             for case in run.cases:
                 run.results[case, target] = Result(
                     case, target, Outcome(Status.AGREE, "ran", calls)

@@ -31,7 +31,7 @@ def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
     }
     assert "eager itself raises in raises: RuntimeError: a leaf Variable" in run.output
     header = json.loads((run.folder / "run.json").read_text())
-    assert (header["format"], header["seed"]) == (1, 0)
+    assert (header["format"], header["seed"]) == (2, 0)
     assert header["versions"]["mine"]["torch"] == torch.__version__
 
 
@@ -44,6 +44,8 @@ def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
         (["--python", "/no/such/python"], "not an executable file"),
         (["--python", "true"], "cannot run a worker"),
         (["--timeout", "nan"], "not a positive number"),
+        (["--shard", "0/3"], "is not I/N"),
+        (["--shard", "4/3"], "is not I/N"),
         (["--fuzz", "1000001"], "1000000"),
         (["--baseline", "missing.json"], "missing.json: cannot be read"),
         (["--known", "missing.toml"], "missing.toml: cannot be read"),

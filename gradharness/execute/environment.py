@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import tempfile
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -49,7 +51,9 @@ class Environment:
     ) -> None:
         self._executable = executable
         self._stop = stop
-        self._added = environ
+        # Made by the first worker that needs it.
+        self._scratch = os.path.join(tempfile.gettempdir(), f"gradharness-{uuid.uuid4().hex}")
+        self._added = {**environ, limits.SCRATCH_VARIABLE: self._scratch}
         # A worker dies with the thread that started it, so one long-lived thread starts them all.
         self._starter = ThreadPoolExecutor(1)
         self._workers: list[Worker] = []
@@ -105,6 +109,7 @@ class Environment:
         for worker in reversed(self._workers):
             worker.close()
         self._starter.shutdown()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _prepare(self, runner: str, device: str, seat: Seat | None) -> Readiness:
         request = {"do": "prepare", "runner": runner, "device": device, "forks": forks(device)}

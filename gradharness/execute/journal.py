@@ -13,7 +13,7 @@ from gradharness.case import Case
 from gradharness.errors import InputError
 from gradharness.finding import Finding
 from gradharness.record import Plan, Review, Run, TargetInfo
-from gradharness.result import Evaluation, Outcome, Result, Target
+from gradharness.result import Evaluation, Outcome, Result, Target, fields_of
 
 NAME = "journal.jsonl"
 # Format 1 has no plan, no evaluations and one header, and is read by the same code.
@@ -56,7 +56,7 @@ class Journal:
         # After a write that failed halfway, another would bury the torn line in the file.
         if self._failure is not None:
             raise self._failure
-        line = (json.dumps({kind: data}, separators=(",", ":"), default=_fields) + "\n").encode()
+        line = (json.dumps({kind: data}, separators=(",", ":"), default=fields_of) + "\n").encode()
         try:
             while line:
                 line = line[self._file.write(line) :]
@@ -104,11 +104,6 @@ def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Entry | 
             if newer:
                 raise InputError(f"{path}: written in format {data['format']}; upgrade gradharness")
             yield entry
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    """As `dataclasses.asdict`, which copies every value and is ten times slower."""
-    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def _parse(kind: str, data: Any) -> Entry | dict[str, Any]:

@@ -8,7 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,31 +85,14 @@ class LocalPool:
             return environment.readiness(target.runner, target.device, seat[1] if seat else None)
 
     def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
-        request = {
-            "do": "evaluate",
-            "case": asdict(case),
-            "runner": target.runner,
-            "device": target.device,
-            "forks": forks(target.device),
-        }
         # A file's sides each get a fresh process from any child.
         alone = alone and case.shares_process
-        with self._seated(target) as seat:
-            child, reusable, started = None, False, time.monotonic()
-            try:
-                kind = _Kind(target, self._to_preload(case, target), seat)
-                child = (None if alone else self._take(kind)) or self._start(kind, case, resources)
-                started = time.monotonic()
-                reply = child.worker.ask(
-                    request, timeout=resources.seconds_for(case), memory=resources.memory
-                )
-                outcome, reusable = Outcome.from_json(reply["outcome"]), reply["reusable"]
-            except WorkerLost as lost:
-                outcome = from_loss(lost)
-            finally:
-                if child is not None:
-                    self._put_back(child, reusable and not alone)
-        return replace(outcome, seconds=round(time.monotonic() - started, 3))
+        # Where a new worker is cheap, it pays to try without the eager runs that few cases need.
+        quick = forks(target.device) and not alone
+        outcome = self._ask(case, target, alone, resources, thorough=not quick)
+        outcome = outcome or self._ask(case, target, alone, resources, thorough=True)
+        assert outcome is not None
+        return outcome
 
     def stop(self) -> None:
         self._stop.set()
@@ -120,6 +103,36 @@ class LocalPool:
             child.worker.close()
         for environment in self._running.values():
             environment.close()
+
+    def _ask(
+        self, case: Case, target: Target, alone: bool, resources: Resources, thorough: bool
+    ) -> Outcome | None:
+        request = {
+            "do": "evaluate",
+            "case": case,
+            "runner": target.runner,
+            "device": target.device,
+            "forks": forks(target.device),
+            "thorough": thorough,
+        }
+        with self._seated(target) as seat:
+            child, reusable, started = None, False, time.monotonic()
+            try:
+                kind = _Kind(target, self._to_preload(case, target), seat)
+                child = (None if alone else self._take(kind)) or self._start(kind, case, resources)
+                started = time.monotonic()
+                reply = child.worker.ask(
+                    request, timeout=resources.seconds_for(case), memory=resources.memory
+                )
+                if reply["outcome"] is None:
+                    return None
+                outcome, reusable = Outcome.from_json(reply["outcome"]), reply["reusable"]
+            except WorkerLost as lost:
+                outcome = from_loss(lost)
+            finally:
+                if child is not None:
+                    self._put_back(child, reusable and not alone)
+        return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
         if case.shares_process:

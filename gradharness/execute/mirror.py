@@ -8,13 +8,13 @@ import functools
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from gradharness import imports, limits, runner_names
 from gradharness.case import Case
 from gradharness.errors import InputError
-from gradharness.result import Outcome
+from gradharness.result import Outcome, fields_of
 
 # Contents, by absolute path on the controller.
 Files = dict[str, bytes]
@@ -47,7 +47,7 @@ def case_files(case: Case) -> Files:
 
 def backend_files(runners: Iterable[str]) -> Files:
     """The modules in the working directory that `compile:package.module:function` names."""
-    backends = (name.removeprefix(runner_names.COMPILE_PREFIX) for name in runners)
+    backends = (runner_names.backend(name) for name in runners)
     packages = {name.partition(":")[0].partition(".")[0] for name in backends if ":" in name}
     return _read("a backend", imports.neighbours(Path.cwd(), filter(str.isidentifier, packages))[0])
 
@@ -69,7 +69,7 @@ class Mirror:
 
     def as_at_home(self, outcome: Outcome) -> Outcome:
         """With the controller's paths in its messages."""
-        text = json.dumps(asdict(outcome)).replace(json.dumps(self.root)[1:-1], "")
+        text = json.dumps(outcome, default=fields_of).replace(json.dumps(self.root)[1:-1], "")
         return Outcome.from_json(json.loads(text))
 
 
@@ -78,6 +78,6 @@ def _read(owner: str, paths: Iterable[Path]) -> Files:
     if sum(map(os.path.getsize, distinct)) > limits.NEIGHBOUR_BYTES:
         raise InputError(
             f"the files that {owner} needs pass the limit of {limits.NEIGHBOUR_BYTES // limits.MIB} "
-            "MiB for --engine ray. Put large ones on each node, and name them by absolute path."
+            "MiB for --engine ray. Put large ones on each node, by absolute path."
         )
     return {path: Path(path).read_bytes() for path in sorted(distinct)}

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from gradharness import limits
-from gradharness.result import Status
+from gradharness.result import Status, fields_of
 
 _START = Path(__file__).parent.parent / "worker" / "start.py"
 _POLL_SECONDS = 0.1
@@ -105,7 +105,7 @@ class Worker:
         memory: float | None = None,
         descriptors: Sequence[int] = (),
     ) -> dict[str, Any]:
-        text = json.dumps(request).encode() + b"\n"
+        text = json.dumps(request, default=fields_of).encode() + b"\n"
         with self._lock:
             if self._exit_code is not None:
                 raise WorkerLost(Status.CRASH, _describe_exit(self._exit_code), {}, "")
@@ -193,9 +193,17 @@ class Worker:
     def _family(self) -> list[psutil.Process]:
         try:
             process = psutil.Process(self._pid)
-            return [process, *process.children(recursive=True)]
+            return [process, *(process.children(recursive=True) if self._may_be_parent() else ())]
         except psutil.Error:
             return []
+
+    def _may_be_parent(self) -> bool:
+        """Linux can say so at once, where psutil reads every process on the machine."""
+        try:
+            threads = Path(f"/proc/{self._pid}/task").iterdir()
+            return any((thread / "children").read_bytes() for thread in threads)
+        except OSError:
+            return True
 
     def _largest_memory(self) -> int:
         """Not the sum, which would count the pages that forks share once for each of them."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import functools
 import linecache
+import marshal
 import site
 import sys
 import sysconfig
@@ -59,13 +60,18 @@ class Code:
         if module is None:
             return False
         if module.__name__ not in self._importable:
-            self._importable[module.__name__] = is_installed(module) or _is_on_path(module)
+            self._importable[module.__name__] = is_installed(module) or (
+                not _is_plain_test_file(module) and _is_on_path(module)
+            )
         return self._importable[module.__name__]
 
     def reduce(self, value: Any) -> Reduced | None:
         """As `__reduce__` would give, or None to leave the value to cloudpickle."""
         if isinstance(value, types.FunctionType):
             return self._function(value)
+        if isinstance(value, types.CodeType):
+            # cloudpickle drops the file's name, by which the compilers find the source.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, types.CellType):
             # Its contents come after it, since they may be the function that holds it.
             return _new_cell, (), _contents(value), None, None, _fill_cell
@@ -83,8 +89,10 @@ class Code:
             return None
         self.functions.append(fn)
         code, home = fn.__code__, self._home(fn.__globals__)
-        names = _global_names(code) if isinstance(home, _StandIn) else ()
-        named = {name: fn.__globals__[name] for name in names if name in fn.__globals__}
+        named = {k: fn.__globals__[k] for k in _global_names(code) if k in fn.__globals__}
+        if not isinstance(home, _StandIn):
+            # Its import gives the rest. pytest's rewritten asserts name modules that it does not.
+            named = {k: value for k, value in named.items() if isinstance(value, types.ModuleType)}
         if code.co_filename not in self._lines:
             self._lines[code.co_filename] = linecache.getlines(code.co_filename, fn.__globals__)
         attributes = {name: getattr(fn, name) for name in _ATTRIBUTES}
@@ -108,6 +116,13 @@ class _StandIn:
 
     def __reduce__(self) -> Reduced:
         return _new_module, (self.name, self.file)
+
+
+def _is_plain_test_file(module: types.ModuleType) -> bool:
+    """One that pytest has rewritten is slow to import again, which only its operators are worth."""
+    homes = (str(type(value).__module__) for value in list(vars(module).values()))
+    defines_operators = any(home.startswith(("torch.library", "torch._library")) for home in homes)
+    return "@pytest_ar" in vars(module) and not defines_operators
 
 
 def _is_on_path(module: types.ModuleType) -> bool:
@@ -176,8 +191,9 @@ def _fill_cell(cell: types.CellType, contents: tuple[Any]) -> None:
 def _new_module(name: str, file: str | None) -> types.ModuleType:
     module = types.ModuleType(name)
     # The `__main__` that it displaces is still running.
-    vars(module).update(__file__=file, __displaced__=sys.modules.get(name))
-    vars(module)["__builtins__"] = __builtins__
+    vars(module).update(__builtins__=__builtins__, __displaced__=sys.modules.get(name))
+    if file:
+        module.__file__ = file
     sys.modules[name] = module
     return module
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +15,12 @@ from gradharness.report.verdict import judge
 
 if TYPE_CHECKING:
     from gradharness.report.tables import Tables
+
+
+def prepare_reports() -> None:
+    """Imports pandas and the rest now, while the controller only waits for its workers to start."""
+    for_later = functools.partial(importlib.import_module, "gradharness.report.page")
+    threading.Thread(target=for_later).start()
 
 
 def conclude(run: Run, out: Path) -> int:

@@ -17,9 +17,7 @@ from gradharness.record import Run
 from gradharness.result import Aspect, Mismatch
 from gradharness.text import in_markdown, printable
 
-_BACKENDS = {"dynamo": "eager", "aot_eager": "aot_eager", "inductor": "inductor"}
 _LONGEST_GENERATED = 59
-_EXPORTS = ("export", "export_strict", "reexport")
 _NUMERIC = (Aspect.VALUE, Aspect.GRADIENT, Aspect.MUTATION)
 
 
@@ -52,10 +50,10 @@ def script(finding: Finding, run: Run) -> str:
         steady=mismatch.aspect is Aspect.OPTIMISATION and mismatch.kind != "not_frozen",
         warm_up=limits.WARM_UP_CALLS,
         fused_elements=limits.FUSED_ELEMENTS,
-        exports=runner in _EXPORTS,
-        one_build_per_mode=runner in (*_EXPORTS, "trace") and "once" not in variants,
+        exports=runner in runner_names.EXPORTS,
+        one_build_per_mode=runner_names.builds_once_per_mode(finding.target.runner),
         variants=variants,
-        options="".join(f", {name}=True" for name in variants if name in ("fullgraph", "dynamic")),
+        options="".join(f", {name}=True" for name in runner_names.compile_options(variants)),
         **_compiler(runner),
     )
     if generated and text.count("\n") > _LONGEST_GENERATED:
@@ -105,9 +103,7 @@ def _compiler(runner: str) -> dict[str, str]:
     if runner == "thunderfx":
         backend = "thunder.dynamo.ThunderCompiler()"
         return {"runner": runner, "backend": backend, "backend_module": ""}
-    backend = _BACKENDS.get(runner, "")
-    if runner.startswith(runner_names.COMPILE_PREFIX):
-        backend = runner.removeprefix(runner_names.COMPILE_PREFIX)
+    backend = runner_names.backend(runner)
     module, colon, function = backend.partition(":")
     if colon:
         return {"runner": runner, "backend": f"backends.{function}", "backend_module": module}

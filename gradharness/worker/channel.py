@@ -6,13 +6,15 @@ import json
 import socket
 from typing import Any
 
+from gradharness.result import fields_of
+
 
 class Channel:
     def __init__(self, descriptor: int) -> None:
         self.socket = socket.socket(fileno=descriptor)
 
     def send(self, **message: Any) -> None:
-        self.socket.sendall(json.dumps(message).encode() + b"\n")
+        self.socket.sendall(json.dumps(message, default=fields_of).encode() + b"\n")
 
     def announce(self, **stage: Any) -> None:
         """Says what is about to run, so that a crash or a hang can be laid at it."""

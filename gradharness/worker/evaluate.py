@@ -13,11 +13,12 @@ from gradharness.case import Case, Origin
 from gradharness.result import Aspect, CallResult, Mismatch, Outcome, Status
 from gradharness.worker import runners
 from gradharness.worker.apart import observe_apart
+from gradharness.worker.backward import cotangent_seed
 from gradharness.worker.channel import Channel
 from gradharness.worker.compare import Pair, compare, mutation
 from gradharness.worker.failure import headline
 from gradharness.worker.load import InvalidCase
-from gradharness.worker.observe import Observation, Side, Transcript, cotangent_seed, observe
+from gradharness.worker.observe import Observation, Side, Transcript, observe
 from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
@@ -32,6 +33,12 @@ class Job:
     runner: str
     device: str
     forks: bool
+    # Makes every eager run before the compiler's, and not only those that turn out to be needed.
+    thorough: bool = True
+
+
+class NeedsCleanProcess(Exception):
+    """Judging the case takes more eager runs, and the compiler has left this process unfit."""
 
 
 def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
@@ -58,7 +65,7 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
     in_process = job.case.shares_process
     try:
         builds = _builds(job, observer)
-        if in_process:
+        if in_process and job.thorough:
             # Eager must run before a compiler has had the chance to break the process.
             for build in builds:
                 _ = build.exact, build.repeats
@@ -67,11 +74,26 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
             ran.append(build)
             if build.actual[-1].broke_process:
                 break
+        if in_process and not job.thorough:
+            _vouch_for_process(ran)
         outcome = _settle(ran)
     except InvalidCase as error:
         return Outcome(Status.INVALID, str(error)), not in_process
     clean = all(seen.left_process_clean for build in ran for seen in build.actual)
     return outcome, clean or not in_process
+
+
+def _vouch_for_process(builds: list[_Build]) -> None:
+    """After a compiler has failed, later eager runs count only if the first still repeats."""
+    actual = [seen for build in builds for seen in build.actual]
+    if any(seen.broke_process or seen.changed_internals for seen in actual):
+        raise NeedsCleanProcess
+    if not all(seen.left_process_clean for seen in actual):
+        try:
+            if any(build.repeats for build in builds):
+                raise NeedsCleanProcess
+        except InvalidCase:
+            raise NeedsCleanProcess from None
 
 
 class _Build:

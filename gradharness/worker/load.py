@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 import itertools
 import linecache
@@ -48,15 +49,16 @@ class LoadedCase:
         self._execute()
         self.fn: Callable[..., Any] = self._callable("fn")
         self._make_inputs = self._callable("make_inputs")
+        self._names = functools.cache(self._argument_names)
+        self._takes_index = _accepts(self._make_inputs, 1, ())
         try:
             self.options = Options.read(vars(self.module))
         except BadOption as bad:
             raise self._invalid(bad.name, bad.problem) from None
 
     def inputs(self, call: int) -> Inputs:
-        takes_index = _bind(self._make_inputs, (call,), {}) is not None
         with self._case_code("make_inputs failed"), torch.enable_grad():
-            made = self._make_inputs(call) if takes_index else self._make_inputs()
+            made = self._make_inputs(call) if self._takes_index else self._make_inputs()
         args: tuple[Any, ...]
         if isinstance(made, dict):
             args, kwargs = (), made
@@ -70,15 +72,18 @@ class LoadedCase:
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
             )
-        names = argument_names(self.fn, len(args))
+        names = self._names(len(args), tuple(kwargs))
         named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
         named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
-        if _is_plain(self.fn) and _bind(self.fn, args, kwargs) is None:
-            given = f"{len(args)} arguments" if args or not kwargs else f"keywords {list(kwargs)}"
+        return Inputs(args, kwargs, tuple(named))
+
+    def _argument_names(self, count: int, keywords: tuple[str, ...]) -> list[str]:
+        if _is_plain(self.fn) and not _accepts(self.fn, count, keywords):
+            given = f"{count} arguments" if count or not keywords else f"keywords {list(keywords)}"
             raise self._invalid(
                 "make_inputs", f"returned {given}, which fn{inspect.signature(self.fn)} cannot take"
             )
-        return Inputs(args, kwargs, tuple(named))
+        return argument_names(self.fn, count)
 
     def _execute(self) -> None:
         source = self._case.source
@@ -136,13 +141,12 @@ def _is_plain(fn: Callable[..., Any]) -> bool:
     return inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
 
 
-def _bind(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> inspect.BoundArguments | None:
+def _accepts(fn: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
     try:
-        return inspect.signature(fn).bind(*args, **kwargs)
+        inspect.signature(fn).bind(*range(count), **dict.fromkeys(keywords))
     except (TypeError, ValueError):
-        return None
+        return False
+    return True
 
 
 def argument_names(fn: Callable[..., Any], count: int) -> list[str]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,18 +14,21 @@ import torch
 from gradharness.case import Case
 from gradharness.options import Options
 from gradharness.worker import gpu, modes, runners, steady
+from gradharness.worker.backward import backward
 from gradharness.worker.failure import Failure, classify, describe, is_from_triton_interpreter
 from gradharness.worker.load import Inputs, InvalidCase, LoadedCase
 from gradharness.worker.randomness import draws_since, reseed
 from gradharness.worker.runners import Compiled, Subject
 from gradharness.worker.runners.base import Freezing
-from gradharness.worker.snapshot import Snapshot, dense, leaves, snapshot
+from gradharness.worker.snapshot import Snapshot, leaves, snapshot
 from gradharness.worker.spill import Spill
 from gradharness.worker.state import State, leaves_behind
 from gradharness.worker.walk import Place
 from gradharness.worker.widening import default_dtype_kept, float64_default, widen
 
 _PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
+
+_OUTPUT = Place("output", "output")
 
 _LOAD_SEED = 0
 _INPUT_SEED = 1000
@@ -172,18 +174,16 @@ class _Session:
         if seen.returned:
             seen.drew = draws_since(_CALL_SEED + index)
 
-        outputs = list(leaves(Place("output", "output"), output)) if seen.returned else []
+        outputs = list(leaves(_OUTPUT, output)) if seen.returned else []
         seen.outputs = {place.name: snapshot(place, value, self._spill) for place, value in outputs}
         state = State.of(self.loaded.fn, inputs).tensors
         seen.state = {place.name: snapshot(place, t, self._spill) for place, t in state.items()}
         seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
         self._tensors = state | sources
 
-        if seen.returned and self.loaded.options.backward:
-            with self._recording(seen, "backward"), modes.ambient("grad"):
-                _backward(outputs, self.loaded.options)
-            if _lost_device(seen):
-                return seen
+        self._backward(seen, outputs)
+        if _lost_device(seen):
+            return seen
         for place, tensor in self._tensors.items():
             if (gradient := _gradient(tensor)) is not None:
                 seen.gradients[place.name] = snapshot(place, gradient, self._spill)
@@ -193,24 +193,24 @@ class _Session:
         return seen
 
     def setback(self, first: Observation) -> str:
+        assert self._compiled is not None
+        if self._compiled.is_whole and not self._runner.may_run_torchscript:
+            return ""
         repeat = functools.partial(self._repeat, first)
         return steady.setback(repeat, self._runner.may_run_torchscript)
 
-    def _repeat(self, first: Observation, profile: bool) -> steady.Repeat | None:
+    def _repeat(self, first: Observation, sign: bool, profile: bool) -> steady.Repeat | None:
         assert self._compiled is not None
         try:
             inputs = self.make_inputs(first.call)
         except InvalidCase:  # it need not be able to make more inputs than CALLS asks for
             return None
-        signature = State(
-            [(Place("all", ""), [self.loaded.fn, inputs.args, inputs.kwargs])]
-        ).signature()
+        everything = Place("all", ""), [self.loaded.fn, inputs.args, inputs.kwargs]
+        signature = State([everything]).signature() if sign else None
         seen, compiles = Observation(first.call, first.ambient), self._compiled.compiles()
         with steady.fallbacks(profile) as fallbacks:
             output = self._forward(seen, inputs)
-            if seen.returned and self.loaded.options.backward:
-                with self._recording(seen, "backward"), modes.ambient("grad"):
-                    _backward(list(leaves(Place("output", "output"), output)), self.loaded.options)
+            self._backward(seen, leaves(_OUTPUT, output))
         if seen.failure:
             first.failed_when_repeated = True
             return None
@@ -245,6 +245,11 @@ class _Session:
             )
         return output
 
+    def _backward(self, seen: Observation, outputs: Iterable[tuple[Place, Any]]) -> None:
+        if seen.returned and self.loaded.options.backward:
+            with self._recording(seen, "backward"), modes.ambient("grad"):
+                backward(outputs, self.loaded.options.ignores)
+
     @contextlib.contextmanager
     def _recording(self, seen: Observation, stage: str) -> Iterator[None]:
         try:
@@ -273,29 +278,6 @@ def _keep_alive(error: BaseException) -> None:
     """
     _errors.append(error)
     gc.freeze()
-
-
-def cotangent_seed(output: str) -> int:
-    """By name, so that an output keeps its weights whichever others are tracked."""
-    return zlib.crc32(output.encode(errors="backslashreplace"))
-
-
-def _backward(outputs: list[tuple[Place, Any]], options: Options) -> None:
-    losses = []
-    for place, value in outputs:
-        if not isinstance(value, torch.Tensor) or not value.requires_grad:
-            continue
-        if options.ignores(place.name):
-            continue
-        value = dense(value)
-        value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
-        # Positive, so that no two outputs cancel; unequal, so that a sum that is constant (a
-        # softmax) or a gradient sent to the wrong element still shows.
-        generator = torch.Generator().manual_seed(cotangent_seed(place.name))
-        weights = torch.rand(value.shape, generator=generator, dtype=torch.float32) + 0.5
-        losses.append((value * weights.to(value.device, value.dtype)).sum())
-    if losses:
-        torch.autograd.backward(losses)
 
 
 def _gradient(tensor: torch.Tensor) -> torch.Tensor | None:

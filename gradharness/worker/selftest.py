@@ -32,9 +32,11 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
             return f"torch {torch.__version__} is built without CUDA"
         return "torch finds no CUDA device"
     try:
-        runners.load(runner)
+        devices = runners.load(runner).devices
     except Exception as error:  # noqa: BLE001 - importing a compiler can raise anything
         return describe(error)
+    if device not in devices:
+        return f"{runner} runs only with --device {' or '.join(devices)}"
     job = Job(Case("self-test", _SOURCE, Origin.GENERATED), runner, device, forks)
     outcome, _ = evaluate(job, channel)
     # A compiler that runs the case and gets it wrong does work here: its faults are findings, and

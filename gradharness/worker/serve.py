@@ -10,7 +10,6 @@ import gc
 import os
 import platform
 import traceback
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ import torch
 from gradharness.case import Case
 from gradharness.worker import gpu, runners
 from gradharness.worker.channel import Channel
-from gradharness.worker.evaluate import Job, evaluate
+from gradharness.worker.evaluate import Job, NeedsCleanProcess, evaluate
 from gradharness.worker.lifetime import bind_to_parent
 from gradharness.worker.preload import preload
 from gradharness.worker.selftest import self_test
@@ -49,8 +48,11 @@ def serve(channel: Channel) -> None:
                 channel.send(code=os.waitstatus_to_exitcode(status))
             case "evaluate":
                 job = Job(Case.from_json(request.pop("case")), **request)
-                outcome, reusable = evaluate(job, channel)
-                channel.send(outcome=asdict(outcome), reusable=reusable)
+                try:
+                    outcome, reusable = evaluate(job, channel)
+                    channel.send(outcome=outcome, reusable=reusable)
+                except NeedsCleanProcess:
+                    channel.send(outcome=None, reusable=False)
 
 
 def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[str, Any]:

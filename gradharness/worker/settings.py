@@ -1,6 +1,7 @@
 """How every worker process is set up."""
 
 import faulthandler
+import gc
 import warnings
 
 import torch
@@ -17,6 +18,8 @@ def configure() -> None:
     bind_to_parent()
     faulthandler.enable(all_threads=False)
     warnings.simplefilter("ignore")
+    # Compilers make objects by the million, and the default looks for cycles after every 700.
+    gc.set_threshold(50_000)
     # Parallelism comes from workers, and thread pools do not survive a fork.
     torch.set_num_threads(1)
     # TF32 rounds far more coarsely than the float32 tolerances allow for.

@@ -1,5 +1,6 @@
 """Run as a script by any Python with torch, whether or not gradharness is installed in it."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -11,12 +12,17 @@ def start(module: str, *arguments: str) -> None:
     # This folder's modules must not shadow a case's imports. Nor may the folder above the package
     # go on the path: it can be a site-packages that holds another torch.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    # Importing torch makes no garbage, and looking for some takes a tenth of the time.
+    gc.disable()
     spec = importlib.util.spec_from_file_location("gradharness", here.parent / "__init__.py")
     assert spec is not None
     assert spec.loader is not None
     sys.modules["gradharness"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    importlib.import_module(f"gradharness.worker.{module}").main(*arguments)
+    main = importlib.import_module(f"gradharness.worker.{module}").main
+    gc.freeze()
+    gc.enable()
+    main(*arguments)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ Reached = Iterator[tuple[Place, Any]]
 
 _ATOMS = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device)
 # Their code is never a case's own, and following its globals would walk the whole library.
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "sympy", "thunder", "gradharness"}
+_LIBRARIES = sys.stdlib_module_names | {
+    *("torch", "numpy", "sympy", "thunder", "gradharness"),
+    *("pytest", "_pytest", "hypothesis", "IPython", "ipykernel", "pandas", "matplotlib"),
+}
 
 
 class State:
@@ -139,9 +142,11 @@ class State:
         module = fn.__globals__.get("__name__", "")
         if is_library(module):
             return
-        yield from children(place.attribute("__defaults__"), fn.__defaults__ or ())
-        yield from children(place.attribute("__kwdefaults__"), fn.__kwdefaults__ or {})
-        yield from children(place, fn)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if defaults := getattr(fn, name):
+                yield from children(place.attribute(name), defaults)
+        if vars(fn):
+            yield from children(place, fn)
         in_case = module.startswith("gradharness_case_")
         scope = "" if in_case else f"__import__('sys').modules[{module!r}]."
         yield from self._named(fn.__globals__, _names(code), Place("", scope), set())
@@ -153,10 +158,12 @@ class State:
         entered.add(id(namespace))
         self._holders.append(namespace)
         for name in names:
-            value = namespace.get(name)
+            if name not in namespace:
+                continue
+            value = namespace[name]
             place = Place(prefix.name + name, prefix.access + name)
             if not isinstance(value, types.ModuleType):
-                self.globals += [(namespace, name)] * (name in namespace)
+                self.globals.append((namespace, name))
                 yield place, value
             elif not is_library(value.__name__) and id(vars(value)) not in entered:
                 inner = Place(place.name + ".", place.access + ".")
@@ -188,6 +195,7 @@ def is_plumbing(value: object) -> bool:
     return package in sys.stdlib_module_names and package not in ("types", "argparse")
 
 
+@functools.lru_cache(maxsize=4096)
 def _names(code: types.CodeType) -> list[str]:
     nested = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return list(dict.fromkeys([*code.co_names, *(name for names in nested for name in names)]))

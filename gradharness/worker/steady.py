@@ -24,15 +24,15 @@ class Repeat:
     fell_back: bool
 
 
-# Takes whether to profile the call, and gives None if the call failed.
-Repeater = Callable[[bool], Repeat | None]
+# Takes whether to take the signature and whether to profile. Gives None if the call failed.
+Repeater = Callable[[bool, bool], Repeat | None]
 
 
 def setback(repeat: Repeater, profiled: bool) -> str:
     """What the first call after warm-up hits, or nothing."""
     previous = None
     for turn in range(WARM_UP_CALLS + 1):
-        if (now := repeat(profiled and turn == WARM_UP_CALLS)) is None:
+        if (now := repeat(turn >= WARM_UP_CALLS - 1, profiled and turn == WARM_UP_CALLS)) is None:
             return ""
         hit = RECOMPILE if now.compiled_again else FALLBACK if now.fell_back else ""
         # With nothing to profile, a call that was served from the cache will be so again.

@@ -68,7 +68,7 @@ def test_it_costs_nothing_until_used(tmp_path, write_case):
     (tmp_path / "test_light.py").write_text(
         "import sys\n"
         "def test_light():\n"
-        "    loaded = {m for m in sys.modules if m.startswith(('gradharness', 'torch', 'pandas'))}\n"
-        "    assert loaded == {'gradharness', 'gradharness.pytest_plugin'}\n"
+        "    ours = {m for m in sys.modules if m.startswith(('gradharness', 'torch', 'pandas'))}\n"
+        "    assert ours == {'gradharness', 'gradharness.pytest_plugin'}\n"
     )
     assert outcomes(tmp_path)[0] == {("test_light", "test_light"): "passed"}

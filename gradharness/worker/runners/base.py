@@ -51,12 +51,13 @@ class Compiled:
     compiles: Callable[[], int] = lambda: 0
     # Asked once after each call.
     freezing: Callable[[], Freezing] = lambda: Freezing.NOT_DUE
+    is_whole: bool = False
 
     @classmethod
     def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:
         """For an artefact with no way to fall back to Python, so that each call is an execution."""
         counter = Counter()
-        return cls(counter.wrap(call), counter, graph_defects)
+        return cls(counter.wrap(call), counter, graph_defects, is_whole=True)
 
 
 class Counter:
@@ -97,6 +98,7 @@ class Runner(abc.ABC):
     refusals: tuple[Refusal, ...] = ()
     # What had to be patched for the compiler to work here, for the report.
     shims: tuple[str, ...] = ()
+    devices: tuple[str, ...] = runner_names.DEVICES
 
     @abc.abstractmethod
     def build(self, subject: Subject) -> Compiled:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,6 +16,8 @@ import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
+from gradharness.runner_names import compile_options
+from gradharness.worker.runners import caches, cudagraphs
 from gradharness.worker.runners.base import (
     Backend,
     Compiled,
@@ -38,6 +42,8 @@ class TorchCompile(Runner):
             self.may_run_torchscript = True
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
+        if backend != "eager":
+            import_ahead("torch.distributed.tensor.experimental")
         self.freezer = None
         if "freezing" in variants:
             # Imported here because it loads most of Inductor, which the other backends do not need.
@@ -45,6 +51,11 @@ class TorchCompile(Runner):
 
             self.freezer = Freezer(self.backend)
             self.backend = self.freezer.backend
+        self.variants = variants
+        if "cudagraphs" in variants:
+            self.devices = ("cuda",)
+        if "cached" in variants:
+            self.refusals += (caches.NOT_WARMED,)
 
     def reset(self) -> None:
         # Functions decorated with no_grad share one code object, and so one recompile budget.
@@ -58,13 +69,17 @@ class TorchCompile(Runner):
             return executions.wrap(compiles.wrap(self.backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it
+        if "cached" in self.variants:
+            caches.warm(
+                subject, lambda: torch.compile(subject.fn, backend=self.backend, **self.options)
+            )
         call = torch.compile(subject.fn, backend=counting, **self.options)
         compiled = Compiled(call, executions, compiles=compiles)
+        if "cached" in self.variants:
+            compiled = caches.counted(compiled)
+        if "cudagraphs" in self.variants:
+            compiled = cudagraphs.recorded(compiled)
         return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled
-
-
-def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:
-    return {name: True for name in ("fullgraph", "dynamic") if name in variants}
 
 
 def configure_dynamo() -> None:
@@ -73,6 +88,13 @@ def configure_dynamo() -> None:
     torch._inductor.config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
     skip_guard_timing()
+
+
+def import_ahead(*modules: str) -> None:
+    """What a compiler imports only once it needs it, and so would in every new child."""
+    for module in modules:
+        with contextlib.suppress(ImportError):  # not every build has each
+            importlib.import_module(module)
 
 
 def skip_guard_timing() -> None:

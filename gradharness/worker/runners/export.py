@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import GRAPH_BREAK, skip_guard_timing
+from gradharness.worker.runners.dynamo import GRAPH_BREAK, import_ahead, skip_guard_timing
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
 
 _BUILD = ("build",)
@@ -34,6 +34,7 @@ class Export(Runner):
         self.one_build_per_mode = "once" not in variants
         if self.strict:
             skip_guard_timing()
+            import_ahead("torch._export.db.examples")
 
     def reset(self) -> None:
         torch.compiler.reset()

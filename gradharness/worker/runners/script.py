@@ -13,7 +13,7 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
 from gradharness import limits
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
-from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
+from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, stand_in, wrap
 
 _BUILD = ("build",)
 _IN_PLACE_FUNCTION = Refusal(r"inplace \w+ not supported in the JIT")
@@ -98,7 +98,7 @@ class Trace(Script):
 
         # Tracing is a real call, whose effects on inputs, state and mode must not count twice.
         with subject.state.preserved(), torch.set_grad_enabled(torch.is_grad_enabled()):
-            examples = tuple(map(_stand_in, tensors))
+            examples = tuple(map(stand_in, tensors))
             traced = torch.jit.trace(wrap(subject, on_tensors), examples, check_trace=False)
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -129,12 +129,6 @@ class _Rest:
         waiting = iter(tensors)
         leaves = [next(waiting) if leaf is ... else leaf for leaf in self.leaves]
         return tree_unflatten(leaves, self.structure)
-
-
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    with torch.inference_mode(tensor.is_inference()):
-        copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
-        return copy if tensor.is_leaf else copy.clone()
 
 
 def _fuse_if_affordable(subject: Subject) -> None:

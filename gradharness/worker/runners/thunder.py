@@ -12,8 +12,9 @@ from typing import Any
 import torch
 import torch._dynamo
 
+from gradharness.runner_names import compile_options
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import GRAPH_BREAK, compile_options, configure_dynamo
+from gradharness.worker.runners.dynamo import GRAPH_BREAK, configure_dynamo, import_ahead
 
 # Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
 _NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")
@@ -76,8 +77,7 @@ class ThunderFX(Thunder):
         self.options = compile_options(variants)
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
-        # Thunder's fallback loads this lazily, which would cost each new child over a second.
-        importlib.import_module("torch._inductor.compile_fx")
+        import_ahead("torch._inductor.compile_fx")  # for Thunder's fallback
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
             torch._dynamo.config.use_lazy_graph_module = False

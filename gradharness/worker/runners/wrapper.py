@@ -56,6 +56,13 @@ def in_same_training_mode(subject: Subject, call: Callable[..., Any]) -> Callabl
     return checked
 
 
+def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy for a call that must leave no mark on the real inputs."""
+    with torch.inference_mode(tensor.is_inference()):
+        copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        return copy if tensor.is_leaf else copy.clone()
+
+
 class _Substitute(TorchFunctionMode):
     """Hands every operator the traced stand-in of a tensor in place of the tensor."""
 

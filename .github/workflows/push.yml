@@ -1,0 +1,32 @@
+name: push
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: push-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  check:
+    name: ${{ matrix.session }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [lint, typecheck, tests, smoke]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/nox
+      - run: nox -s ${{ matrix.session }}
+      - if: failure() && matrix.session == 'smoke'
+        uses: actions/upload-artifact@v4
+        with:
+          name: smoke
+          path: reports/latest

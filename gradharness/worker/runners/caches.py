@@ -1,0 +1,82 @@
+"""`inductor+cached`: compiles from graph caches that were filled under the other ambient modes.
+
+Every other runner has these caches off. A key that leaves the mode out would serve a graph that was
+compiled under `no_grad` to a training step, in another process and days later.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+# Private, in 2.6 and later: the caches have no public switches, counters or place of their own.
+import torch._functorch.config
+import torch._inductor.config
+from torch._dynamo.utils import counters
+from torch.utils._pytree import tree_map_only
+
+from gradharness import limits
+from gradharness.case import AMBIENT_MODES
+from gradharness.worker import modes
+from gradharness.worker.backward import backward
+from gradharness.worker.failure import describe, headline
+from gradharness.worker.runners.base import Compiled, Refusal, Subject
+from gradharness.worker.runners.wrapper import stand_in
+from gradharness.worker.snapshot import leaves
+from gradharness.worker.walk import Place
+
+NOT_WARMED = Refusal(r"^NotImplementedError: the cache could not be warmed", ("build",))
+
+
+def warm(subject: Subject, compile_anew: Callable[[], Callable[..., Any]]) -> None:
+    _start_empty()
+    own = "grad" if torch.is_grad_enabled() else "no_grad"
+    own = "inference" if torch.is_inference_mode_enabled() else own
+    for mode in (mode for mode in AMBIENT_MODES if mode != own):
+        try:
+            with modes.ambient("grad"), subject.state.preserved():
+                args, kwargs = tree_map_only(torch.Tensor, stand_in, (subject.args, subject.kwargs))
+                with modes.ambient(mode):
+                    output = compile_anew()(*args, **kwargs)
+                # A training graph is stored only once its backward has been compiled.
+                backward(leaves(Place("output", "output"), output), lambda _: False)
+        except Exception as error:  # noqa: BLE001 - the plain runner reports it, if it is a fault
+            cause = headline(describe(error))
+            raise NotImplementedError(
+                f"the cache could not be warmed under {mode}: {cause}"
+            ) from None
+        torch.compiler.reset()
+
+
+def counted(compiled: Compiled) -> Compiled:
+    """A call counts as compiled only if the caches were consulted, and not bypassed."""
+    before = _look_ups()
+    return replace(compiled, executions=lambda: compiled.executions() * (_look_ups() > before))
+
+
+def _look_ups() -> int:
+    graphs, autograd = counters["inductor"], counters["aot_autograd"]
+    return int(
+        graphs["fxgraph_cache_hit"] + graphs["fxgraph_cache_miss"] + autograd["autograd_cache_hit"]
+    )
+
+
+def _start_empty() -> None:
+    """In a folder of this process's own, while the compiled kernels stay in the shared one."""
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor.codecache import FxGraphCache
+
+    folder = os.path.join(os.environ[limits.SCRATCH_VARIABLE], str(os.getpid()))
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+    for cache in (FxGraphCache, AOTAutogradCache):
+        place = os.path.join(folder, cache.__name__)
+        cache._get_tmp_dir = staticmethod(lambda place=place: place)  # type: ignore[method-assign]
+    torch._inductor.config.fx_graph_cache = True
+    torch._functorch.config.enable_autograd_cache = True
