@@ -89,9 +89,9 @@ def header(
 
 def _engine(request: Request) -> Engine:
     if request.engine == "ray":
-        from gradharness.execute.cluster import connect
+        from gradharness.execute.cluster import RayPool
 
-        pool = connect(request)
+        pool = RayPool(request)
         return Engine(replace(request.resources, jobs=pool.jobs), pool)
     return Engine(replace(request.resources, jobs=request.jobs or cores()))
 

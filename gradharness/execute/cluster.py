@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import threading
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gradharness import limits
 from gradharness.case import Case
-from gradharness.errors import InputError
 from gradharness.execute import mirror
+from gradharness.execute.connection import connected
 from gradharness.execute.local import cores, from_loss
 from gradharness.execute.node import Node
 from gradharness.execute.pool import Described, Readiness, Resources
@@ -31,45 +28,11 @@ _POLL_SECONDS = 0.1
 _MOST_LOSSES = 4
 
 
-def connect(request: Request) -> RayPool:
-    address = os.environ.get("RAY_ADDRESS") or "local"
-    # Ray reads these on import. A cluster of our own reports nothing, and stays on loopback.
-    if address == "local":
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    try:
-        import ray
-    except ImportError:
-        raise InputError("--engine ray needs Ray, which is the `ray` extra") from None
-    own = {"include_dashboard": False, "num_cpus": request.jobs or cores()}
-    try:
-        with _own_signals():
-            ray.init(
-                address,
-                runtime_env={"py_modules": [str(Path(__file__).parent.parent)]},
-                log_to_driver=False,
-                logging_level="error",
-                **(own if address == "local" else {}),
-            )
-    except (ConnectionError, RuntimeError, ValueError) as error:
-        raise InputError(f"--engine ray: no cluster answers at {address}: {error}") from error
-    return RayPool(ray, request)
-
-
-@contextlib.contextmanager
-def _own_signals() -> Iterator[None]:
-    """Ray would make SIGTERM end the process before the report is written."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-
-
 class RayPool:
-    def __init__(self, ray: Any, request: Request) -> None:
+    def __init__(self, request: Request) -> None:
         self.environments: dict[str, Described] = {}
-        self._ray = ray
+        self._connection = contextlib.ExitStack()
+        self._ray = ray = self._connection.enter_context(connected(request.jobs or cores()))
         self._request = request
         self._pythons: list[str] = []
         self._readiness: dict[Target, Readiness] = {}
@@ -125,7 +88,7 @@ class RayPool:
             closing = [actor.close.remote() for free in self._free.values() for actor in free]
             self._ray.wait(closing, num_returns=len(closing), timeout=10)
             # An actor ends with its driver, and a worker with its actor.
-            self._ray.shutdown()
+            self._connection.close()
 
     def _start(self, device: str) -> None:
         options = {

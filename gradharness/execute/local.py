@@ -97,10 +97,13 @@ class LocalPool:
     def stop(self) -> None:
         self._stop.set()
 
+    def retire_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().worker.close()
+
     def close(self) -> None:
         self.stop()
-        for child in self._idle:
-            child.worker.close()
+        self.retire_idle()
         for environment in self._running.values():
             environment.close()
 

@@ -77,7 +77,7 @@ def _read(owner: str, paths: Iterable[Path]) -> Files:
     distinct = {os.path.abspath(path) for path in paths}
     if sum(map(os.path.getsize, distinct)) > limits.NEIGHBOUR_BYTES:
         raise InputError(
-            f"the files that {owner} needs pass the limit of {limits.NEIGHBOUR_BYTES // limits.MIB} "
-            "MiB for --engine ray. Put large ones on each node, by absolute path."
+            f"the files of {owner} pass the limit of {limits.NEIGHBOUR_BYTES // limits.MIB} MiB "
+            "for --engine ray. Put large ones on each node, and name them by absolute path."
         )
     return {path: Path(path).read_bytes() for path in sorted(distinct)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 import types
 from collections import deque
@@ -19,6 +20,7 @@ from gradharness.worker.walk import Place, children, is_container
 Reached = Iterator[tuple[Place, Any]]
 
 _ATOMS = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device)
+_STATE = (torch.Tensor, torch.nn.Module)
 # Their code is never a case's own, and following its globals would walk the whole library.
 _LIBRARIES = sys.stdlib_module_names | {
     *("torch", "numpy", "sympy", "thunder", "gradharness"),
@@ -112,7 +114,7 @@ class State:
         elif isinstance(value, type):
             for cls in value.__mro__:
                 if not is_library(cls.__module__):
-                    yield from ((place.attribute(k), v) for k, v in list(vars(cls).items()))
+                    yield from ((place.attribute(k), v) for k, v in _members(cls, value))
         elif not isinstance(value, types.ModuleType):
             yield from self._reached_by_object(place, value)
 
@@ -157,10 +159,13 @@ class State:
         """The globals that code names, also through a module, as in `models.teacher`."""
         entered.add(id(namespace))
         self._holders.append(namespace)
+        installed = _is_in_package(namespace)
         for name in names:
             if name not in namespace:
                 continue
             value = namespace[name]
+            if installed and _is_other_code(value, namespace["__name__"]):
+                continue
             place = Place(prefix.name + name, prefix.access + name)
             if not isinstance(value, types.ModuleType):
                 self.globals.append((namespace, name))
@@ -187,6 +192,42 @@ def leaves_behind(place: Place, tensor: torch.Tensor) -> Iterator[tuple[Place, t
 
 def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _is_in_package(namespace: dict[str, Any]) -> bool:
+    """Such as transformers, all of whose code would take seconds to walk, several times a call."""
+    file = str(namespace.get("__file__"))
+    return "/site-packages/" in file or "/dist-packages/" in file
+
+
+def _is_other_code(value: object, module: str) -> bool:
+    """In an installed package, the walk follows only the package's own functions."""
+    if isinstance(value, types.FunctionType | types.ModuleType):
+        home = value.__name__ if isinstance(value, types.ModuleType) else str(value.__module__)
+        return home.partition(".")[0] != module.partition(".")[0]
+    return isinstance(value, type)
+
+
+def _members(cls: type, heir: type) -> list[tuple[str, Any]]:
+    """Of an installed class, the methods only that a call of the heir can lead to."""
+    members = list(vars(cls).items())
+    if not _is_in_package(getattr(sys.modules.get(cls.__module__), "__dict__", {})):
+        return members
+    called = _called_names(heir)
+    return [(name, v) for name, v in members if name in called or isinstance(v, _STATE)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _called_names(cls: type) -> frozenset[str]:
+    names = ["__call__", "forward"]
+    bases = [base for base in cls.__mro__ if not is_library(base.__module__)]
+    for name in names:
+        for method in (vars(base).get(name) for base in bases):
+            method = getattr(method, "__func__", method)
+            if isinstance(method, types.FunctionType):
+                code = getattr(inspect.unwrap(method), "__code__", method.__code__)
+                names += [named for named in _names(code) if named not in names]
+    return frozenset(names)
 
 
 def is_plumbing(value: object) -> bool:

@@ -3,17 +3,13 @@
 import contextlib
 import functools
 import json
-import os
 import random
 import resource
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -22,17 +18,12 @@ import pytest
 
 import gradharness
 from gradharness.execute import journal
+from gradharness.execute.connection import private_cluster
 
 # A backend that lies in the working directory, where a Ray node cannot see it.
 BACKEND = """
-import torch
-
 def backend(module, inputs):
-    for node in list(module.graph.nodes):
-        if node.target is torch._C._set_grad_enabled:
-            module.graph.erase_node(node)
-    module.recompile()
-    return module.forward
+    return lambda *args: [out + 0.01 if getattr(out, "ndim", 0) else out for out in module(*args)]
 """
 CASES = {
     "dies": "import os\nCALLS = ['grad']\ndef fn(x):\n"
@@ -45,8 +36,7 @@ import pathlib
 SCALE = int((pathlib.Path(__file__).parent / "scale.txt").read_text())
 def fn(x): return x * SCALE
 """
-ARGUMENTS = ["run", "cases", "--fuzz=16", "--seed=5", "--runner=compile:mine:backend"]
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+ARGUMENTS = ["run", "cases", "--fuzz=9", "--seed=5", "--runner=compile:mine:backend"]
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +55,8 @@ def project(tmp_path_factory, source):
 def whole(cli, project):
     assert cli(project, *ARGUMENTS, "--out=whole").code == 1
     report = gradharness.load(project / "whole")
-    assert set(report.results["status"]) >= {"agree", "mismatch", "crash"}
-    assert report.findings["cases"].max() > 3
+    assert set(report.results["status"]) >= {"mismatch", "crash", "not_compiled"}
+    assert report.findings["cases"].max() > 2
     return project / "whole"
 
 
@@ -110,6 +100,14 @@ def wait_for(process, folder, count):
     while len(written(folder)) < count:
         assert process.poll() is None, process.stdout.read()
         time.sleep(0.02)
+
+
+def workers(node):
+    found = []
+    for process in node.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process] * ("serve" in process.cmdline())
+    return found
 
 
 def test_three_merged_shards_equal_one_run(cli, project, whole, shards):
@@ -191,52 +189,36 @@ def test_a_resume_never_mixes_two_runs(cli, project, whole):
 
 
 @pytest.fixture
-def cluster():
-    """Two nodes of one core each, which listen on loopback. Gives the address and their processes."""
-    pytest.importorskip("ray")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    # Not under tmp_path: Ray puts sockets in it, whose paths must be short.
-    temporary, nodes = tempfile.mkdtemp(prefix="ray"), []
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
-    command += ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
-    head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={temporary}"]
+def cluster(monkeypatch, tmp_path):
+    """Two nodes of one core each, on loopback. Gives the second one's raylet."""
     # So that a dead node is noticed in seconds.
-    checks = {"initial_delay_ms": "0", "period_ms": "500", "failure_threshold": "4"}
-    environ = os.environ | LOOPBACK | {f"RAY_health_check_{k}": v for k, v in checks.items()}
+    checks = {"initial_delay_ms": "0", "period_ms": "1000", "failure_threshold": "5"}
+    variables = private_cluster(tmp_path) | {f"RAY_health_check_{k}": v for k, v in checks.items()}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    nodes = pytest.importorskip("ray.cluster_utils").Cluster()
     try:
-        for role in (head, [f"--address=127.0.0.1:{port}"]):
-            options = {"stdout": subprocess.PIPE, "text": True, "cwd": temporary}
-            node = subprocess.Popen(
-                [*command, *role], env=environ | {"PYTHONUNBUFFERED": "1"}, **options
-            )
-            nodes.append(node)
-            assert any("Ray runtime started" in line for line in node.stdout)
-        yield f"127.0.0.1:{port}", nodes
+        size = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
+        nodes.add_node(include_dashboard=False, **size)
+        second = nodes.add_node(**size)
+        monkeypatch.setenv("RAY_ADDRESS", nodes.address)
+        yield psutil.Process(second.all_processes["raylet"][0].process.pid)
     finally:
-        for node in nodes:
-            kill_family(node)
-        shutil.rmtree(temporary, ignore_errors=True)
-
-
-def kill_family(process):
-    if process.poll() is None:
-        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-            with contextlib.suppress(psutil.Error):
-                member.kill()
-    process.wait()
-    process.stdout.close()
+        nodes.shutdown()
 
 
 def test_a_ray_cluster_that_loses_a_node_gives_what_the_local_engine_gives(project, whole, cluster):
-    address, (_, second) = cluster
-    out, environ = project / "ray", os.environ | LOOPBACK | {"RAY_ADDRESS": address}
-    with start(project, out, "--engine=ray", env=environ) as process:
-        wait_for(process, out, 8)
-        working = [p.cmdline() for p in psutil.Process(second.pid).children(recursive=True)]
-        assert any("serve" in command for command in working)
-        kill_family(second)
+    out = project / "ray"
+    with start(project, out, "--engine=ray") as process:
+        wait_for(process, out, 1)
+        # Until that node, too, has a worker with a case.
+        while len(workers(cluster)) < 3:
+            assert process.poll() is None
+            time.sleep(0.02)
+        for member in [cluster, *cluster.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
         output = process.communicate()[0]
     assert process.returncode == 1, output
     assert_same_rows(out, whole)

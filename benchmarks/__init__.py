@@ -1,0 +1,1 @@
+"""Ratios, each measured side by side in one run. docs/performance.md has the figures."""

@@ -1,0 +1,68 @@
+"""A whole standard run: the share of triage, the workers' memory, and whether a verdict changed."""
+
+import argparse
+import contextlib
+import re
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.measure import GRADHARNESS, family, judge, memory, watch
+from gradharness.execute import journal
+from gradharness.limits import MIB
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="standard")
+    parser.add_argument("--out", type=Path, default=Path("reports/standard"))
+    parser.add_argument("--before", type=Path, help="a run made before a change, to compare with")
+    options = parser.parse_args(arguments)
+    run = [*GRADHARNESS, "run", "--suite=standard", "--baseline=reports/baseline.json"]
+    # For each warmed parent, the resident size of its largest child each time that it had one.
+    sizes: dict[int, list[int]] = defaultdict(list)
+
+    def note(pid: int) -> int:
+        for root in family(pid)[1:2]:
+            with contextlib.suppress(psutil.Error):
+                for parent in root.children():
+                    if children := parent.children():
+                        sizes[parent.pid].append(max(c.memory_info().rss for c in children))
+        return memory(pid)
+
+    with tempfile.TemporaryFile("w+") as log:
+        cost = watch([*run, "--out", str(options.out)], note, every=10, stderr=log)
+        log.seek(0)
+        running = int(re.findall(r"running: (\d+) of \1 in (\d+) s", log.read())[-1][1])
+    print(f"  {cost.seconds:.0f} s in all, {running} s of it running; exit status {cost.status}")
+    print(f"  peak memory of all processes: {cost.peak_bytes / MIB:,.0f} MiB")
+    judge("what triage and the report add, in percent", 100 * (cost.seconds / running - 1), most=25)
+    growth = [
+        median(seen[-len(seen) // 3 :]) / median(seen[: len(seen) // 3])
+        for seen in sizes.values()
+        if len(seen) >= 9
+    ]
+    judge("a runner's worker in its last third over its first, at worst", max(growth), most=1.1)
+    if options.before:
+        compare(options.before, options.out)
+
+
+def compare(before: Path, after: Path) -> None:
+    old, new = (
+        {
+            key: (
+                result.outcome.status,
+                result.outcome.calls,
+                [m.site for m in result.outcome.mismatches],
+            )
+            for key, result in journal.read(folder).results.items()
+        }
+        for folder in (before, after)
+    )
+    changed = [key for key in old.keys() | new.keys() if old.get(key) != new.get(key)]
+    print(f"  by runner, of {len(new):,}: {dict(Counter(target.runner for _, target in changed))}")
+    for key in sorted(changed)[:20]:
+        print(f"  {key[0]} on {key[1].runner}:\n    {old.get(key)}\n    {new.get(key)}")
+    judge("results whose status, calls or mismatches changed", len(changed), most=0)

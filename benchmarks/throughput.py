@@ -1,0 +1,88 @@
+"""CPU time for each case: against a fresh interpreter for each, and against a bare loop."""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.measure import ONE_THREAD, RUNNERS, bare_command, cpu_seconds, judge, sample
+from gradharness.case import Case
+from gradharness.execute.engine import Engine, Resources
+from gradharness.execute.local import cores
+from gradharness.result import Target
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="throughput")
+    parser.add_argument("--fresh", type=int, default=8, help="cases against fresh interpreters")
+    parser.add_argument("--floor", type=int, default=40, help="cases against the bare loop")
+    options = parser.parse_args(arguments)
+    print("CPU seconds for each case, as the other way / gradharness = ratio")
+    ratios: dict[str, list[float]] = {"one call": [], "standard": [], "floor": []}
+    for runner in RUNNERS:
+        with Engine(Resources(jobs=1)) as engine, tempfile.TemporaryDirectory() as folder:
+            engine.add_environments([])
+            bench = Bench(engine, Target(runner, "cpu", *engine.environments), Path(folder))
+            floor = options.floor // 4 if runner == "inductor" else options.floor
+            for kind, (count, theirs, ours) in {
+                "one call": bench.against_fresh(sample(options.fresh, one_call=True)),
+                "standard": bench.against_fresh(sample(options.fresh)),
+                "floor": bench.against_floor(sample(floor)),
+            }.items():
+                ratios[kind].append(theirs / ours)
+                figures = f"{theirs / count:.3f} / {ours / count:.3f} = {theirs / ours:.2f}"
+                print(f"  {runner:<10} {kind:<9} {count:>3} cases  {figures}", flush=True)
+    judge("times a fresh interpreter, one-call cases", geometric_mean(ratios["one call"]), least=50)
+    judge("times a fresh interpreter, standard cases", geometric_mean(ratios["standard"]), least=25)
+    judge("CPU time over the floor's", 1 / geometric_mean(ratios["floor"]), most=1.3)
+
+
+class Bench:
+    def __init__(self, engine: Engine, target: Target, folder: Path) -> None:
+        self.engine, self.target, self.folder = engine, target, folder
+        # Not among the measured cases. It stands for those that a worker has served before them.
+        self.opener = next(c for c in sample(10_000) if c.id == "gen/mul+no_grad(mul)+mul")
+        engine.evaluate(self.opener, target)
+
+    def against_fresh(self, cases: Sequence[Case]) -> tuple[int, float, float]:
+        self._fill_kernel_cache(cases)
+        ours = self._harness(cases)
+        commands = [bare_command(self.target.runner, [case], self.folder) for case in cases]
+        before = sum(os.times()[2:4])
+        with ThreadPoolExecutor(cores()) as threads:
+            list(threads.map(self._bare, commands))
+        return len(cases), sum(os.times()[2:4]) - before, ours
+
+    def against_floor(self, cases: Sequence[Case]) -> tuple[int, float, float]:
+        def raises(case: Case) -> bool:
+            outcome = self.engine.evaluate_alone(case, self.target)
+            return any(call.raised or call.eager_raised for call in outcome.calls)
+
+        cases = [case for case in cases if not raises(case)]
+        ours = self._harness(cases)
+        theirs = self._bare(bare_command(self.target.runner, [self.opener, *cases], self.folder))
+        return len(cases), float(theirs.split()[-1]), ours
+
+    def _fill_kernel_cache(self, cases: Sequence[Case]) -> None:
+        for case in cases if self.target.runner == "inductor" else ():
+            self.engine.evaluate_alone(case, self.target)
+
+    def _harness(self, cases: Sequence[Case]) -> float:
+        """With the controller's time, and the forks that replace a child."""
+        pool, resources = self.engine.pool, Resources(jobs=1)
+        pool.retire_idle()
+        pool.attempt(self.opener, self.target, False, resources)
+        before = cpu_seconds()
+        for case in cases:
+            pool.attempt(case, self.target, False, resources)
+        return cpu_seconds() - before
+
+    @staticmethod
+    def _bare(command: list[str]) -> str:
+        return subprocess.run(
+            command, env=ONE_THREAD, capture_output=True, text=True, check=True
+        ).stdout
