@@ -1,7 +1,7 @@
 """bare.py RUNNER FILE...: compiles and calls cases, with no isolation and no comparison.
 
-It has the workers' settings, so that the ratio measures the harness and not its tuning. It prints the
-CPU seconds of all but the first file, which warms the process.
+It has the workers' settings, so that a ratio measures the harness and not its tuning. It prints
+the CPU seconds of all but the first file, which warms the process.
 """
 
 import contextlib

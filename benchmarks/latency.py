@@ -5,11 +5,19 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from benchmarks.measure import GRADHARNESS, ONE_THREAD, RUNNERS, bare_command, judge, sample, watch
+from benchmarks.measure import (
+    GRADHARNESS,
+    ONE_THREAD,
+    RUNNERS,
+    SMALL_CASE,
+    bare_command,
+    judge,
+    watch,
+)
 
 
 def main(arguments: list[str]) -> None:
-    case = next(case for case in sample(10_000) if case.id == "gen/mul+no_grad(mul)+mul")
+    case = SMALL_CASE
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": ONE_THREAD}
     ratios = []
     for runner in RUNNERS:

@@ -14,9 +14,10 @@ import psutil
 from gradharness.case import Case
 from gradharness.generate import suites
 from gradharness.generate.printer import to_case
-from gradharness.generate.tree import decode
+from gradharness.generate.tree import Block, Context, Op, Program, Step, decode
 
 RUNNERS = ("dynamo", "aot_eager", "inductor", "thunder", "export")
+SMALL_CASE = to_case(Program((Step(Op.MUL), Block(Context.NO_GRAD, (Step(Op.MUL),)), Step(Op.ADD))))
 GRADHARNESS = [sys.executable, "-m", "gradharness"]
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 

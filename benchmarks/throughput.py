@@ -9,7 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.measure import ONE_THREAD, RUNNERS, bare_command, cpu_seconds, judge, sample
+from benchmarks.measure import (
+    ONE_THREAD,
+    RUNNERS,
+    SMALL_CASE,
+    bare_command,
+    cpu_seconds,
+    judge,
+    sample,
+)
 from gradharness.case import Case
 from gradharness.execute.engine import Engine, Resources
 from gradharness.execute.local import cores
@@ -45,7 +53,7 @@ class Bench:
     def __init__(self, engine: Engine, target: Target, folder: Path) -> None:
         self.engine, self.target, self.folder = engine, target, folder
         # Not among the measured cases. It stands for those that a worker has served before them.
-        self.opener = next(c for c in sample(10_000) if c.id == "gen/mul+no_grad(mul)+mul")
+        self.opener = SMALL_CASE
         engine.evaluate(self.opener, target)
 
     def against_fresh(self, cases: Sequence[Case]) -> tuple[int, float, float]:

@@ -18,7 +18,7 @@ _TOLERANCES = {
     torch.complex128: (1e-7, 1e-7),
 }
 # How many times eager's own error the compiled error must be, to be more than rounding.
-_CLEARLY_LARGER = 4.0
+CLEARLY_LARGER = 4.0
 # For a tensor so small that atol would hide anything, as shares of its largest element: the
 # difference that is worth a look, and the error below which eager's result is more than noise.
 _SMALL_DIFFERENCE = 0.05
@@ -91,7 +91,7 @@ def beyond_rounding(
         _largest((want - true) / (true.abs() + typical)) for want, true in _chunks(expected, exact)
     )
     # The sum of the rounding that is allowed for and the tolerance, in the form of a tolerance.
-    rounding = _CLEARLY_LARGER * noise
+    rounding = CLEARLY_LARGER * noise
     allowed = Tolerance(tolerance.rtol + rounding, tolerance.atol + rounding * typical)
     return outliers(exact, actual, allowed)
 

@@ -15,6 +15,7 @@ from gradharness.case import Case
 from gradharness.options import Options
 from gradharness.worker import gpu, modes, runners, steady
 from gradharness.worker.backward import backward
+from gradharness.worker.conditioning import nudge
 from gradharness.worker.failure import Failure, classify, describe, is_from_triton_interpreter
 from gradharness.worker.load import Inputs, InvalidCase, LoadedCase
 from gradharness.worker.randomness import draws_since, reseed
@@ -49,6 +50,8 @@ class Side:
     # Convert the state and inputs to float64, and with `wide_default` what factories make too.
     wide: bool = False
     wide_default: bool = False
+    # If not 0, the seed by which the state and inputs are moved in their last place.
+    nudged: int = 0
     # For a compiled side, the internals that the case itself changes when it runs eagerly.
     own_changes: frozenset[str] | None = None
     # In place of the case's calls, only the one with this index, and under this mode.
@@ -161,6 +164,8 @@ class _Session:
         sources = dict(leaf for item in before.items() for leaf in leaves_behind(*item))
         if self._side.wide:
             widen((before | sources).values())
+        if self._side.nudged:
+            nudge(before.values(), self._side.nudged)
         output = self._forward(seen, inputs)
         if _lost_device(seen):
             return seen

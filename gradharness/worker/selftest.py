@@ -7,8 +7,9 @@ import torch
 from gradharness.case import Case, Origin
 from gradharness.result import Aspect, Status
 from gradharness.worker import runners
+from gradharness.worker.build import Job
 from gradharness.worker.channel import Channel
-from gradharness.worker.evaluate import Job, evaluate
+from gradharness.worker.evaluate import evaluate
 from gradharness.worker.failure import describe
 
 # It has no context in it, so a compiler with a grad-state fault still passes and gets tested.

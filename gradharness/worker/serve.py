@@ -16,8 +16,9 @@ import torch
 
 from gradharness.case import Case
 from gradharness.worker import gpu, runners
+from gradharness.worker.build import Job
 from gradharness.worker.channel import Channel
-from gradharness.worker.evaluate import Job, NeedsCleanProcess, evaluate
+from gradharness.worker.evaluate import NeedsCleanProcess, evaluate
 from gradharness.worker.lifetime import bind_to_parent
 from gradharness.worker.preload import preload
 from gradharness.worker.selftest import self_test

@@ -47,6 +47,14 @@ class FlippedGradient(DoubledGradient):
         return gradient.flip(0)
 
 
+class NoisyGradient(DoubledGradient):
+    """Right, but for its rounding."""
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (1 + 1.2e-7 * (torch.arange(gradient.numel()) == 0).view_as(gradient))
+
+
 def double_gradient(tensor):
     return DoubledGradient.apply(tensor)
 
@@ -152,6 +160,7 @@ mode_after = _leaving(lambda: torch.set_grad_enabled(False))
 value = _after(shift)
 gradient = _after(double_gradient)
 flipped_gradient = _after(FlippedGradient.apply)
+noisy_gradient = _after(NoisyGradient.apply)
 mutation = _rewriting(drop_update)
 exception = _rewriting(fail_on_views)
 process_state = _only_with("t", _leaving(lambda: torch.set_default_dtype(torch.float64)))

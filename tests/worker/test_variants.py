@@ -18,6 +18,11 @@ TEACHER = """
     def make_inputs(): return (torch.ones(2),)
 """
 
+FORGETFUL_KEY = """
+from torch._functorch._aot_autograd import autograd_cache
+autograd_cache.autograd_cache_key = lambda *args, **kwargs: ("aalways", [])
+"""
+
 
 def test_a_name_has_one_spelling_and_a_ladder():
     name = runner_names.canonical("Inductor+FREEZING+dynamic")
@@ -112,3 +117,10 @@ def test_a_triton_kernel_compiles_on_a_gpu(engine, op):
         pytest.skip("no CUDA device")
     outcome = engine.evaluate(to_case(Program((Step(op),))), Target("inductor", "cuda", "here"))
     assert (outcome.status, outcome.eager_error) == (Status.AGREE, ""), outcome.detail
+
+
+@pytest.mark.parametrize(("key", "status"), [("", "agree"), (FORGETFUL_KEY, "mismatch")])
+def test_a_cache_key_that_leaves_the_mode_out_is_caught(evaluate, key, status):
+    case = f"{key}\nCALLS = ['grad']\ndef fn(x): return x + x"
+    outcome = evaluate(case, "inductor+cached")
+    assert outcome.status == status, outcome.detail

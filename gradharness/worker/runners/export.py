@@ -23,6 +23,9 @@ class Export(Runner):
         Refusal(GRAPH_BREAK.pattern, _BUILD),
         Refusal(r"^(GuardOnDataDependentSymNode|DataDependentOutputException): ", _BUILD),
         Refusal(r"Found <class .* in output, which is not a known type", _BUILD),
+        Refusal(
+            r"Encountered unrecognized type UserDefinedObjectVariable\(\w+\) at output", _BUILD
+        ),
         Refusal(r"(Unsupported input type|Encountered an unsupported object of type)", _BUILD),
         # An export is specialised to the shapes and constants that it was built with.
         Refusal(r"Guard failed: |Expected input at \*args", ("call",)),

@@ -52,6 +52,7 @@ class Thunder(Runner):
         Refusal(r"^NotImplementedError: (?!argument of type)"),
         # How its proxies say that they lack a tensor method.
         Refusal(r"^AttributeError: Unknown attribute \w+"),
+        Refusal(r"is not registered\. Register its `custom_op`"),
     )
 
     def __init__(self) -> None:
