@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from gradharness import limits
 from gradharness.execute import journal
 from gradharness.execute.engine import Engine, Resources
 from gradharness.finding import Finding
@@ -58,7 +57,7 @@ def main() -> None:
     ]
     lines = [INTRODUCTION.format(runs="\n".join(described))]
 
-    resources = Resources(2, limits.DEFAULT_TIMEOUT_SECONDS, limits.DEFAULT_MEMORY_GIB)
+    resources = Resources(jobs=2)
     with Engine(resources) as engine:
         engine.add_environments(arguments.python)
         versions = [env.removeprefix("torch-") for env in engine.environments]

@@ -1,47 +1,94 @@
-"""The examples in the docs do what the docs say."""
+"""Every example in the README and the docs runs, and does what they say."""
 
+import os
 import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 from gradharness.collect import collect
 from gradharness.generate import SUITES
 from gradharness.generate.constructs import CONSTRUCTS
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SET_UP = "python3 -m venv .venv && .venv/bin/pip install nox && .venv/bin/"
+IN_THIS_ENVIRONMENT = ["--no-venv", "--no-install", "--"]
+NARROWED = {
+    "smoke": ["--shard=1/60", "--runner=dynamo"],
+    "tests": ["tests/execute/test_seats.py"],
+}
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def blocks(page):
+    """Each fenced block as (language, the file that its first line names, text)."""
+    for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        named = re.match(r"# (\S+\.(py|toml))\n", text)
+        yield language, named and named[1], text[named.end() if named else 0 :]
 
 
-def test_the_example_case_and_known_difference(cli, tmp_path):
-    (tmp_path / "distill.py").write_text(example("cases.md", "python"))
-    (tmp_path / "known.toml").write_text(example("triage.md", "toml"))
-    run = cli(tmp_path, *example("cases.md", "sh").split()[1:], "--known", "known.toml")
-    (finding,) = run.table("findings").itertuples()
-    assert finding.title.startswith("export: distill gives teacher.weight a gradient")
-    assert finding.known == "export drops inference_mode in our teacher"
+@pytest.fixture
+def clone(tmp_path):
+    """With the files that the docs show. One that the project has must be shown as it is."""
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "build", "dist", "latest", "nightly")
+    folder = shutil.copytree(ROOT, tmp_path / "clone", ignore=unwanted)
+    for _, name, text in (block for page in PAGES for block in blocks(page)):
+        if name and not (folder / name).exists():
+            (folder / name).write_text(text)
+        assert not name or (folder / name).read_text() == text
+    return folder
 
 
-def test_the_example_runner(cli, tmp_path, write_case):
-    (tmp_path / "tracer.py").write_text(example("development.md", "python"))
-    metadata = tmp_path / "tracer-1.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tracer\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[gradharness.runners]\nfx = tracer:SymbolicTrace")
-    write_case("plain.py", "def fn(x): return x * 2")
-    write_case("branch.py", "def fn(x): return x if x.sum() > 0 else -x")
-    write_case("block.py", "def fn(x):\n    with torch.no_grad(): return x * 2")
-    run = cli(tmp_path, "run", "cases", "--runner", "fx", PYTHONPATH=str(tmp_path))
-    assert run.statuses() == {"plain": "agree", "branch": "unsupported", "block": "mismatch"}
+def command(line):
+    """The line as a command for this environment, and the statuses that it may exit with."""
+    program, *words = shlex.split(line.removeprefix(SET_UP), comments=True)
+    statuses = [1] if line.endswith("# exits 1") else [0]
+    if program == "nox":
+        words += [*IN_THIS_ENVIRONMENT, *NARROWED[words[-1]]]
+    elif program == "pip":
+        words += ["--target=site"] if "examples" in line else ["--dry-run"]
+    elif "--suite" in words:
+        words, statuses = [*words, "--shard=1/1000"], [0, 1]
+    return [sys.executable, "-m", program, *words], statuses
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
+def test_the_examples(page, clone):
+    def run(arguments, statuses=(0,)):
+        environ = os.environ | {"PYTHONPATH": str(clone / "site")}
+        done = subprocess.run(arguments, cwd=clone, env=environ, capture_output=True, text=True)
+        assert done.returncode in statuses, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout
+
+    printed = None
+    for language, name, text in blocks(page):
+        if language == "sh":
+            for line in text.splitlines():
+                run(*command(line))
+        elif language == "python" and not name:
+            (clone / "example.py").write_text(text)
+            printed = run([sys.executable, "example.py"])
+        elif language == "text" and printed is not None:
+            assert re.fullmatch(re.escape(text).replace(r"\.\.\.", ".*"), printed), printed
+        else:
+            assert name or language == "text", f"no test runs this block:\n{text}"
+    if page.name == "triage.md":
+        assert "in our teacher" in (clone / "reports" / "first" / "findings.csv").read_text()
 
 
 def test_the_stated_sizes_of_the_suites():
-    text = (DOCS / "suites.md").read_text()
+    text = (ROOT / "docs" / "suites.md").read_text()
     for name in SUITES:
         assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name, None, 0).cases):,} \|", text)
 
 
-def test_every_construct_is_listed():
-    text = (DOCS / "suites.md").read_text()
-    assert [construct for construct in CONSTRUCTS if f"`{construct}`" not in text] == []
+def test_every_construct_and_model_is_listed():
+    models = [case.id.rpartition("/")[2] for case in collect([], "models", None, 0).cases]
+    for page, names in (("suites.md", CONSTRUCTS), ("models.md", models)):
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in names if f"`{name}`" not in text] == []

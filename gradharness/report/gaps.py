@@ -24,23 +24,23 @@ def gaps(run: Run) -> list[Gap]:
     for result in run.results.values():
         status, detail = result.outcome.status, result.outcome.detail
         if status not in COMPARED:
-            counts[result.target][status, _reason(status, detail)] += 1
+            counts[result.target][status, reason(status, detail)] += 1
         elif "not compared" in detail:
             note = next(part for part in detail.split("; ") if "not compared" in part)
             counts[result.target]["partly compared", note] += 1
     for info in run.asked:
-        for reason, number in info.left_out.items():
-            counts[info.target]["left out", reason] = number
+        for why, number in info.left_out.items():
+            counts[info.target]["left out", why] = number
         if missing := info.planned - done[info.target]:
             counts[info.target]["not run", "the run was interrupted"] = missing
     targets = defaultdict(list)
     for info in run.asked:
-        for (kind, reason), number in counts[info.target].items():
-            targets[str(kind), reason, number].append(info.target)
+        for (kind, why), number in counts[info.target].items():
+            targets[str(kind), why, number].append(info.target)
     return [Gap(alike, *key) for key, alike in sorted(targets.items())]
 
 
-def _reason(status: str, detail: str) -> str:
+def reason(status: str, detail: str) -> str:
     """A refusal's first sentence, which is the same for all the cases that it refuses."""
     if status != "unsupported":
         return detail

@@ -18,6 +18,8 @@ _AUTOGRAD_CHECKS = re.compile(
 )
 # From inside a backend, this is the compiler's own differentiation failing.
 _UNTRACKED = "does not require grad"
+# A trace quotes the whole Python stack that it was made under, before it says what went wrong.
+_TRACED_FRAME = re.compile(r"^\S.*\.py\(\d+\): [\w<>]+\n", re.MULTILINE)
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 
@@ -57,6 +59,7 @@ def classify(error: BaseException) -> str:
 
 def describe(error: BaseException) -> str:
     text = _VARYING.sub("_", f"{type(error).__name__}: {str(error).strip()}")
+    text = _TRACED_FRAME.sub("", text)
     if len(text) > limits.MESSAGE_CHARACTERS:
         return text[: limits.MESSAGE_CHARACTERS] + " ..."
     return text

@@ -81,11 +81,20 @@ def test_fuzzing_with_one_job_gives_the_ids_that_enumeration_gave(planted, five)
     assert set(fuzzed.findings["finding"]) <= set(five.findings["finding"])
 
 
-def test_only_the_fault_outside_the_baseline_is_new(planted, baseline, tmp_path):
+def test_only_the_fault_outside_the_baseline_is_new(cli, five, baseline, tmp_path):
     def forget_one(document):
         document["findings"] = [f for f in document["findings"] if "KeyError" not in f["title"]]
 
-    run = planted(FIVE, "--baseline", edited(baseline, tmp_path, forget_one))
+    # A resume may change the baseline, and runs nothing twice.
+    shutil.copytree(five.folder, tmp_path / "reports" / "latest")
+    arguments = (
+        "--runner",
+        BACKEND,
+        "--resume",
+        "--baseline",
+        edited(baseline, tmp_path, forget_one),
+    )
+    run = cli(tmp_path, "run", *arguments, PLANTED=" ".join(FIVE))
     assert run.code == 1
     assert list(run.table("findings").query("state == 'new'")["aspect"]) == ["exception"]
 
@@ -103,7 +112,7 @@ def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline
 
 
 def test_a_refused_witness_is_lost_coverage_and_not_fixed(planted, baseline):
-    run = planted([*FIVE[:4], "refuse_views"], "--baseline", baseline)
+    run = planted([*FIVE[:4], "refuse_views"], "--baseline", baseline, "--shard=1/3")
     assert run.code == 1
     assert set(run.findings["state"]) == {"accepted"}
     assert "lost coverage" in run.output
@@ -124,7 +133,7 @@ def test_an_interrupted_run_makes_no_baseline(cli, five, tmp_path):
 
 
 def test_a_mismatch_that_needs_a_worn_worker_is_flaky_and_no_finding(cli, tmp_path):
-    run = cli(tmp_path, "run", "--runner", "compile:planted:wears_out", "--jobs", 1)
+    run = cli(tmp_path, "run", "--runner", "compile:planted:wears_out", "--jobs", 1, "--shard=1/2")
     assert "flaky" in run.statuses().values()
     assert set(run.table("findings")["runner"]) <= {"dynamo"}
     assert run.table("mismatches")["finding"].notna().all()

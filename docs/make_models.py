@@ -1,0 +1,112 @@
+"""Writes models.md from runs of the models suite, and runs each finding's repro.
+
+A later run's result replaces an earlier one's, unless it is `unavailable`.
+"""
+
+import argparse
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from gradharness import runner_names
+from gradharness.execute import journal
+from gradharness.execute.local import cores
+from gradharness.report.gaps import reason
+from gradharness.result import Status
+from gradharness.text import in_markdown
+from gradharness.triage import known
+from gradharness.triage.review import Expectations
+
+INTRODUCTION = """\
+# Real models
+
+The cases in [`cases/models`](../cases/models) run code from torch, transformers and timm, with
+small random weights and no download. `docs/make_models.py` writes this page from `--suite models`
+on a CPU, with {versions}.
+The transformers and timm cases need the extras of those names.
+
+✓ is `agree`. ✓\\* agrees in flags, shapes and which gradients exist, while the compiler draws other
+random numbers. A number is a finding below, and a letter is a reason why nothing was compared.
+"""
+FINDINGS = """
+## Findings
+
+Each was confirmed by its repro, which exits 1, and 0 with `--eager`. Causes and labels are
+model-labelled.
+"""
+
+
+def confirm(script: Path, python: str) -> None:
+    for arguments, status in (([], 1), (["--eager"], 0)):
+        done = subprocess.run([python, script, *arguments], capture_output=True, text=True)
+        if done.returncode != status or "compiled:" not in done.stdout:
+            sys.exit(f"{script} {' '.join(arguments)} exited {done.returncode}:\n{done.stderr}")
+
+
+def table(header: list[str], rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    entries, cells, versions = Expectations.load(None, []).entries, {}, {}
+    for folder in parser.parse_args().runs:
+        run = journal.read(folder)
+        python = [*run.header["arguments"]["pythons"], sys.executable][0].rpartition("=")[2]
+        for (case, target), result in run.results.items():
+            name = case.rpartition("/")[2]
+            if result.outcome.status is Status.UNAVAILABLE and (name, target.runner) in cells:
+                continue
+            behind = [
+                (replace(f, known=known.label(f, entries, run)), folder, python)
+                for f in run.findings
+                if any(member[:2] == (case, target.runner) for member in f.members)
+            ]
+            cells[name, target.runner] = result.outcome, behind
+            versions[name] = run.targets[target].versions["torch"].partition("+")[0]
+
+    found, reasons, rows = {}, {}, []
+    for name in sorted(versions):
+        rows.append([f"`{name}`"])
+        for runner in runner_names.DEFAULT:
+            outcome, behind = cells[name, runner]
+            marks = [str(found.setdefault(b[0].id, (len(found) + 1, *b))[0]) for b in behind]
+            if outcome.status is Status.AGREE:
+                marks = ["✓\\*" if "random" in outcome.detail else "✓"]
+            elif not marks:
+                why = f"`{outcome.status}`: {in_markdown(reason(outcome.status, outcome.detail))}"
+                marks = [reasons.setdefault(why, chr(ord("a") + len(reasons)))]
+            rows[-1].append(", ".join(marks))
+    with ThreadPoolExecutor(cores()) as threads:
+        scripts = [(at / "repros" / f"{f.id}.py", python) for _, f, at, python in found.values()]
+        list(threads.map(confirm, *zip(*scripts, strict=True)))
+
+    usual = max(versions.values(), key=list(versions.values()).count)
+    others = "".join(f" ({v} for `{name}`)" for name, v in versions.items() if v != usual)
+    explained = [
+        [
+            str(number),
+            in_markdown(f.title.replace("curated/models/", "")),
+            f.known.label,
+            in_markdown(f"{f.known.reason} {f.known.workaround}".strip()),
+        ]
+        for number, f, *_ in found.values()
+    ]
+    lines = [
+        INTRODUCTION.format(
+            versions=f"torch {usual}{others} and the pinned Thunder and transformers"
+        ),
+        *table(["Case", *runner_names.DEFAULT], rows),
+        FINDINGS,
+        *table(["", "What happens", "Label", "Why, and what to do"], explained),
+        "\n## Not compared\n",
+        *table(["", "Status and reason"], [[letter, why] for why, letter in reasons.items()]),
+    ]
+    Path(__file__).with_name("models.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
