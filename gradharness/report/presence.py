@@ -77,7 +77,10 @@ def _verdicts(run: Run, finding: Finding, env: str) -> set[Seen]:
     shown: dict[tuple[str, str], list[Mismatch]] = {}
     for case, runner, position, _ in finding.members:
         result = run.results[case, finding.target._replace(runner=runner)]
-        shown.setdefault((case, runner), []).append(result.outcome.mismatches[position])
+        mismatch = result.outcome.mismatches[position]
+        # A rung reports only the defects of the graph that it adds, so it cannot clear a lower one.
+        if runner == finding.target.runner or mismatch.aspect is not Aspect.GRAPH:
+            shown.setdefault((case, runner), []).append(mismatch)
     verdicts = set()
     for (case, runner), mismatches in shown.items():
         there = run.results.get((case, finding.target._replace(runner=runner, env=env)))

@@ -14,7 +14,7 @@ from gradharness.generate.suites import Suite
 from gradharness.merge import merge
 from gradharness.report import ci, tables
 from gradharness.report.verdict import judge
-from gradharness.result import Outcome, Status
+from gradharness.result import Aspect, Outcome, Status
 
 
 @pytest.fixture
@@ -119,3 +119,13 @@ def test_ci_files_fail_as_the_run_does_and_keep_text_as_text(on, state, failures
     assert r"a\|\<b\>\@c " in ci.markdown(run, tables.build(run))
     run.review.lost_coverage.append(["b", *run.asked[0].target, "unsupported"])
     assert len(ElementTree.fromstring(ci.junit(run)).findall(".//failure")) == failures + 1
+
+
+def test_a_clean_reexport_does_not_clear_a_defect_of_the_first_export(make_run, user_case):
+    old = make_run([user_case("a")], runners=("reexport",), torch="2.8.0")
+    ((key, result),) = old.results.items()
+    defect = replace(result.outcome.mismatches[0], aspect=Aspect.GRAPH)
+    old.results[key] = replace(result, outcome=replace(result.outcome, mismatches=(defect,)))
+    old.findings = [replace(old.findings[0], target=key[1]._replace(runner="export"))]
+    new = make_run([], [user_case("a")], runners=("reexport",))
+    assert list(tables.build(merged(old, new)).findings["first_fixed"]) == ["not seen"]
