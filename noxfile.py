@@ -109,12 +109,13 @@ def shard(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def merge(session: nox.Session) -> None:
-    """Merge a night's jobs, and fail on new findings, lost coverage or a missing job."""
+    """Merge the latest night's jobs, and fail on new findings, lost coverage or a missing job."""
     options, _ = parse(session)
     install_controller(session)
-    merge_shards(
-        session, sorted(path.parent for path in NIGHTS.glob("jobs/*/journal.jsonl")), options.expect
-    )
+    journals = sorted(NIGHTS.glob("jobs/*/journal.jsonl"), key=lambda path: path.stat().st_mtime)
+    seeds = {path.parent: path.parent.name.partition("-torch-")[0] for path in journals}
+    latest = [folder for folder, seed in seeds.items() if seed == seeds[journals[-1].parent]]
+    merge_shards(session, sorted(latest), options.expect)
 
 
 @nox.session(reuse_venv=True)
@@ -174,7 +175,8 @@ def environment(session: nox.Session, name: str, device: str) -> str:
         install(THUNDER)
     if device == "cpu" and name == PINNED:
         install("triton")  # the baseline covers its programs
-    return f"--python=torch-{name}={python}"
+    # A label stands for one build, and CUDA's is another than the CPU's.
+    return f"--python=torch-{name}{'-cuda' * (device == 'cuda')}={python}"
 
 
 def run_shard(

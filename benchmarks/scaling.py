@@ -14,12 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import GRADHARNESS, judge
-from gradharness import folder
+from gradharness import folder, progress
 from gradharness.execute import journal
 from gradharness.execute.engine import Engine, Resources
 from gradharness.execute.pool import Readiness
 from gradharness.limits import GIB
-from gradharness.report import progress
 from gradharness.report.write import write_reports
 from gradharness.result import Evaluation, Outcome, Status
 from gradharness.triage import review

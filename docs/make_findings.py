@@ -8,6 +8,7 @@ from gradharness.execute.engine import Engine, Resources
 from gradharness.finding import Finding
 from gradharness.report.grouped import groups
 from gradharness.result import COMPARED, Target
+from gradharness.text import markdown_table
 
 INTRODUCTION = """\
 # Faults found
@@ -16,11 +17,11 @@ Written by `docs/make_findings.py` from these runs on a CPU:
 
 {runs}
 
-Each finding's witness was then run on each version. **yes** means that it shows the symptom there,
-and – that it was not compared. Findings that share a cause share a name, from
-[`cases/known.toml`](../cases/known.toml). Causes and labels are model-labelled. A fault is listed
-only under the first rung that shows it. In the run on the pinned versions no cause has more
-than two findings. On older versions a few have more.
+Each finding's smallest case was then run on each version. **yes** means that it shows the symptom
+there, "no" that it agrees, "other symptom" that it differs in another way, and – that it was not
+compared. Findings that share a cause share a name, from [`cases/known.toml`](../cases/known.toml).
+Causes and labels are model-labelled. A fault is listed only under
+[the lowest compiler that shows it](triage.md).
 """  # noqa: RUF001
 
 
@@ -66,8 +67,7 @@ def main() -> None:
         for runner in sorted({finding.target.runner for finding in findings.values()}):
             own = [finding for finding in findings.values() if finding.target.runner == runner]
             own.sort(key=lambda finding: (finding.severity.rank, finding.title))
-            table = [header, ["---"] * len(header), *(rows[finding] for finding in own)]
-            lines += [f"## {runner}\n", *(f"| {' | '.join(cells)} |" for cells in table), ""]
+            lines += [f"## {runner}\n", *markdown_table(header, map(rows.get, own)), ""]
     Path(__file__).with_name("findings.md").write_text("\n".join(lines), encoding="utf-8")
 
 

@@ -15,7 +15,7 @@ from gradharness.execute import journal
 from gradharness.execute.local import cores
 from gradharness.report.gaps import reason
 from gradharness.result import Status
-from gradharness.text import in_markdown
+from gradharness.text import in_markdown, markdown_table
 from gradharness.triage import known
 from gradharness.triage.review import Expectations
 
@@ -43,10 +43,6 @@ def confirm(script: Path, python: str) -> None:
         done = subprocess.run([python, script, *arguments], capture_output=True, text=True)
         if done.returncode != status or "compiled:" not in done.stdout:
             sys.exit(f"{script} {' '.join(arguments)} exited {done.returncode}:\n{done.stderr}")
-
-
-def table(header: list[str], rows: list[list[str]]) -> list[str]:
-    return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
 
 
 def main() -> None:
@@ -99,11 +95,13 @@ def main() -> None:
         INTRODUCTION.format(
             versions=f"torch {usual}{others} and the pinned Thunder and transformers"
         ),
-        *table(["Case", *runner_names.DEFAULT], rows),
+        *markdown_table(["Case", *runner_names.DEFAULT], rows),
         FINDINGS,
-        *table(["", "What happens", "Label", "Why, and what to do"], explained),
+        *markdown_table(["", "What happens", "Label", "Why, and what to do"], explained),
         "\n## Not compared\n",
-        *table(["", "Status and reason"], [[letter, why] for why, letter in reasons.items()]),
+        *markdown_table(
+            ["", "Status and reason"], [[letter, why] for why, letter in reasons.items()]
+        ),
     ]
     Path(__file__).with_name("models.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 

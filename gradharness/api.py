@@ -135,7 +135,7 @@ def _runners(runners: str | Sequence[str]) -> tuple[str, ...]:
         raise InputError(
             f"runners must be one or more names, such as ['inductor'], not {runners!r}"
         )
-    return tuple(dict.fromkeys(map(runner_names.canonical, names)))
+    return runner_names.distinct(names)
 
 
 def _positive(

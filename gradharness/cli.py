@@ -35,7 +35,7 @@ class _Commands(click.Group):
 
 
 def _runners(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(runner_names.canonical, names)))
+    return runner_names.distinct(names)
 
 
 def _positive(_: click.Context, __: click.Parameter, number: float | None) -> float | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from gradharness import imports, limits
 from gradharness.case import Case, Origin
 from gradharness.errors import InputError
+from gradharness.execute import journal
 from gradharness.generate import suites
 from gradharness.generate.printer import to_case
 from gradharness.generate.suites import Suite
@@ -72,15 +73,16 @@ def _read_cases(path: Path, origin: Origin) -> list[Case]:
         for file in _python_files(path)
     ]
     imported = {name for case in cases for name in case.imports}
-    cases = [case for case in cases if not is_neighbour(case, imported)]
+    reached = {str(file) for case in cases for file in imports.beside(case.path, case.source)}
+
+    def is_neighbour(case: Case) -> bool:
+        used = case.id.rpartition("/")[2] in imported or case.path in reached
+        return used and "make_inputs" not in case.source
+
+    cases = [case for case in cases if not is_neighbour(case)]
     if not cases:
         raise InputError(f"{path}: the folder holds no case files (*.py)")
     return cases
-
-
-def is_neighbour(case: Case, imported: set[str]) -> bool:
-    """Whether the file is a module that a case imports, and no case itself."""
-    return "make_inputs" not in case.source and case.id.rpartition("/")[2] in imported
 
 
 def _python_files(root: Path) -> Iterator[Path]:
@@ -98,7 +100,7 @@ def is_skipped(path: Path) -> bool:
     """Hidden files, package plumbing, virtual environments and earlier runs."""
     if path.name.startswith((".", "__")) or path.name == "conftest.py":
         return True
-    return (path / "pyvenv.cfg").exists() or (path / "journal.jsonl").exists()
+    return (path / "pyvenv.cfg").exists() or (path / journal.NAME).exists()
 
 
 def read_case(file: Path, name: str, origin: Origin) -> Case:
@@ -108,8 +110,7 @@ def read_case(file: Path, name: str, origin: Origin) -> Case:
         source = read_text(file, limits.CASE_BYTES, importlib.util.decode_source)
     except InputError as error:
         return Case(name, "", origin, path, defect=str(error))
-    files, _ = imports.neighbours(Path(path).parent, imports.packages(imports.parse(source)))
-    texts = [neighbour.read_bytes() for neighbour in files]
+    texts = [neighbour.read_bytes() for neighbour in imports.beside(path, source)]
     beyond = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
     words = tuple(sorted({word for text in texts for word in words_in(text)}))
     return Case(name, source, origin, path, beyond=beyond, words=words)

@@ -86,6 +86,10 @@ class Finding:
         return self.known.label is Label.INTENDED and self.witness.origin is not Origin.USER
 
     @property
+    def present(self) -> bool:
+        return self.state is not State.FIXED
+
+    @property
     def fails_run(self) -> bool:
         return self.state is State.NEW and not self.excused
 

@@ -42,6 +42,11 @@ def neighbours(folder: Path, names: Iterable[str]) -> tuple[list[Path], set[str]
     return sorted(found), elsewhere
 
 
+def beside(path: str, source: str) -> list[Path]:
+    """The neighbours of the file at `path`."""
+    return neighbours(Path(path).parent, packages(parse(source)))[0]
+
+
 def opening(source: str, folder: Path) -> tuple[str, ...]:
     """The imports of installed packages with which the file opens, and which can be run ahead."""
     body = parse(source).body

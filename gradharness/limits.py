@@ -23,12 +23,6 @@ DEFAULT_MEMORY_GIB = 8.0
 DEFAULT_TIMEOUT_SECONDS = 300.0
 # For a case from a file or from `check`. Thunder takes a minute for each mode of a small GPT-2.
 MODEL_TIMEOUT_SECONDS = 1800.0
-# Set in every worker, where `check` must not start workers of its own without end.
-WORKER_VARIABLE = "GRADHARNESS_WORKER"
-# A folder for the workers of one environment, which goes when they do.
-SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
-# How a CUDA worker is told its share of the GPU's memory, in bytes.
-GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
 # Inputs and state, up to which TorchScript runs with its CPU fuser.

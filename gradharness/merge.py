@@ -12,7 +12,7 @@ from gradharness import __version__, folder
 from gradharness.case import Case
 from gradharness.errors import InputError
 from gradharness.execute import journal
-from gradharness.finding import Finding, State
+from gradharness.finding import Finding
 from gradharness.record import Plan, Review, Run, TargetInfo
 from gradharness.report.write import conclude
 from gradharness.result import Target
@@ -29,7 +29,8 @@ def report(folders: Sequence[Path], out: Path) -> int:
             raise InputError(f"--out {out} is one of the runs to merge; name another folder")
         journal.read(out)
         with folder.locked(out):
-            return conclude(journal.read(out), out)
+            run = journal.read(out)
+            return conclude(replace(run, review=merge([(out, run)]).review), out)
     folder.check_run_folder(out)
     merged = merge([(path, journal.read(path)) for path in folders])
     with folder.open_run(out, merged.header) as written:
@@ -163,7 +164,7 @@ def _findings(runs: list[Run]) -> list[Finding]:
     merged = []
     for _, alike in sorted(sightings.items()):
         # To a shard that holds none of its cases, an accepted finding can look fixed.
-        alike = [finding for finding in alike if finding.state is not State.FIXED] or alike
+        alike = [finding for finding in alike if finding.present] or alike
         merged.append(
             replace(
                 min(alike, key=lambda finding: finding.size),
@@ -180,7 +181,7 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
     def union(rows: Iterable[list[str]]) -> list[list[str]]:
         return sorted(map(list, set(map(tuple, rows))))
 
-    met = [finding for finding in merged.findings if finding.state is not State.FIXED]
+    met = [finding for finding in merged.findings if finding.present]
     ids, names = {f.id for f in met}, {f.known.name for f in met}
     warnings = [warning for review in reviews for warning in review.warnings]
     if len({part["suite_hash"] for part in parts}) > 1:

@@ -15,7 +15,8 @@ import pytest
 from gradharness import collect, imports, runner_names, session
 from gradharness.case import Case, Origin
 from gradharness.errors import InputError
-from gradharness.finding import Finding, Label, State
+from gradharness.execute import journal
+from gradharness.finding import Finding, Label
 from gradharness.record import Run
 from gradharness.report import advice
 from gradharness.request import Request
@@ -29,7 +30,7 @@ class Collection:
         option = config.option
         try:
             self.request = Request(
-                runners=tuple(map(runner_names.canonical, option.gradharness_runner or ())),
+                runners=runner_names.distinct(option.gradharness_runner or ()),
                 devices=(_device(option.gradharness_device or "cpu"),),
                 jobs=1,
                 timeout=option.gradharness_timeout and _seconds(option.gradharness_timeout),
@@ -37,7 +38,9 @@ class Collection:
                 and Path(option.gradharness_baseline).resolve(),
                 known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
             )
-            self.expected = Expectations.load(self.request.baseline, self.request.known)
+            loaded = Expectations.load(self.request.baseline, self.request.known)
+            # Each test is a run of its own, and answers for no other case's findings.
+            self.expected = replace(loaded, seeks_fixed=False)
         except InputError as error:
             raise pytest.UsageError(f"--gradharness: {error}") from error
         start = config.invocation_params.dir
@@ -61,7 +64,7 @@ class Collection:
         """Named as `gradharness run` would name it, so that a baseline or known entry fits."""
         if path.suffix.lower() != ".py" or collect.is_skipped(path):
             return None
-        if (path.parent.parent / "journal.jsonl").exists():  # a repro
+        if (path.parent.parent / journal.NAME).exists():  # a repro
             return None
         real, curated = path.resolve(), collect.curated_folder().resolve()
         if real.is_relative_to(curated):
@@ -81,7 +84,13 @@ class Collection:
         if not bound & {"fn", "make_inputs"}:
             return None
         others = (collect.read_case(file, "", Origin.USER) for file in path.parent.glob("*.py"))
-        return None if any(path.stem in other.imports for other in others) else case
+        if any(path.stem in other.imports for other in others):
+            return None
+        if "*" in bound:
+            return case
+        # Not run to find that out, since it may be a script that does anything.
+        (missing,) = {"fn", "make_inputs"} - bound
+        return replace(case, defect=f"{case.path}: the file does not define {missing}")
 
 
 class CaseFile(pytest.File):
@@ -90,7 +99,7 @@ class CaseFile(pytest.File):
         self.case, self.collection = case, collection
 
     def collect(self) -> Iterator[pytest.Item]:
-        for runner in dict.fromkeys(self.collection.request.runners or runner_names.DEFAULT):
+        for runner in self.collection.request.runners or runner_names.DEFAULT:
             yield CaseTest.from_parent(self, name=runner, file=self)
 
 
@@ -109,7 +118,7 @@ class CaseTest(pytest.Item):
         status, target = result.outcome.status, result.target
         for warning in advice.eager_errors(run):
             self.warn(pytest.PytestWarning(warning))
-        found = [finding for finding in run.findings if finding.state is not State.FIXED]
+        found = [finding for finding in run.findings if finding.present]
         if status in FAILING and found and all(map(_is_expected, found)):
             pytest.xfail("; ".join(f"{f.id} {f.known.name or f.title}" for f in found))
         if status in UNTESTED and not (run.review and run.review.lost_coverage):
@@ -154,6 +163,10 @@ def _top_level_names(source: str) -> Iterator[str]:
         match node := waiting.pop():
             case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
                 yield name
+            case ast.For():
+                waiting += node.body
+            case ast.comprehension() | ast.withitem():
+                pass
             case ast.alias(name, alias):
                 yield alias or name
             case _:

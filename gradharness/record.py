@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradharness.case import Case
-from gradharness.finding import Finding
-from gradharness.result import Result, Target
+from gradharness.finding import Finding, Member
+from gradharness.result import Mismatch, Result, Target
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class Run:
     def shortfalls(self) -> list[str]:
         """Why it is not the whole of what was asked for."""
         return list(self.review.missing) if self.review else ["the run was interrupted"]
+
+    def mismatch(self, finding: Finding, member: Member) -> Mismatch:
+        result = self.results[member.case, finding.target._replace(runner=member.runner)]
+        return result.outcome.mismatches[member.position]
 
     def name(self, target: Target) -> str:
         """The runner, with the device and the environment only if the run has several."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from importlib import metadata
 from typing import NamedTuple
 
@@ -87,6 +88,10 @@ def canonical(name: str) -> str:
     return _with(base, tuple(variant.lower() for variant in typed), offered)
 
 
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(canonical, names)))
+
+
 def implementation(name: str) -> tuple[str, tuple[str, ...]]:
     """The runner's class as `module:name`, and the arguments to make it with."""
     base, variants = split(canonical(name))
@@ -109,6 +114,13 @@ def backend(name: str) -> str:
     base, _ = split(name)
     built_in = base in _BUILT_IN or base.startswith(COMPILE_PREFIX)
     return "".join(_built_in(base).arguments) if built_in else ""
+
+
+def packages(names: Iterable[str]) -> set[str]:
+    """The top-level packages that hold those of these compilers that come from outside."""
+    references = (backend(name) or implementation(name)[0] for name in names)
+    found = {text.partition(":")[0].partition(".")[0] for text in references if ":" in text}
+    return set(filter(str.isidentifier, found)) - {"gradharness", "torch"}
 
 
 def compile_options(variants: tuple[str, ...]) -> dict[str, bool]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gradharness import folder, limits, pipeline
+from gradharness import conventions, folder, pipeline, progress, runner_names
 from gradharness.case import Case
 from gradharness.errors import InputError
 from gradharness.execute.engine import Engine
@@ -19,14 +21,23 @@ from gradharness.execute.local import LocalPool
 from gradharness.execute.pool import Resources
 from gradharness.generate.suites import Suite
 from gradharness.record import Run
-from gradharness.report import progress
 from gradharness.report.write import write_reports
 from gradharness.request import Request
 from gradharness.triage.review import Expectations
 
+
+@dataclass(frozen=True)
+class _Warm:
+    pool: LocalPool
+    owner: int
+    # All that its workers took from the owner's process.
+    inherited: object
+    # For each compiler from outside that they have imported, when its files were last changed.
+    compilers: dict[str, list[int]]
+
+
 _lock = threading.Lock()
-# The pool, the process that owns it, and all that its workers took from that process.
-_warm: tuple[LocalPool, int, object] | None = None
+_warm: _Warm | None = None
 
 
 def run(
@@ -38,7 +49,7 @@ def run(
 ) -> Run:
     """`before` is called once the folder is ready."""
     suite = Suite((case,))
-    with engine(request.resources) as running, progress.silenced():
+    with engine(request.resources, request.runners) as running, progress.silenced():
         header = pipeline.header(request, suite, expected, running)
         opened = folder.open_run(out, header) if out else contextlib.nullcontext(Journal(header))
         with opened as journal:
@@ -46,18 +57,20 @@ def run(
             pipeline.carry_out(request, suite, expected, running, journal)
             if out:
                 write_reports(journal.run, out)
+        if any(info.problem for info in journal.run.asked):
+            close()  # a pool remembers a failed self-test, whose cause the user may now remove
     return journal.run
 
 
 @contextlib.contextmanager
-def engine(resources: Resources) -> Iterator[Engine]:
-    if os.environ.get(limits.WORKER_VARIABLE):
+def engine(resources: Resources, runners: Sequence[str] = ()) -> Iterator[Engine]:
+    if os.environ.get(conventions.WORKER_VARIABLE):
         raise InputError(
             "a worker imported a module that calls gradharness.check as it loads; "
             'put that call under `if __name__ == "__main__":`'
         )
     with _lock:
-        running = Engine(resources, _pool(resources))
+        running = Engine(resources, _pool(resources, runners))
         try:
             yield running
         except BaseException:  # after Ctrl-C a worker may still be busy
@@ -70,21 +83,39 @@ def engine(resources: Resources) -> Iterator[Engine]:
 @atexit.register
 def close() -> None:
     global _warm
-    if _warm is not None and _warm[1] == os.getpid():
-        _warm[0].close()
+    if _warm is not None and _warm.owner == os.getpid():
+        _warm.pool.close()
     _warm = None
 
 
-def _pool(resources: Resources) -> LocalPool:
+def _pool(resources: Resources, runners: Sequence[str]) -> LocalPool:
     global _warm
     # So that a worker finds the compiler or model that the caller can import.
     entries = [*sys.path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     path = os.pathsep.join(dict.fromkeys(map(os.path.abspath, entries)))
     environ = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     inherited = environ, path, os.getcwd(), resources.jobs, resources.memory
-    if _warm is None or _warm[1:] != (os.getpid(), inherited):
+    compilers = {package: _changed(package) for package in runner_names.packages(runners)}
+    if (
+        _warm is None
+        or (_warm.owner, _warm.inherited) != (os.getpid(), inherited)
+        or any(_warm.compilers.get(name, now) != now for name, now in compilers.items())
+    ):
         close()
         pool = LocalPool(resources, {"PYTHONPATH": path})
         pool.add_environment("")
-        _warm = pool, os.getpid(), inherited
-    return _warm[0]
+        _warm = _Warm(pool, os.getpid(), inherited, {})
+    _warm.compilers.update(compilers)
+    return _warm.pool
+
+
+def _changed(package: str) -> list[int]:
+    try:
+        spec = importlib.util.find_spec(package)
+    except ValueError:  # it was made in this process, and has no files
+        return []
+    if spec is None:
+        return []
+    folders = map(Path, spec.submodule_search_locations or ())
+    files = [Path(spec.origin or ""), *(file for path in folders for file in path.rglob("*.py"))]
+    return [file.stat().st_mtime_ns for file in sorted(files) if file.is_file()]

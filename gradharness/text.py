@@ -1,6 +1,7 @@
 """Small pieces of wording, and of keeping users' text as text."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 
 def counted(number: int, noun: str) -> str:
@@ -14,3 +15,8 @@ def printable(text: str) -> str:
 
 def in_markdown(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&@$~]|\b_|_\b)", r"\\\1", printable(str(text)))
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> list[str]:
+    """Its lines. The cells are Markdown already."""
+    return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]

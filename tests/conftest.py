@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -28,6 +29,11 @@ _INPUTS = """
 def make_inputs():
     return (torch.tensor([[0.1, 0.2], [0.3, 0.4]], requires_grad=True),)
 """
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
+        pytest.skip("no CUDA device")
 
 
 @pytest.fixture(scope="session")

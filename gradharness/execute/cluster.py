@@ -16,6 +16,7 @@ from gradharness import limits
 from gradharness.case import Case
 from gradharness.execute import mirror
 from gradharness.execute.connection import connected
+from gradharness.execute.environment import anchored
 from gradharness.execute.local import cores, from_loss
 from gradharness.execute.node import Node
 from gradharness.execute.pool import Described, Readiness, Resources
@@ -52,7 +53,7 @@ class RayPool:
         self._backends = mirror.backend_files(request.runners)
 
     def add_environment(self, argument: str) -> None:
-        self._pythons.append(argument)
+        self._pythons.append(anchored(argument))
         if not self._free:
             for device, count in self._counts.items():
                 self._free[device], self._starting[device], self._busy[device] = [], {}, 0
@@ -105,15 +106,17 @@ class RayPool:
     def _ask(self, device: str, method: str, *arguments: Any) -> Any:
         device = device if device in self._counts else "cuda"
         errors = self._ray.exceptions
-        for _ in range(_MOST_LOSSES):
+        tries = 0
+        while tries < _MOST_LOSSES:
             actor, lost = self._take(device), False
             try:
+                if tries:
+                    # A lost node's idle actors went with it, which is no doing of this case.
+                    self._answer(actor.ready.remote())
+                tries += 1
                 expected = dict(self.environments)
                 reply = getattr(actor, method).remote(self._pythons, expected, *arguments)
-                while not self._ray.wait([reply], timeout=_POLL_SECONDS)[0]:
-                    if self._stop.is_set():
-                        raise Stopped
-                return self._ray.get(reply)
+                return self._answer(reply)
             except errors.RayTaskError as error:
                 raise error.cause from None
             except errors.RayError:
@@ -121,6 +124,12 @@ class RayPool:
             finally:
                 self._give_back(device, actor, lost)
         raise WorkerLost(Status.CRASH, f"took {_MOST_LOSSES} Ray actors with it", {}, "")
+
+    def _answer(self, reply: Any) -> Any:
+        while not self._ray.wait([reply], timeout=_POLL_SECONDS)[0]:
+            if self._stop.is_set():
+                raise Stopped
+        return self._ray.get(reply)
 
     def _take(self, device: str) -> Any:
         waited = time.monotonic()

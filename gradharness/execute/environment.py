@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gradharness import limits
+from gradharness import conventions
 from gradharness.errors import InputError
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
@@ -32,9 +32,7 @@ def split_label(argument: str) -> tuple[str, str]:
     """`[LABEL=]EXE` as (label, executable). The label is empty if none is given."""
     if not argument:
         return "", sys.executable
-    label, equals, executable = argument.partition("=")
-    if not equals or shutil.which(os.path.expanduser(argument)):
-        label, executable = "", argument
+    label, executable = _parts(argument)
     # Not resolved: a virtual environment's python is a link to an interpreter outside it.
     found = shutil.which(os.path.expanduser(executable))
     if found is None:
@@ -45,6 +43,20 @@ def split_label(argument: str) -> tuple[str, str]:
     return label, os.path.abspath(found)
 
 
+def anchored(argument: str) -> str:
+    """`[LABEL=]EXE` so that it names the same interpreter from any working directory."""
+    label, executable = _parts(argument)
+    if os.sep not in executable or executable.startswith("~"):
+        return argument
+    return f"{label}={os.path.abspath(executable)}"
+
+
+def _parts(argument: str) -> tuple[str, str]:
+    label, equals, executable = argument.partition("=")
+    unlabelled = not equals or shutil.which(os.path.expanduser(argument))
+    return ("", argument) if unlabelled else (label, executable)
+
+
 class Environment:
     def __init__(
         self, label: str, executable: str, stop: threading.Event, environ: Mapping[str, str]
@@ -53,7 +65,7 @@ class Environment:
         self._stop = stop
         # Made by the first worker that needs it.
         self._scratch = os.path.join(tempfile.gettempdir(), f"gradharness-{uuid.uuid4().hex}")
-        self._added = {**environ, limits.SCRATCH_VARIABLE: self._scratch}
+        self._added = {**environ, conventions.SCRATCH_VARIABLE: self._scratch}
         # A worker dies with the thread that started it, so one long-lived thread starts them all.
         self._starter = ThreadPoolExecutor(1)
         self._workers: list[Worker] = []
@@ -144,7 +156,7 @@ class Environment:
     def _environ(self, device: str) -> dict[str, str]:
         environ = os.environ | {
             **self._added,
-            limits.WORKER_VARIABLE: "1",
+            conventions.WORKER_VARIABLE: "1",
             "OMP_NUM_THREADS": "1",
             "MKL_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,37 +18,39 @@ from gradharness.result import Outcome, fields_of
 # Contents, by absolute path on the controller.
 Files = dict[str, bytes]
 
+_JOINED_NAMES = 4
+
 
 @functools.lru_cache(maxsize=16)
 def case_files(case: Case) -> Files:
     """Its neighbours, and the data files that it or they name by a relative path in a string."""
     if not case.path:
         return {}
-    folder, tree = Path(case.path).parent, imports.parse(case.source)
-    modules, _ = imports.neighbours(folder, imports.packages(tree))
-    trees = [tree, *(imports.parse(file.read_bytes()) for file in modules)]
-    names = {
+    modules = imports.beside(case.path, case.source)
+    strings = {
         node.value
-        for tree in trees
-        for node in ast.walk(tree)
+        for source in (case.source, *(file.read_bytes() for file in modules))
+        for node in ast.walk(imports.parse(source))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     }
-    data = []
-    for path in (
-        base / name for name in names if not os.path.isabs(name) for base in (folder, Path.cwd())
-    ):
-        with contextlib.suppress(OSError, ValueError):  # most strings are no path
-            data += [path] * path.is_file()
-    return {case.path: case.source.encode(errors="backslashreplace")} | _read(
-        case.id, [*modules, *data]
-    )
+    bases = {Path.cwd(), Path(case.path).parent, *(file.parent for file in modules)}
+    data = _named(bases, [name for name in strings if not os.path.isabs(name)])
+    own = {case.path: case.source.encode(errors="backslashreplace")}
+    return own | _read(case.id, [*modules, *data])
+
+
+def _named(bases: set[Path], names: list[str]) -> Iterator[Path]:
+    """The files that the names lead to, alone or joined as in `here / "data" / "weights.pt"`."""
+    for _ in range(_JOINED_NAMES):
+        found = {Path(os.path.normpath(base / name)) for base in bases for name in names}
+        # Not Path's methods, which raise on a string that cannot be a path, as most cannot.
+        yield from filter(os.path.isfile, found)
+        bases = set(filter(os.path.isdir, found)) - bases
 
 
 def backend_files(runners: Iterable[str]) -> Files:
     """The modules in the working directory that `compile:package.module:function` names."""
-    backends = (runner_names.backend(name) for name in runners)
-    packages = {name.partition(":")[0].partition(".")[0] for name in backends if ":" in name}
-    return _read("a backend", imports.neighbours(Path.cwd(), filter(str.isidentifier, packages))[0])
+    return _read("a backend", imports.neighbours(Path.cwd(), runner_names.packages(runners))[0])
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from gradharness.case import Case
 from gradharness.execute.engine import Engine
 from gradharness.execute.journal import Journal
 from gradharness.generate.suites import Suite
+from gradharness.progress import track
 from gradharness.record import Plan, TargetInfo
-from gradharness.report.progress import track
 from gradharness.result import Result, Target
 
 

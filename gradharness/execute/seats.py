@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradharness import limits
+from gradharness import conventions, limits
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Seat:
 
     @property
     def environ(self) -> dict[str, str]:
-        return {"CUDA_VISIBLE_DEVICES": self.gpu, limits.GPU_SHARE_VARIABLE: str(self.memory)}
+        return {"CUDA_VISIBLE_DEVICES": self.gpu, conventions.GPU_SHARE_VARIABLE: str(self.memory)}
 
 
 def share_out(free: Sequence[int], jobs: int, gib_each: float) -> list[Seat]:

@@ -68,7 +68,7 @@ def placed(inner: tuple[Node, ...]) -> Iterator[Program]:
     """`inner` under every context in every position."""
     for context in Context:
         # Against the opposite mode, so that the context changes something.
-        other = Context.NO_GRAD if context.turns_on else Context.ENABLE_GRAD
+        other = context.opposite
         block = Block(context, inner)
         for form in forms(context):
             yield Program((_MUL, Block(context, inner, form), _ADD))

@@ -16,6 +16,7 @@ from gradharness.generate.tree import (
     FAILURES,
     MODEL_CHANGES,
     TRITON_OPS,
+    WRITING_OPS,
     Block,
     Body,
     Change,
@@ -38,7 +39,6 @@ _VIEW, _UPDATE, _PROBE, _BREAK = Step(Op.VIEW), Step(Op.UPDATE), Step(Op.PROBE),
 _LAYER = Step(Op.LAYER)
 # An intermediate that is not returned is one that a compiler may fuse, drop or merge.
 _HIDDEN = Step(Op.MUL, returned=False)
-_IN_PLACE = (Op.UPDATE, Op.ACCUMULATE, Op.DIRTY_FUNCTION)
 
 
 def programs(contexts: Contexts) -> Iterator[Program]:
@@ -104,9 +104,9 @@ def _statement(op: Op, contexts: Contexts) -> Iterator[Program]:
     yield Program((_HIDDEN, _SIN, _BREAK, replace(step, operand=Operand.EARLIER)), calls=("grad",))
     for context in contexts:
         # On a tensor from before the block, on an input, and on the block's result.
-        if not (op in _IN_PLACE and context is Context.INFERENCE):
+        if not (op in WRITING_OPS and context is Context.INFERENCE):
             yield _against(context, Block(context, (_MUL,)), step, _ADD)
-        if not (op in _IN_PLACE and context.turns_on):
+        if not (op in WRITING_OPS and context.turns_on):
             yield _against(context, Block(context, (step,)), _ADD)
         if not context.turns_on:
             yield _against(context, _HIDDEN, Block(context, (hidden,)), _ADD)
@@ -131,10 +131,9 @@ def _form(form: Form, contexts: Contexts) -> Iterator[Program]:
         yield _entered(context, form)
     for context in contexts:
         block = Block(context, (_MUL,), form)
-        opposite = Context.NO_GRAD if context.turns_on else Context.ENABLE_GRAD
         yield _against(context, _MUL, _BREAK, block, _ADD)
         yield _against(context, Block(context, (_MUL, _BREAK, _MUL), form), _ADD)
-        yield _against(context, Block(context, (Block(opposite, (_MUL,)),), form), _ADD)
+        yield _against(context, Block(context, (Block(context.opposite, (_MUL,)),), form), _ADD)
         raising = Block(context, (_MUL, Step(Op.RAISE)), form)
         yield _against(context, Scope(Enclosure.TRY, (raising,)), _ADD)
 

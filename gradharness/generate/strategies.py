@@ -13,6 +13,7 @@ from gradharness.generate.tree import (
     PLAIN_FORMS,
     PLAIN_OPS,
     TRITON_OPS,
+    WRITING_OPS,
     BareCall,
     Block,
     Body,
@@ -44,7 +45,7 @@ _MOSTLY_TRUE = st.sampled_from([True] * 5 + [False])
 _CONTEXTS = st.sampled_from(Context)
 
 _NO_OPERAND = (Op.PROBE, Op.BREAK, Op.RETURN, Op.RAISE)
-_IN_PLACE = (Op.UPDATE, Op.ACCUMULATE, Op.DIRTY_FUNCTION, Op.DETACH_IN_PLACE)
+_IN_PLACE = (*WRITING_OPS, Op.DETACH_IN_PLACE)
 
 
 @st.composite

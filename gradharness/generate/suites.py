@@ -43,7 +43,9 @@ class Suite:
         if case.id in self.script_only and base not in ("script", "trace", "eager"):
             return "written for TorchScript's subset and warm-up"
         if case.id in self.unsampled and base in runner_names.SLOW:
-            return f"a slow runner gets the smoke suite, the models and 1 in {_SLOW_SAMPLE} others"
+            return (
+                f"a slow runner gets the smoke suite, the module programs, 1 in {_SLOW_SAMPLE} more"
+            )
         return ""
 
 

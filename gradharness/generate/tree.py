@@ -29,6 +29,11 @@ class Context(StrEnum):
     def turns_on(self) -> bool:
         return self in (Context.ENABLE_GRAD, Context.GRAD_ON, Context.INFERENCE_OFF)
 
+    @property
+    def opposite(self) -> Context:
+        """The plainest context that switches the other way."""
+        return Context.NO_GRAD if self.turns_on else Context.ENABLE_GRAD
+
 
 # The contexts that also work as a decorator with no parentheses.
 BARE_DECORATORS = (Context.NO_GRAD, Context.ENABLE_GRAD, Context.INFERENCE)
@@ -105,6 +110,7 @@ class Op(StrEnum):
 
 PLAIN_OPS = (Op.MUL, Op.ADD, Op.SIN, Op.VIEW, Op.UPDATE, Op.PROBE, Op.BREAK)
 FAILURES = (Op.RAISE, Op.FAIL_RUNNING, Op.FAIL_TRACING)
+WRITING_OPS = (Op.UPDATE, Op.ACCUMULATE, Op.DIRTY_FUNCTION)
 TRITON_OPS = (Op.TRITON_OP, Op.TRITON_FUNCTION)
 
 

@@ -28,7 +28,7 @@ from gradharness.worker.load import InvalidCase
 from gradharness.worker.state import State, is_library, is_plumbing
 from gradharness.worker.walk import Place, is_container
 
-_SETTINGS = (bool, int, float, str, type(None), torch.dtype)
+_SETTINGS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,11 @@ class _Sender:
         ):
             # It refuses only because plain pickle cannot name its class, which is made on the fly.
             return object.__new__, (type(value),), vars(value)
+        elif getattr(type(value), "__getstate__", None) is torch.optim.Optimizer.__getstate__:
+            # That drops the hooks and a subclass's attributes. A scheduler wraps `step` in a weak
+            # reference, only so as to warn when the two are called out of order.
+            kept = {k: v for k, v in vars(value).items() if not _is_schedulers_wrapper(k, v)}
+            return object.__new__, (type(value),), kept
         return self.code.reduce(value)
 
     def _note(self, module: types.ModuleType | None) -> None:
@@ -114,6 +119,10 @@ class _Sender:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self._by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def _is_schedulers_wrapper(name: str, value: object) -> bool:
+    return name == "step" and hasattr(value, "_wrapped_by_lr_sched")
 
 
 def _globals(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]:
@@ -155,7 +164,8 @@ def _is_setting(value: object) -> bool:
     if isinstance(value, (*_SETTINGS, types.FunctionType)):
         return True
     has_fields = bool(getattr(value, "__dict__", None)) and not is_plumbing(value)
-    if callable(value) or not (is_container(value) or has_fields):
+    is_data = isinstance(value, set | frozenset | bytes) or type(value).__module__ == "numpy"
+    if callable(value) or not (is_container(value) or has_fields or is_data):
         return False
     try:
         cloudpickle.dumps(value)

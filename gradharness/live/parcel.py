@@ -13,7 +13,7 @@ import torch
 from torch.utils import _pytree
 
 from gradharness.live import tensors
-from gradharness.worker.load import argument_names
+from gradharness.worker.load import Inputs, argument_names
 from gradharness.worker.state import State
 from gradharness.worker.walk import Place
 
@@ -37,10 +37,8 @@ def watched(fn: Callable[..., Any], inputs: Any) -> State:
     roots = [(Place("fn", "fn"), fn)]
     if callable(inputs):
         return State([*roots, (Place("make_inputs", "make_inputs"), inputs)])
-    names = argument_names(fn, len(inputs.args))
-    roots += [(Place(names[i], f"args[{i}]"), value) for i, value in enumerate(inputs.args)]
-    roots += [(Place(key, f"kwargs[{key!r}]"), value) for key, value in inputs.kwargs.items()]
-    return State(roots)
+    given = Inputs.of(argument_names(fn, len(inputs.args)), inputs.args, inputs.kwargs)
+    return State([*roots, *((Place(name, access), value) for name, access, value in given.named)])
 
 
 def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -50,6 +48,8 @@ def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Cal
     for owner, name, value in parcel.assignments:
         setattr(owner, name, value)
     for cls, (flatten, unflatten, with_keys) in parcel.containers:
+        if cls in _pytree.SUPPORTED_NODES:  # its base class has registered it, as ModelOutput does
+            continue
         _pytree.register_pytree_node(
             cls,
             flatten,

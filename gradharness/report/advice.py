@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from gradharness.finding import Finding, State
+from gradharness.finding import Finding
 from gradharness.record import Run
 from gradharness.report.grouped import groups
 from gradharness.result import Mismatch, Status
@@ -38,13 +38,13 @@ def headline(run: Run) -> str:
     subject = next(iter(run.cases)) if len(run.cases) == 1 else counted(len(run.cases), "case")
     statuses = Counter(result.outcome.status for result in run.results.values())
     counts = [f"{statuses[status]:,} {status}" for status in reversed(Status) if statuses[status]]
-    found = counted(len({f.id for f in run.findings if f.state is not State.FIXED}), "finding")
+    found = counted(len({f.id for f in run.findings if f.present}), "finding")
     return "; ".join([f"{subject}: {', '.join(counts) or 'no results'}", found, *run.shortfalls])
 
 
 def findings(run: Run) -> list[list[str]]:
     """Each finding as its title and then its lines, the most pressing first."""
-    present = (group.first for group in groups(run) if group.first.state is not State.FIXED)
+    present = (group.first for group in groups(run) if group.first.present)
     return [[f"{f.id} ({f.severity}) {f.title}", *describe(f, run)] for f in present]
 
 
@@ -83,11 +83,7 @@ def eager_errors(run: Run) -> list[str]:
 
 
 def _members(finding: Finding, run: Run) -> list[Mismatch]:
-    found = []
-    for case, runner, position, _ in finding.members:
-        result = run.results[case, finding.target._replace(runner=runner)]
-        found.append(result.outcome.mismatches[position])
-    return found
+    return [run.mismatch(finding, member) for member in finding.members]
 
 
 def _names(names: Sequence[str]) -> str:

@@ -7,25 +7,25 @@ from xml.etree import ElementTree
 
 from gradharness.finding import State
 from gradharness.record import Run
-from gradharness.report import advice, terminal
+from gradharness.report import advice, overview
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge, unusable
 from gradharness.result import COMPARED
-from gradharness.text import counted, in_markdown, printable
+from gradharness.text import counted, in_markdown, markdown_table, printable
 
 # GitHub refuses a job summary of more than 1 MiB.
 _MOST_ROWS = 200
 
 
 def markdown(run: Run, tables: Tables) -> str:
-    verdict, counts = judge(run), terminal.status_counts(run, tables)
+    verdict, counts = judge(run), overview.status_counts(run, tables)
     lines = [
         f"# gradharness: {in_markdown('; '.join(verdict.reasons))}",
         "",
         f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}, "
-        f"exit status {verdict.exit_status}. {in_markdown('; '.join(terminal.environments(run)))}.",
+        f"exit status {verdict.exit_status}. {in_markdown('; '.join(overview.environments(run)))}.",
     ]
     for state in State:
         rows = [
@@ -84,7 +84,6 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
 def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]]) -> list[str]:
     if not rows:
         return []
-    cells = [columns, ["---"] * len(columns), *rows[:_MOST_ROWS]]
     more = ["", f"And {len(rows) - _MOST_ROWS:,} more, in the report."] * (len(rows) > _MOST_ROWS)
-    table = (f"| {' | '.join(map(in_markdown, row))} |" for row in cells)
+    table = markdown_table(columns, (map(in_markdown, row) for row in rows[:_MOST_ROWS]))
     return ["", f"## {title} ({len(rows):,})", "", *table, *more]

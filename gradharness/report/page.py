@@ -17,7 +17,7 @@ from gradharness.generate.functions import SPELLING
 from gradharness.generate.positions import Position, placements
 from gradharness.generate.tree import Context, decode
 from gradharness.record import Run
-from gradharness.report import terminal
+from gradharness.report import overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
@@ -51,9 +51,9 @@ def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
     return environment.get_template("index.html.j2").render(
         run=run,
         verdict=judge(run),
-        environments=terminal.environments(run),
-        warnings=terminal.warnings(run),
-        counts=terminal.status_counts(run, tables),
+        environments=overview.environments(run),
+        warnings=overview.warnings(run),
+        counts=overview.status_counts(run, tables),
         heat=_heat_map(run, counts),
         coverage=_coverage(counts),
         contexts=[_name(context) for context in Context],

@@ -75,9 +75,8 @@ def _seen(run: Run, group: Group, env: str) -> Seen:
 
 def _verdicts(run: Run, finding: Finding, env: str) -> set[Seen]:
     shown: dict[tuple[str, str], list[Mismatch]] = {}
-    for case, runner, position, _ in finding.members:
-        result = run.results[case, finding.target._replace(runner=runner)]
-        mismatch = result.outcome.mismatches[position]
+    for member in finding.members:
+        case, runner, mismatch = member.case, member.runner, run.mismatch(finding, member)
         # A rung reports only the defects of the graph that it adds, so it cannot clear a lower one.
         if runner == finding.target.runner or mismatch.aspect is not Aspect.GRAPH:
             shown.setdefault((case, runner), []).append(mismatch)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from gradharness.finding import State
 from gradharness.record import Run
 from gradharness.report import advice
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import Group, groups
+from gradharness.report.overview import environments, status_counts, warnings
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
@@ -20,36 +19,6 @@ from gradharness.text import counted, printable
 
 _MOST_LINES = 10
 _MOST_FINDINGS = 60
-
-
-def status_counts(run: Run, tables: Tables) -> pd.DataFrame:
-    """A row for each target, and a column for each status that occurs."""
-    counts = tables.results.value_counts(["runner", "device", "env", "status"]).to_dict()
-    statuses = [status for status in reversed(Status) if tables.results["status"].eq(status).any()]
-    rows = [[counts.get((*info.target, s), 0) for s in statuses] for info in run.asked]
-    index = [run.name(info.target) for info in run.asked]
-    return pd.DataFrame(rows, index=index, columns=list(map(str, statuses)))
-
-
-def environments(run: Run) -> list[str]:
-    return [
-        f"{env}: {', '.join(f'{name} {version}' for name, version in libraries.items())}"
-        for env, libraries in run.versions.items()
-    ]
-
-
-def warnings(run: Run) -> list[str]:
-    found = [*(run.review.warnings if run.review else ()), *advice.eager_errors(run)]
-    found += [
-        f"known difference {name!r} in {file} no longer matches anything"
-        for name, file in (run.review.stale if run.review else ())
-    ]
-    shims = dict.fromkeys(
-        f"patched in {info.target.env}: {shim}"
-        for info in run.targets.values()
-        for shim in info.shims
-    )
-    return [*found, *shims]
 
 
 def summary(run: Run, tables: Tables, folder: Path) -> str:

@@ -38,7 +38,7 @@ class Baseline:
 
 def from_run(run: Run) -> Baseline:
     return Baseline(
-        [finding for finding in run.findings if finding.state is not State.FIXED],
+        [finding for finding in run.findings if finding.present],
         {key for key, result in run.results.items() if result.outcome.status in COMPARED},
         run.header["id_scheme"],
     )

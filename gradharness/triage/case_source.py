@@ -40,7 +40,7 @@ def may_import_contexts(case: Case) -> bool:
     """Whether code outside the file, from which the control cannot take them, may hold contexts."""
     named = imports.packages(imports.parse(case.source))
     _, installed = imports.neighbours(Path(case.path).parent, named)
-    return bool(installed) or any(context in case.words for context in Context)
+    return bool(installed - {"gradharness"}) or any(context in case.words for context in Context)
 
 
 def words(case: Case) -> set[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from gradharness.execute.engine import Engine, repeated
 from gradharness.execute.journal import Journal
 from gradharness.finding import Finding, Member
-from gradharness.report.progress import track
+from gradharness.progress import track
 from gradharness.result import Result, Symptom, Target
 from gradharness.triage.grouping import Fault, confirm, faults_of
 from gradharness.triage.ladder import Evaluate

@@ -136,7 +136,7 @@ def _entry(place: str, file: str, table: dict[str, Any]) -> Entry:
     if text["link"] and not re.fullmatch(r"https?://\S+", text["link"]):
         raise _bad(place, "link", "must be an http or https address")
     try:
-        runner_names.implementation(text["runner"])
+        runner = runner_names.canonical(text["runner"])
     except InputError as error:
         raise _bad(place, "runner", str(error)) from error
     versions = {key: _range(place, key, text[key]) for key in _LIBRARIES if text[key]}
@@ -149,7 +149,7 @@ def _entry(place: str, file: str, table: dict[str, Any]) -> Entry:
     known = Known(
         text["name"], label, text["reason"], text["link"], text["evidence"], text["workaround"]
     )
-    return Entry(known, file, text["runner"], versions, matches)
+    return Entry(known, file, runner, versions, matches)
 
 
 def _match(place: str, table: dict[str, Any]) -> Match:

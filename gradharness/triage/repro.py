@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from gradharness import limits, runner_names
+from gradharness import conventions, limits, runner_names
 from gradharness.case import DEFAULT_CALLS, Origin
 from gradharness.execute.pool import Resources
 from gradharness.finding import Finding
@@ -48,6 +48,7 @@ def script(finding: Finding, run: Run) -> str:
         numeric=numeric and "requires_grad" not in mismatch.kind,
         takes_index="make_inputs(call)" in case.source,
         steady=mismatch.aspect is Aspect.OPTIMISATION and mismatch.kind != "not_frozen",
+        conventions=conventions,
         warm_up=limits.WARM_UP_CALLS,
         fused_elements=limits.FUSED_ELEMENTS,
         exports=runner in runner_names.EXPORTS,

@@ -22,6 +22,8 @@ from gradharness.triage.ladder import rungs
 class Expectations:
     baseline: Baseline | None
     entries: list[known.Entry]
+    # Whether to run the witnesses of the baseline's findings that the run did not meet.
+    seeks_fixed: bool = True
 
     @classmethod
     def load(cls, baseline: Path | None, known_files: Sequence[Path]) -> Expectations:
@@ -63,7 +65,8 @@ def against_baseline(
         for f in findings
     ]
     unmet = []
-    for old, outcome in engine.map(rerun, [old for old in accepted if not keys_of[old] & met]):
+    sought = [old for old in accepted if expected.seeks_fixed and not keys_of[old] & met]
+    for old, outcome in engine.map(rerun, sought):
         if outcome.status is Status.AGREE:
             reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
         else:
@@ -77,7 +80,7 @@ def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> l
 
 def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review:
     baseline, entries = expected.baseline, expected.entries
-    present = [finding for finding in run.findings if finding.state is not State.FIXED]
+    present = [finding for finding in run.findings if finding.present]
     stale = [[entry.known.name, entry.file] for entry in known.stale(entries, present, run)]
     if baseline is None:
         return Review(stale=stale)

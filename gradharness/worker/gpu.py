@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from gradharness.limits import GPU_SHARE_VARIABLE
+from gradharness.conventions import GPU_SHARE_VARIABLE
 from gradharness.worker.failure import describe, headline
 
 PROBE = "torch.cuda.synchronize()"

@@ -37,6 +37,12 @@ class Inputs:
     # Each argument as (name, expression, value).
     named: tuple[tuple[str, str, Any], ...]
 
+    @classmethod
+    def of(cls, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
+        named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
+        named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
+        return cls(args, kwargs, tuple(named))
+
 
 class LoadedCase:
     def __init__(self, case: Case, device: str) -> None:
@@ -72,10 +78,7 @@ class LoadedCase:
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
             )
-        names = self._names(len(args), tuple(kwargs))
-        named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
-        named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
-        return Inputs(args, kwargs, tuple(named))
+        return Inputs.of(self._names(len(args), tuple(kwargs)), args, kwargs)
 
     def _argument_names(self, count: int, keywords: tuple[str, ...]) -> list[str]:
         if _is_plain(self.fn) and not _accepts(self.fn, count, keywords):

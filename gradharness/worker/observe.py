@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from gradharness.case import Case
+from gradharness.conventions import CALL_SEED, INPUT_SEED, LOAD_SEED
 from gradharness.options import Options
 from gradharness.worker import gpu, modes, runners, steady
 from gradharness.worker.backward import backward
@@ -30,10 +31,6 @@ from gradharness.worker.widening import default_dtype_kept, float64_default, wid
 _PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
 
 _OUTPUT = Place("output", "output")
-
-_LOAD_SEED = 0
-_INPUT_SEED = 1000
-_CALL_SEED = 2000
 
 _errors: list[BaseException] = []
 
@@ -144,14 +141,14 @@ class _Session:
         self._tensors: dict[Place, torch.Tensor] = {}
         if side.device == "cuda":
             gpu.start()
-        reseed(_LOAD_SEED)
+        reseed(LOAD_SEED)
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
             self.loaded = LoadedCase(side.case, side.device)
         self.watched = tuple(place.access for place in State.of(self.loaded.fn).outermost())
 
     def make_inputs(self, index: int) -> Inputs:
-        reseed(_INPUT_SEED + index)
+        reseed(INPUT_SEED + index)
         for tensor in (self._tensors | State.of(self.loaded.fn).tensors).values():
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad = None
@@ -177,7 +174,7 @@ class _Session:
             stuck = seen.failure and seen.modes_after[inference] != seen.modes_before[inference]
             seen.broke_process = bool(stuck or seen.changed_internals.keys() - own_changes)
         if seen.returned:
-            seen.drew = draws_since(_CALL_SEED + index)
+            seen.drew = draws_since(CALL_SEED + index)
 
         outputs = list(leaves(_OUTPUT, output)) if seen.returned else []
         seen.outputs = {place.name: snapshot(place, value, self._spill) for place, value in outputs}
@@ -238,7 +235,7 @@ class _Session:
                 # Not built again: a second attempt trips over what the first left behind.
                 seen.failure = self._build_failure
             else:
-                reseed(_CALL_SEED + seen.call)
+                reseed(CALL_SEED + seen.call)
                 executions = self._compiled.executions()
                 with self._recording(seen, "call"):
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)

@@ -15,6 +15,7 @@ import torch
 
 from gradharness import limits
 from gradharness.worker.load import Inputs, InvalidCase
+from gradharness.worker.restore import binding_restorer, tensor_restorer
 from gradharness.worker.walk import Place, children, is_container
 
 Reached = Iterator[tuple[Place, Any]]
@@ -72,8 +73,8 @@ class State:
     @contextlib.contextmanager
     def preserved(self) -> Iterator[None]:
         """Undoes what the block does to the state: a tracer runs the function's side effects."""
-        undo = [_binding_restorer(holder) for holder in self._holders]
-        undo += [_tensor_restorer(tensor) for tensor in self.tensors.values()]
+        undo = [binding_restorer(holder) for holder in self._holders]
+        undo += [tensor_restorer(tensor) for tensor in self.tensors.values()]
         try:
             yield
         finally:
@@ -240,55 +241,6 @@ def is_plumbing(value: object) -> bool:
 def _names(code: types.CodeType) -> list[str]:
     nested = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return list(dict.fromkeys([*code.co_names, *(name for names in nested for name in names)]))
-
-
-def _binding_restorer(holder: Any) -> Callable[[], None]:
-    if isinstance(holder, types.CellType):
-        return functools.partial(setattr, holder, "cell_contents", holder.cell_contents)
-    if not isinstance(holder, dict | list | deque):
-        return lambda: None
-    saved = dict(holder) if isinstance(holder, dict) else list(holder)
-
-    def restore() -> None:
-        if isinstance(holder, dict):
-            for key in holder.keys() - saved:
-                del holder[key]
-            for key, value in dict(saved).items():
-                if key not in holder or holder[key] is not value:
-                    holder[key] = value
-        elif list(map(id, holder)) != list(map(id, saved)):
-            holder.clear()
-            holder.extend(saved)
-
-    return restore
-
-
-def _tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
-    if tensor.is_inference() or torch.nn.parameter.is_lazy(tensor):
-        return lambda: None
-    version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
-    gradient = tensor.grad if tensor.is_leaf else None
-
-    def restore() -> None:
-        # Batch norm and `.data` write without raising the version.
-        if tensor._version != version or not _same_numbers(tensor, data):
-            tensor.data.copy_(data)
-        if tensor.is_leaf:
-            tensor.grad = gradient
-        if tensor.requires_grad != requires_grad and tensor.is_leaf:
-            tensor.requires_grad_(requires_grad)
-
-    return restore
-
-
-def _same_numbers(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
-    plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
-    return (
-        not plain
-        or tensor.shape != copy.shape
-        or torch.equal(tensor, copy)
-        or bool(copy.isnan().any())
-    )
 
 
 def _atoms(holder: Any) -> object:

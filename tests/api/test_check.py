@@ -145,6 +145,16 @@ def test_a_runner_that_declines_does_not_pass():
         gradharness.assert_agrees(fn, torch.ones(2), runners=["script"], **ONCE)
 
 
+def test_a_backend_is_tested_as_it_is_now(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    reports = []
+    for result in ("lambda x: [graph(x)[0] + 1]", "graph"):
+        (tmp_path / "edited.py").write_text(f"backend = lambda graph, _: {result}")
+        runner = "compile:edited:backend"
+        reports.append(gradharness.check(lambda x: x * 2, torch.ones(2), runners=runner, **ONCE))
+    assert [list(report.findings["grad_related"]) for report in reports] == [[False], []]
+
+
 def test_an_eager_error_is_a_warning():
     with pytest.warns(UserWarning, match="eager itself raises in lambda: RuntimeError"):
         gradharness.check(lambda x: x @ x, torch.ones(2, 3), runners=["eager"], **ONCE)

@@ -32,7 +32,8 @@ def outcomes(folder, *arguments):
 def test_case_files_are_tests_under_xdist(tmp_path, write_case):
     write_case("fine.py", "from models import fn")
     (tmp_path / "cases" / "models.py").write_text("def fn(x):\n    return x * 2\n")
-    (tmp_path / "cases" / "tool.py").write_text("raise SystemExit('no case, and never imported')")
+    (tmp_path / "cases" / "tool.py").write_text("for fn in 'ab':\n    raise SystemExit('no case')")
+    (tmp_path / "cases" / "half.py").write_text("def fn(): ...\nopen('ran', 'w')")
     (tmp_path / "cases" / "test_own.py").write_text("def test_own(): assert True")
     write_case("known_bug.py", DECORATED)
     write_case("now_fixed.py", FINE)
@@ -50,8 +51,11 @@ def test_case_files_are_tests_under_xdist(tmp_path, write_case):
         ("wrong", "script"): "failure",
         ("declined", "script"): "skip",
         ("broken", "script"): "failure",
+        ("half", "script"): "failure",
         ("test_own", "test_own"): "passed",
     }
+    assert "does not define make_inputs" in output
+    assert not (tmp_path / "ran").exists()
     assert "[XPASS(strict)] now_fixed now agrees on script" in output
     assert "first rung at fault: script" in output
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from torch import nn
+from torch.utils import _pytree
 
 import gradharness
 from gradharness import strategies
@@ -66,24 +67,56 @@ def test_inputs_that_are_part_of_the_model_stay_so():
     arrives(fn, model.bias, model, optimizer)
 
 
+def test_an_optimizer_keeps_its_hooks_and_attributes():
+    class Lookahead(torch.optim.SGD):
+        def __init__(self, parameters):
+            super().__init__(parameters, lr=0.1)
+            self.slow = torch.zeros(1)
+
+    optimizer = Lookahead(nn.Linear(2, 2).parameters())
+    optimizer.register_step_post_hook(lambda stepped, *_: stepped.slow.fill_(1))
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+    def fn():
+        optimizer.slow.zero_()
+        optimizer.step()
+        scheduler.step()
+        assert optimizer.slow.item() == 1
+
+    arrives(fn)
+    assert optimizer.slow.item() == 0
+
+
+def test_an_output_class_that_registers_itself():
+    class Registered:
+        def __init_subclass__(cls):
+            _pytree.register_pytree_node(cls, lambda out: ([], None), lambda *_: cls())
+
+    class Out(Registered):
+        pass
+
+    arrives(lambda x: (x, Out()), torch.ones(2))
+
+
 def test_an_imported_module_is_as_the_caller_left_it(tmp_path, monkeypatch):
     text = """
         import torch
 
         MISSING, FROZEN, teacher = object(), False, torch.nn.Linear(2, 2)
+        SKIPPED = set()
 
         class Step:
             scale = 1
 
             def __call__(self, x, option=MISSING):
                 assert option is MISSING and FROZEN and self.scale == 3 and not teacher.training
-                assert teacher.bias.tolist() == [7, 7]
+                assert teacher.bias.tolist() == [7, 7] and SKIPPED == {"head"}
                 return teacher(x)
     """
     (tmp_path / "my_project.py").write_text(textwrap.dedent(text))
     monkeypatch.syspath_prepend(tmp_path)
     project = importlib.import_module("my_project")
-    project.FROZEN, project.Step.scale = True, 3
+    project.FROZEN, project.Step.scale, project.SKIPPED = True, 3, {"head"}
     nn.init.constant_(project.teacher.eval().bias, 7)
     arrives(project.Step(), torch.ones(2))
 

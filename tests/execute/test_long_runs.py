@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import random
 import resource
 import shutil
@@ -33,7 +34,8 @@ CASES = {
 }
 NEIGHBOUR = """
 import pathlib
-SCALE = int((pathlib.Path(__file__).parent / "scale.txt").read_text())
+import library
+SCALE = int((pathlib.Path(__file__).parent / "data" / "scale.txt").read_text())
 def fn(x): return x * SCALE
 """
 ARGUMENTS = ["run", "cases", "--fuzz=9", "--seed=5", "--runner=compile:mine:backend"]
@@ -42,11 +44,14 @@ ARGUMENTS = ["run", "cases", "--fuzz=9", "--seed=5", "--runner=compile:mine:back
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, source):
     folder = tmp_path_factory.mktemp("my project")
-    (folder / "cases").mkdir()
+    for name in ("data", "library"):
+        (folder / "cases" / name).mkdir(parents=True)
+    (folder / "cases" / "library" / "__init__.py").write_text("from .layers import ONE")
+    (folder / "cases" / "library" / "layers.py").write_text("ONE = 1")
     for name, text in CASES.items():
         (folder / "cases" / f"{name}.py").write_text(source(text))
     (folder / "cases" / "neighbour.py").write_text(NEIGHBOUR)
-    (folder / "cases" / "scale.txt").write_text("3")
+    (folder / "cases" / "data" / "scale.txt").write_text("3")
     (folder / "mine.py").write_text(BACKEND)
     return folder
 
@@ -130,6 +135,7 @@ def test_a_missing_shard_is_loud_until_it_is_merged_in(cli, project, whole, shar
     assert (
         ElementTree.parse(project / "partial" / "junit.xml").find("testsuite").get("errors") == "1"
     )
+    assert cli(project, "report", shards[0], f"--out={shards[0]}").code == 2
     assert cli(project, "baseline", "partial", "--out=baseline.json").code == 2
     assert cli(project, "report", "partial", shards[1], "--out=completed").code == 1
     assert_same_rows(project / "completed", whole)
@@ -210,7 +216,8 @@ def cluster(monkeypatch, tmp_path):
 
 def test_a_ray_cluster_that_loses_a_node_gives_what_the_local_engine_gives(project, whole, cluster):
     out = project / "ray"
-    with start(project, out, "--engine=ray") as process:
+    python = f"--python={os.path.relpath(sys.executable, project)}"
+    with start(project, out, "--engine=ray", python) as process:
         wait_for(process, out, 1)
         # Until that node, too, has a worker with a case.
         while len(workers(cluster)) < 3:

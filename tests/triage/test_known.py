@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.collect import curated_folder
+from gradharness.collect import collect, curated_folder
 from gradharness.errors import InputError
 from gradharness.generate import suites
 from gradharness.report.verdict import judge
@@ -33,8 +33,9 @@ def load(tmp_path):
 
 def triaged(run, entries, trigger=("no_grad",)):
     findings = [replace(finding, trigger=trigger) for finding in run.findings]
-    run.findings = review.labelled(run, findings, entries)
-    run.review = review.conclude(run, None, [], entries)
+    expected = review.Expectations(None, entries)
+    run.findings = review.labelled(run, findings, expected)
+    run.review = review.conclude(run, expected, [])
     return run
 
 
@@ -43,6 +44,7 @@ def triaged(run, entries, trigger=("no_grad",)):
     [
         ("", "", "intended", False),
         ('"intended"', '"Bug"', "bug", False),
+        ('"aot_eager"', '"AOT_Eager"', "intended", False),
         ("<2.14", "<2.13", "unknown", False),
         ('"aot_eager"', '"thunder"', "unknown", False),
         ('"aot_eager"', '"export"', "unknown", True),
@@ -105,6 +107,6 @@ def test_every_finding_in_the_committed_baseline_is_triaged():
 
 def test_every_built_in_entry_can_be_found_stale():
     cases = {case.id for case in suites.build("standard").cases}
-    cases |= {f"curated/{path.stem}" for path in curated_folder().glob("*.py")}
+    cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None, None, 0).cases}
     for entry in known.load(curated_folder() / "known.toml"):
         assert {match.example for match in entry.matches} <= cases, entry.known.name

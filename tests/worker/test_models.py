@@ -1,14 +1,12 @@
 """Real models, each of which fools a plain comparison or holds a real difference."""
 
 import pytest
-import torch
 
 from gradharness.collect import collect
 from gradharness.result import Target
 from gradharness.triage.case_source import with_calls
 
 MODELS = {c.id.rpartition("/")[2]: c for c in collect([], "models", None, 0).cases}
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 # In eager the bias's gradient is exactly 0, so the float64 run finds no rounding to allow for.
 STEP = """
@@ -94,7 +92,7 @@ def test_an_installed_package_that_draws_as_it_loads_is_not_imported_ahead(
     assert run.statuses() == {"case": "agree"}
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_sticky_cuda_error_costs_only_its_own_case(evaluate):
     bad = "def fn(x): return x[torch.tensor([9], device=x.device)]"
     assert all(call.eager_raised for call in evaluate(bad, "aot_eager", "cuda").calls)
@@ -102,7 +100,8 @@ def test_a_sticky_cuda_error_costs_only_its_own_case(evaluate):
 
 
 @pytest.mark.parametrize(
-    ("device", "status"), [("cpu", "unavailable"), pytest.param("cuda", "agree", marks=needs_gpu)]
+    ("device", "status"),
+    [("cpu", "unavailable"), pytest.param("cuda", "agree", marks=pytest.mark.gpu)],
 )
 def test_cuda_graphs_run_only_on_cuda(evaluate, device, status):
     assert evaluate("def fn(x): return x * 2", "inductor+cudagraphs", device).status == status

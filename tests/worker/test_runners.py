@@ -1,14 +1,12 @@
 """One contract for every real runner, and the cases that fool a plain comparison."""
 
 import pytest
-import torch
 
 from gradharness import runner_names
 from gradharness.result import Status
+from gradharness.runner_names import EXPORTS
 
 EVERY_RUNNER = ["eager", *runner_names.DEFAULT, "compile:aot_eager_decomp_partition"]
-EXPORTS = ["export", "export_strict", "reexport"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 BATCH_NORM = """
     fn = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
@@ -17,7 +15,7 @@ BATCH_NORM = """
 """
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("runner", EVERY_RUNNER)
 def test_a_runner_agrees_on_a_plain_case_and_proves_that_it_compiled(evaluate, runner, device):
     outcome = evaluate("def fn(x):\n    return x * 2", runner, device)

@@ -110,11 +110,8 @@ def test_a_triton_kernel_runs_through_the_interpreter(engine, op, runner, status
 
 
 @pytest.mark.parametrize("op", [Op.TRITON_OP, Op.TRITON_FUNCTION])
+@pytest.mark.gpu
 def test_a_triton_kernel_compiles_on_a_gpu(engine, op):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     outcome = engine.evaluate(to_case(Program((Step(op),))), Target("inductor", "cuda", "here"))
     assert (outcome.status, outcome.eager_error) == (Status.AGREE, ""), outcome.detail
 

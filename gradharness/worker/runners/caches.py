@@ -21,7 +21,7 @@ import torch._inductor.config
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
-from gradharness import limits
+from gradharness import conventions
 from gradharness.case import AMBIENT_MODES
 from gradharness.worker import modes
 from gradharness.worker.backward import backward
@@ -72,7 +72,7 @@ def _start_empty() -> None:
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
     from torch._inductor.codecache import FxGraphCache
 
-    folder = os.path.join(os.environ[limits.SCRATCH_VARIABLE], str(os.getpid()))
+    folder = os.path.join(os.environ[conventions.SCRATCH_VARIABLE], str(os.getpid()))
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder)
     for cache in (FxGraphCache, AOTAutogradCache):

@@ -12,12 +12,10 @@ from typing import Any
 import torch
 import torch._dynamo
 
+from gradharness.conventions import NAMED_TENSOR_METHODS
 from gradharness.runner_names import compile_options
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
 from gradharness.worker.runners.dynamo import GRAPH_BREAK, configure_dynamo, import_ahead
-
-# Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
-_NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")
 
 
 def _placeholder(name: str) -> Callable[..., None]:
@@ -32,7 +30,7 @@ def _placeholder(name: str) -> Callable[..., None]:
 def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
     if importlib.util.find_spec("thunder") is None:
         raise ImportError("Thunder is not installed; it is the `thunder` extra, lightning-thunder")
-    missing = [name for name in _NAMED_TENSOR_METHODS if not hasattr(torch.Tensor, name)]
+    missing = [name for name in NAMED_TENSOR_METHODS if not hasattr(torch.Tensor, name)]
     for name in missing:
         setattr(torch.Tensor, name, _placeholder(name))
     try:

@@ -1,0 +1,16 @@
+"""What the controller, the workers and the repro scripts must agree on. Imports nothing."""
+
+# Set in every worker, where `check` must not start workers of its own without end.
+WORKER_VARIABLE = "GRADHARNESS_WORKER"
+# A folder for the workers of one environment, which goes when they do.
+SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
+# How a CUDA worker is told its share of the GPU's memory, in bytes.
+GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
+
+# The second and third are raised by the index of the call.
+LOAD_SEED = 0
+INPUT_SEED = 1000
+CALL_SEED = 2000
+
+# Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
+NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")

@@ -1,0 +1,60 @@
+"""Puts bindings and tensors back as they were."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def binding_restorer(holder: Any) -> Callable[[], None]:
+    if isinstance(holder, types.CellType):
+        return functools.partial(setattr, holder, "cell_contents", holder.cell_contents)
+    if not isinstance(holder, dict | list | deque):
+        return lambda: None
+    saved = dict(holder) if isinstance(holder, dict) else list(holder)
+
+    def restore() -> None:
+        if isinstance(holder, dict):
+            for key in holder.keys() - saved:
+                del holder[key]
+            for key, value in dict(saved).items():
+                if key not in holder or holder[key] is not value:
+                    holder[key] = value
+        elif list(map(id, holder)) != list(map(id, saved)):
+            holder.clear()
+            holder.extend(saved)
+
+    return restore
+
+
+def tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
+    if tensor.is_inference() or torch.nn.parameter.is_lazy(tensor):
+        return lambda: None
+    version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
+    gradient = tensor.grad if tensor.is_leaf else None
+
+    def restore() -> None:
+        # Batch norm and `.data` write without raising the version.
+        if tensor._version != version or not _same_numbers(tensor, data):
+            tensor.data.copy_(data)
+        if tensor.is_leaf:
+            tensor.grad = gradient
+        if tensor.requires_grad != requires_grad and tensor.is_leaf:
+            tensor.requires_grad_(requires_grad)
+
+    return restore
+
+
+def _same_numbers(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
+    plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return (
+        not plain
+        or tensor.shape != copy.shape
+        or torch.equal(tensor, copy)
+        or bool(copy.isnan().any())
+    )
