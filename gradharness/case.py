@@ -6,6 +6,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,12 @@ AMBIENT_MODES = ("grad", "no_grad", "inference")
 DEFAULT_CALLS: tuple[str, ...] = ("grad", "no_grad", "inference", "grad")
 
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
+
+
+def curated_folder() -> Path:
+    """`cases/` lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
 class Origin(Word):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradharness import imports, limits
-from gradharness.case import Case, Origin
+from gradharness.case import Case, Origin, curated_folder
 from gradharness.errors import InputError
 from gradharness.execute import journal
 from gradharness.generate import suites
@@ -18,12 +18,6 @@ from gradharness.generate.printer import to_case
 from gradharness.generate.suites import Suite
 from gradharness.textfile import read_text
 from gradharness.triage.case_source import words_in
-
-
-def curated_folder() -> Path:
-    """`cases/` lies inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).parent
-    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
 def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from gradharness import collect, imports, runner_names, session
-from gradharness.case import Case, Origin
+from gradharness.case import Case, Origin, curated_folder
 from gradharness.errors import InputError
 from gradharness.execute import journal
 from gradharness.finding import Finding, Label
@@ -66,7 +66,7 @@ class Collection:
             return None
         if (path.parent.parent / journal.NAME).exists():  # a repro
             return None
-        real, curated = path.resolve(), collect.curated_folder().resolve()
+        real, curated = path.resolve(), curated_folder().resolve()
         if real.is_relative_to(curated):
             return collect.read_case(path, f"curated/{_below(real, curated)}", Origin.CURATED)
         above = (named for named in self._named if named in real.parents)

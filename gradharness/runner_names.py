@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from importlib import metadata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradharness.errors import InputError
 
@@ -123,7 +123,7 @@ def packages(names: Iterable[str]) -> set[str]:
     return set(filter(str.isidentifier, found)) - {"gradharness", "torch"}
 
 
-def compile_options(variants: tuple[str, ...]) -> dict[str, bool]:
+def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:
     return {name: True for name in _COMPILE_VARIANTS if name in variants}
 
 

@@ -19,12 +19,13 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     where = [
         sys.executable,
         "-c",
-        "from gradharness import collect; print(collect.curated_folder())",
+        "from gradharness import case; print(case.curated_folder())",
     ]
     cases = site / "gradharness" / "cases"
     assert subprocess.check_output(where, **options).strip() == str(cases)
 
-    command = [sys.executable, "-m", "gradharness", "run", cases, "--runner", "thunder"]
+    case = cases / "decorator_hides_grad_mode.py"
+    command = [sys.executable, "-m", "gradharness", "run", case, "--runner", "thunder"]
     assert subprocess.run(command, **options).returncode == 1
     findings = pd.read_csv(tmp_path / "reports" / "latest" / "findings.csv")
     assert findings.query("aspect == 'observed_flag'")["label"].item() == "bug"

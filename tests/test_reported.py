@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.collect import collect, curated_folder
+from gradharness.case import curated_folder
+from gradharness.collect import collect
 from gradharness.execute.engine import Engine, Resources
 from gradharness.result import Target
 

@@ -39,8 +39,11 @@ def with_calls(case: Case, calls: Sequence[str]) -> Case:
 def may_import_contexts(case: Case) -> bool:
     """Whether code outside the file, from which the control cannot take them, may hold contexts."""
     named = imports.packages(imports.parse(case.source))
-    _, installed = imports.neighbours(Path(case.path).parent, named)
-    return bool(installed - {"gradharness"}) or any(context in case.words for context in Context)
+    files, installed = imports.neighbours(Path(case.path).parent, named)
+    # By text in the neighbours, which may give a context another name.
+    beside = any(name.encode() in file.read_bytes() for file in files for name in _CONTEXTS)
+    live = any(context in case.words for context in Context)
+    return bool(installed - {"gradharness"}) or beside or live
 
 
 def words(case: Case) -> set[str]:

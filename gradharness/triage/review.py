@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gradharness.collect import curated_folder
+from gradharness.case import curated_folder
 from gradharness.execute.engine import Engine
 from gradharness.finding import Finding, State
 from gradharness.record import Review, Run

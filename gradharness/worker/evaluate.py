@@ -7,8 +7,9 @@ import importlib.util
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
-from gradharness.case import Case, Origin
+from gradharness.case import Case, Origin, curated_folder
 from gradharness.result import Aspect, CallResult, Mismatch, Outcome, Status
 from gradharness.worker.apart import observe_apart
 from gradharness.worker.backward import cotangent_seed
@@ -40,7 +41,7 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
 
 def _requirements(case: Case) -> Iterator[tuple[str, str]]:
     """The extras that a built-in case imports. In a user's case a missing package is an error."""
-    if case.origin is not Origin.USER:
+    if case.origin is not Origin.USER or Path(case.path).is_relative_to(curated_folder()):
         for package in sorted(case.imports & _EXTRAS.keys()):
             yield package, f"{_EXTRAS[package]} is not installed; it is the `{package}` extra"
 

@@ -268,9 +268,10 @@ class _Session:
 
 def _lost_device(seen: Observation) -> bool:
     """After a sticky CUDA error nothing more can be read or run, and the worker is replaced."""
-    if seen.failure and (fault := gpu.fault()):
+    fault = gpu.fault() if seen.failure else ""
+    if fault:
         seen.changed_internals[gpu.PROBE], seen.broke_process = fault, True
-    return seen.broke_process
+    return bool(fault)
 
 
 def _keep_alive(error: BaseException) -> None:

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from gradharness.collect import curated_folder
+from gradharness.case import curated_folder
 
 KNOWN = """
 [[known]]

@@ -1,6 +1,7 @@
 import pytest
 
 from gradharness.case import Case, Origin
+from gradharness.collect import read_case
 from gradharness.triage import case_source
 
 SOURCE = """\
@@ -38,5 +39,6 @@ def test_the_control_has_no_context_left():
 def test_a_context_may_hide_in_what_a_file_imports(tmp_path, layers, hidden):
     (tmp_path / "models.py").write_text("import os\nfrom layers import block")
     (tmp_path / "layers.py").write_text(layers)
-    case = Case("case", "import models", Origin.USER, str(tmp_path / "case.py"))
+    (tmp_path / "case.py").write_text("import models")
+    case = read_case(tmp_path / "case.py", "case", Origin.USER)
     assert case_source.may_import_contexts(case) == hidden

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.collect import collect, curated_folder
+from gradharness.case import curated_folder
+from gradharness.collect import collect
 from gradharness.errors import InputError
 from gradharness.generate import suites
 from gradharness.report.verdict import judge
@@ -109,4 +110,4 @@ def test_every_built_in_entry_can_be_found_stale():
     cases = {case.id for case in suites.build("standard").cases}
     cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None, None, 0).cases}
     for entry in known.load(curated_folder() / "known.toml"):
-        assert {match.example for match in entry.matches} <= cases, entry.known.name
+        assert {match.example or match.case for match in entry.matches} <= cases, entry.known.name

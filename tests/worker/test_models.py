@@ -1,5 +1,8 @@
 """Real models, each of which fools a plain comparison or holds a real difference."""
 
+import importlib.util
+from pathlib import Path
+
 import pytest
 
 from gradharness.collect import collect
@@ -48,6 +51,12 @@ def test_a_real_model_gives_what_the_docs_say(engine, name, runner, calls, statu
     case = with_calls(MODELS[name], calls) if calls else MODELS[name]
     outcome = engine.evaluate(case, Target(runner, "cpu", "here"))
     assert outcome.status == status, outcome.detail
+
+
+def test_a_built_in_case_that_is_named_by_its_path_may_lack_its_extra(engine):
+    (case,) = collect([Path(MODELS["resnet"].path)], None, None, 0).cases
+    status = "agree" if importlib.util.find_spec("timm") else "unavailable"
+    assert engine.evaluate(case, Target("eager", "cpu", "here")).status == status
 
 
 def test_noise_that_adam_magnifies_is_no_alarm(evaluate):
