@@ -1,6 +1,6 @@
 """Writes models.md from runs of the models suite, and runs each finding's repro.
 
-A later run's result replaces an earlier one's, unless it is `unavailable`.
+A later run's result replaces an earlier one's, unless only the later is `unavailable`.
 """
 
 import argparse
@@ -25,7 +25,8 @@ INTRODUCTION = """\
 The cases in [`cases/models`](../cases/models) run code from torch, transformers and timm, with
 small random weights and no download. `docs/make_models.py` writes this page from `--suite models`
 on a CPU, with {versions}.
-The transformers and timm cases need the extras of those names.
+The transformers and timm cases need the extras of those names. timm needs a torchvision that was
+built for the same torch, and Thunder 0.2.6 cannot be imported on 2.14.
 
 ✓ is `agree`. ✓\\* agrees in flags, shapes and which gradients exist, while the compiler draws other
 random numbers. A number is a finding below, and a letter is a reason why nothing was compared.
@@ -54,7 +55,8 @@ def main() -> None:
         python = [*run.header["arguments"]["pythons"], sys.executable][0].rpartition("=")[2]
         for (case, target), result in run.results.items():
             name = case.rpartition("/")[2]
-            if result.outcome.status is Status.UNAVAILABLE and (name, target.runner) in cells:
+            earlier = cells.get((name, target.runner), [result.outcome])[0]
+            if result.outcome.status is Status.UNAVAILABLE is not earlier.status:
                 continue
             behind = [
                 (replace(f, known=known.label(f, entries, run)), folder, python)

@@ -44,4 +44,4 @@ def reason(status: str, detail: str) -> str:
     """A refusal's first sentence, which is the same for all the cases that it refuses."""
     if status != "unsupported":
         return detail
-    return re.split(r'\. |:? File "| Explanation: ', detail)[0][:160]
+    return re.split(r'\. |:? File "| Explanation: |:?; values were not compared', detail)[0][:160]
