@@ -64,9 +64,8 @@ def run(file):
                     built[key] = build(case.fn, args)
                 outputs = torch.utils._pytree.tree_leaves(built[key](*args))
             tracked = [out for out in outputs if getattr(out, "requires_grad", False)]
-            torch.autograd.backward(
-                [(out.values() if out.is_nested else out).sum() for out in tracked]
-            )
+            dense = [out.values() if out.is_nested else out for out in tracked]
+            torch.autograd.backward([(out * torch.ones(out.shape)).sum() for out in dense])
 
 
 def cpu_seconds():

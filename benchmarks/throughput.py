@@ -91,6 +91,6 @@ class Bench:
 
     @staticmethod
     def _bare(command: list[str]) -> str:
-        return subprocess.run(
-            command, env=ONE_THREAD, capture_output=True, text=True, check=True
-        ).stdout
+        done = subprocess.run(command, env=ONE_THREAD, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
