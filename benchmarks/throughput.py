@@ -71,9 +71,11 @@ class Bench:
             return any(call.raised or call.eager_raised for call in outcome.calls)
 
         cases = [case for case in cases if not raises(case)]
-        ours = self._harness(cases)
-        theirs = self._bare(bare_command(self.target.runner, [self.opener, *cases], self.folder))
-        return len(cases), float(theirs.split()[-1]), ours
+        bare = bare_command(self.target.runner, [self.opener, *cases], self.folder)
+        # In turns, and the best of each side, since a shared machine's speed drifts.
+        turns = [(float(self._bare(bare).split()[-1]), self._harness(cases)) for _ in range(2)]
+        theirs, ours = map(min, zip(*turns, strict=True))
+        return len(cases), theirs, ours
 
     def _fill_kernel_cache(self, cases: Sequence[Case]) -> None:
         for case in cases if self.target.runner == "inductor" else ():
