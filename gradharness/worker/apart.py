@@ -22,9 +22,11 @@ from gradharness.worker.lifetime import bind_to_parent
 from gradharness.worker.load import InvalidCase
 from gradharness.worker.observe import Side, Transcript, observe
 from gradharness.worker.settings import configure
+from gradharness.worker.spill import release_pages
 
 
 def observe_apart(side: Side, channel: Channel, forks: bool) -> Transcript:
+    release_pages()  # a comparison may be waiting for this side, with two large tensors loaded
     with tempfile.TemporaryFile() as exchange:
         code = (_forked if forks else _spawned)(side, channel, exchange)
         exchange.seek(0)

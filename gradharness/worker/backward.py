@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
-from gradharness.worker.snapshot import dense
+from gradharness.worker.snapshot import Snapshot, dense, snapshot
+from gradharness.worker.spill import Spill
 from gradharness.worker.walk import Place
 
 
@@ -33,3 +35,29 @@ def backward(outputs: Iterable[tuple[Place, Any]], ignores: Callable[[str], bool
         losses.append((value * weights.to(value.device, value.dtype)).sum())
     if losses:
         torch.autograd.backward(losses)
+
+
+@contextlib.contextmanager
+def gradients_taken(
+    tensors: dict[Place, torch.Tensor], spill: Spill, taken: dict[str, Snapshot]
+) -> Iterator[None]:
+    """Moves each large gradient into `taken` as it arrives, so that they are never all held."""
+    places: dict[torch.Tensor, list[Place]] = {}
+    for place, tensor in tensors.items():
+        plain = type(tensor) is torch.nn.Parameter and tensor.layout is torch.strided
+        if plain and tensor.requires_grad and not tensor.is_nested and spill.takes(tensor):
+            places.setdefault(tensor, []).append(place)
+
+    def take(tensor: torch.Tensor) -> None:
+        if tensor.grad is None:
+            return
+        gradient, tensor.grad = dense(tensor.grad), None
+        # A reentrant checkpoint delivers one gradient in several parts.
+        if (earlier := taken.get(places[tensor][0].name)) and earlier.data is not None:
+            gradient = gradient + earlier.data.to(gradient.device)
+        taken.update({place.name: snapshot(place, gradient, spill) for place in places[tensor]})
+
+    with contextlib.ExitStack() as hooks:
+        for tensor in places:
+            hooks.enter_context(tensor.register_post_accumulate_grad_hook(take))
+        yield

@@ -15,7 +15,7 @@ from gradharness.case import Case
 from gradharness.conventions import CALL_SEED, INPUT_SEED, LOAD_SEED
 from gradharness.options import Options
 from gradharness.worker import gpu, modes, runners, steady
-from gradharness.worker.backward import backward
+from gradharness.worker.backward import backward, gradients_taken
 from gradharness.worker.conditioning import nudge
 from gradharness.worker.failure import Failure, classify, describe, is_from_triton_interpreter
 from gradharness.worker.load import Inputs, InvalidCase, LoadedCase
@@ -183,7 +183,9 @@ class _Session:
         seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
         self._tensors = state | sources
 
-        self._backward(seen, outputs)
+        # Only in float64, which sets the peak of memory and is never compared for its own sake.
+        with gradients_taken(self._tensors if self._side.wide else {}, self._spill, seen.gradients):
+            self._backward(seen, outputs)
         if _lost_device(seen):
             return seen
         for place, tensor in self._tensors.items():

@@ -10,6 +10,7 @@ import ctypes
 import mmap
 import os
 import struct
+import weakref
 import zlib
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ _SAMPLES = 4096
 # Before each tensor, on a page of its own: its size, and a checksum of a sample of it.
 _HEADER = struct.Struct("qq")
 _PAGE = mmap.ALLOCATIONGRANULARITY
+
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ class Spill:
         while descriptor is not None and (header := os.pread(descriptor, _HEADER.size, self._end)):
             self._note(_HEADER.unpack(header))
 
+    def takes(self, data: torch.Tensor) -> bool:
+        return self._descriptor is not None and data.nbytes >= _SMALLEST_BYTES
+
     def keep(self, data: torch.Tensor) -> torch.Tensor | Spilled:
         """A copy of a dense tensor. Numbers that any side has stored are not stored again."""
-        if self._descriptor is None or data.nbytes < _SMALLEST_BYTES:
+        if self._descriptor is None or not self.takes(data):
             return data.to("cpu", copy=True)
         raw = data.cpu().contiguous().view(-1).view(torch.uint8)
         # An odd step, so that the sample takes in every byte of a number.
@@ -77,8 +83,15 @@ class Spill:
         return offset
 
 
+def release_pages() -> None:
+    """The loaded copies, which nothing writes to, leave memory until they are next read."""
+    for pages in _mappings:
+        pages.madvise(mmap.MADV_DONTNEED)
+
+
 def _mapped(descriptor: int, offset: int, size: int) -> torch.Tensor:
     pages = mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY, offset=offset)
+    _mappings.add(pages)
     return torch.frombuffer(pages, dtype=torch.uint8)
 
 
