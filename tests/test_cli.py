@@ -154,3 +154,10 @@ def test_the_controller_stays_light(module, absent):
     script = f"import sys, gradharness.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not set(absent.split()) & set(loaded)
+
+
+@pytest.mark.parametrize("command", [[], ["run"]])
+def test_help_imports_neither_torch_nor_pandas(cli, tmp_path, command):
+    done = cli(tmp_path, *command, "--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in done.output.splitlines()}
+    assert (done.code, imported & {"click", "pandas", "torch"}) == (0, {"click"})

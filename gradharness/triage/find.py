@@ -12,6 +12,7 @@ from gradharness.progress import track
 from gradharness.result import Result, Symptom, Target
 from gradharness.triage.grouping import Fault, confirm, faults_of
 from gradharness.triage.ladder import Evaluate
+from gradharness.triage.shrink import Roots
 
 Explained = dict[Result, list[list[Fault]]]
 
@@ -35,8 +36,10 @@ def find(engine: Engine, journal: Journal) -> list[Finding]:
 def _explain(
     engine: Engine, journal: Journal, evaluate: Evaluate, results: Sequence[Result]
 ) -> Explained:
+    known: Roots = {}
+
     def explain(result: Result) -> list[list[Fault]]:
-        return faults_of(evaluate, journal.run.cases[result.case], result)
+        return faults_of(evaluate, journal.run.cases[result.case], result, known)
 
     return dict(track("shrinking", engine.map(explain, results), len(results)))
 

@@ -16,7 +16,7 @@ from gradharness.generate.tree import computes, decode, nodes
 from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Result, Symptom, Target
 from gradharness.triage import case_source, symptoms, titles, trigger
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
-from gradharness.triage.shrink import Lead, Shrinker
+from gradharness.triage.shrink import Lead, Roots, Shrinker
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
 ID_SCHEME = 1
@@ -54,7 +54,9 @@ class Fault:
         return next(matching, None)
 
 
-def faults_of(evaluate: Evaluate, case: Case, result: Result) -> list[list[Fault]]:
+def faults_of(
+    evaluate: Evaluate, case: Case, result: Result, known: Roots | None = None
+) -> list[list[Fault]]:
     """For each of the result's mismatches, the faults behind it."""
     mismatches = result.outcome.mismatches
     seen = [
@@ -63,7 +65,7 @@ def faults_of(evaluate: Evaluate, case: Case, result: Result) -> list[list[Fault
     ]
     if case.origin is not Origin.GENERATED:
         return [[_as_generated(evaluate, _deepest(fault, seen), mismatches)] for fault in seen]
-    roots = {fault: list(_shrunk(evaluate, fault)) for fault in dict.fromkeys(seen)}
+    roots = {fault: list(_shrunk(evaluate, fault, known)) for fault in dict.fromkeys(seen)}
     # Several roots are separate parts of the program, in order, and so are its outputs.
     turn: dict[Fault, int] = defaultdict(int)
     ordered = []
@@ -127,8 +129,8 @@ def _lead(fault: Fault) -> Lead:
     return Lead(decode(fault.case.program), fault.call, fault.symptom, fault.target)
 
 
-def _shrunk(evaluate: Evaluate, fault: Fault) -> Iterator[Fault]:
-    shrinker = Shrinker(evaluate)
+def _shrunk(evaluate: Evaluate, fault: Fault, known: Roots | None = None) -> Iterator[Fault]:
+    shrinker = Shrinker(evaluate, known=known)
     for root in shrinker.roots(_lead(fault)):
         words = trigger.of_program(shrinker.barest(root).program)
         yield Fault(to_case(root.program), root.call, root.symptom, root.target, words)

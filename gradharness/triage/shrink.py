@@ -46,11 +46,19 @@ class Lead:
         return replace(self, program=program, call=len(program.calls) - 1)
 
 
+# Thousands of cases come down to a few leads. For each, its root and the steps that it took.
+Roots = dict[Lead, tuple[Lead, int]]
+
+
 class Shrinker:
     """Serves one symptom of one case."""
 
-    def __init__(self, evaluate: Evaluate, budget: int = STEP_BUDGET) -> None:
+    def __init__(
+        self, evaluate: Evaluate, budget: int = STEP_BUDGET, known: Roots | None = None
+    ) -> None:
+        """Shrinkers may share `known` if they share `evaluate`."""
         self._evaluate = evaluate
+        self._known = {} if known is None else known
         self._steps_left = budget
 
     def roots(self, lead: Lead) -> list[Lead]:
@@ -92,15 +100,20 @@ class Shrinker:
                 return
 
     def _root(self, lead: Lead) -> Lead:
-        while True:
-            lead = self._descend(lead, passes.BODY_PASSES)
-            calls = lead.program.calls[: lead.call + 1]
-            lead = lead.on_last_call(replace(lead.program, calls=calls))
-            lead = self._descend(lead, passes.ALL_PASSES)
-            deeper = next(filter(self._shows, self._deeper(lead)), None)
-            if deeper is None:
-                return lead
-            lead = deeper
+        lead = self._descend(lead, passes.BODY_PASSES)
+        calls = lead.program.calls[: lead.call + 1]
+        lead = lead.on_last_call(replace(lead.program, calls=calls))
+        before = self._steps_left
+        # Charged for as if it were done again, so that the budget ends at the same step.
+        if (known := self._known.get(lead)) and known[1] <= before:
+            self._steps_left -= known[1]
+            return known[0]
+        smallest = self._descend(lead, passes.ALL_PASSES)
+        deeper = next(filter(self._shows, self._deeper(smallest)), None)
+        root = smallest if deeper is None else self._root(deeper)
+        if self._steps_left > 0:
+            self._known[lead] = root, before - self._steps_left
+        return root
 
     def _wholesale(self, root: Lead) -> Iterator[Lead]:
         """The root of a context or construct that the program needs, and that fails by itself.

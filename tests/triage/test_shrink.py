@@ -65,6 +65,15 @@ def test_any_program_around_a_fault_shrinks_to_the_same_one(program):
     assert roots(evaluate, around) == [minimal(Context.INFERENCE, SIN)]
 
 
+def test_shared_roots_change_no_result_at_any_budget():
+    evaluate, known = compiler(inductor=[inside(Context.NO_GRAD, Op.SIN)]), {}
+    program = Program((Block(Context.NO_GRAD, (SIN, VIEW)), Block(Context.NO_GRAD, (MUL, SIN))))
+    for budget in (*range(1, 60), *range(60, 0, -1)):
+        alone = roots(evaluate, program, budget=budget)
+        assert roots(evaluate, program, budget=budget, known=known) == alone
+    assert known
+
+
 def test_two_faults_with_one_symptom_in_one_program_both_surface():
     body = (Block(Context.NO_GRAD, (MUL, SIN), Form.DECORATOR), Block(Context.INFERENCE, (VIEW,)))
     rules = [inside(Context.NO_GRAD, Op.SIN), inside(Context.INFERENCE, Op.VIEW)]
