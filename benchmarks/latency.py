@@ -17,12 +17,11 @@ from benchmarks.measure import (
 
 
 def main(arguments: list[str]) -> None:
-    case = SMALL_CASE
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": ONE_THREAD}
     ratios = []
     for runner in RUNNERS:
         with tempfile.TemporaryDirectory() as name:
-            plain = bare_command(runner, [case], Path(name))
+            plain = bare_command(runner, [SMALL_CASE], Path(name))
             ours = [*GRADHARNESS, "run", plain[-1], "--runner", runner, "--out", f"{name}/out"]
             turns = range(int(arguments[0]) if arguments else 3)
             pairs = [(watch(ours, **quiet), watch(plain, **quiet)) for _ in turns]

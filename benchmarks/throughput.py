@@ -53,8 +53,7 @@ class Bench:
     def __init__(self, engine: Engine, target: Target, folder: Path) -> None:
         self.engine, self.target, self.folder = engine, target, folder
         # Not among the measured cases. It stands for those that a worker has served before them.
-        self.opener = SMALL_CASE
-        engine.evaluate(self.opener, target)
+        engine.evaluate(SMALL_CASE, target)
 
     def against_fresh(self, cases: Sequence[Case]) -> tuple[int, float, float]:
         self._fill_kernel_cache(cases)
@@ -71,7 +70,7 @@ class Bench:
             return any(call.raised or call.eager_raised for call in outcome.calls)
 
         cases = [case for case in cases if not raises(case)]
-        bare = bare_command(self.target.runner, [self.opener, *cases], self.folder)
+        bare = bare_command(self.target.runner, [SMALL_CASE, *cases], self.folder)
         # In turns, and the best of each side, since a shared machine's speed drifts.
         turns = [(float(self._bare(bare).split()[-1]), self._harness(cases)) for _ in range(2)]
         theirs, ours = map(min, zip(*turns, strict=True))
@@ -85,7 +84,7 @@ class Bench:
         """With the controller's time, and the forks that replace a child."""
         pool, resources = self.engine.pool, Resources(jobs=1)
         pool.retire_idle()
-        pool.attempt(self.opener, self.target, False, resources)
+        pool.attempt(SMALL_CASE, self.target, False, resources)
         before = cpu_seconds()
         for case in cases:
             pool.attempt(case, self.target, False, resources)

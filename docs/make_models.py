@@ -7,17 +7,16 @@ import argparse
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from gradharness import runner_names
 from gradharness.execute import journal
+from gradharness.execute.environment import split_label
 from gradharness.execute.local import cores
 from gradharness.report.gaps import reason
 from gradharness.result import Status
 from gradharness.text import in_markdown, markdown_table
-from gradharness.triage import known
-from gradharness.triage.review import Expectations
+from gradharness.triage.review import Expectations, labelled
 
 INTRODUCTION = """\
 # Real models
@@ -49,18 +48,19 @@ def confirm(script: Path, python: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
-    entries, cells, versions = Expectations.load(None, []).entries, {}, {}
+    expected, cells, versions = Expectations.load(None, []), {}, {}
     for folder in parser.parse_args().runs:
         run = journal.read(folder)
-        python = [*run.header["arguments"]["pythons"], sys.executable][0].rpartition("=")[2]
+        _, python = split_label(next(iter(run.header["arguments"]["pythons"]), ""))
+        findings = labelled(run, run.findings, expected)
         for (case, target), result in run.results.items():
             name = case.rpartition("/")[2]
             earlier = cells.get((name, target.runner), [result.outcome])[0]
             if result.outcome.status is Status.UNAVAILABLE is not earlier.status:
                 continue
             behind = [
-                (replace(f, known=known.label(f, entries, run)), folder, python)
-                for f in run.findings
+                (f, folder, python)
+                for f in findings
                 if any(member[:2] == (case, target.runner) for member in f.members)
             ]
             cells[name, target.runner] = result.outcome, behind

@@ -118,7 +118,7 @@ class CaseTest(pytest.Item):
         status, target = result.outcome.status, result.target
         for warning in advice.eager_errors(run):
             self.warn(pytest.PytestWarning(warning))
-        found = [finding for finding in run.findings if finding.present]
+        found = run.findings
         if status in FAILING and found and all(map(_is_expected, found)):
             pytest.xfail("; ".join(f"{f.id} {f.known.name or f.title}" for f in found))
         if status in UNTESTED and not (run.review and run.review.lost_coverage):
