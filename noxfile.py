@@ -53,8 +53,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all the code, and actionlint on the workflows."""
-    session.install("ruff==0.17.8")
+    """Run ruff on all the code, import-linter on the layers, and actionlint on the workflows."""
+    session.install("ruff==0.17.8", "import-linter==2.18")
+    session.run("lint-imports", "--no-cache")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     actionlint = shutil.which("actionlint")

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from gradharness.case import Case
-from gradharness.generate import suites
-from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Context, Op, Program, Step, decode
+from gradharness.core.case import Case
+from gradharness.grammar import suites
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import Block, Context, Op, Program, Step, decode
 
 RUNNERS = ("dynamo", "aot_eager", "inductor", "thunder", "export")
 SMALL_CASE = to_case(Program((Step(Op.MUL), Block(Context.NO_GRAD, (Step(Op.MUL),)), Step(Op.ADD))))

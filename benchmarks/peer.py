@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.measure import GRADHARNESS, ONE_THREAD
-from gradharness.execute import journal
+from gradharness.store import journal
 
 BACKEND = "aot_eager"
 

@@ -5,8 +5,8 @@ import sys
 import tempfile
 
 from benchmarks.measure import judge, memory, watch
-from gradharness.case import DEFAULT_CALLS
-from gradharness.limits import GIB
+from gradharness.core.case import DEFAULT_CALLS
+from gradharness.core.limits import GIB
 
 MODEL = "distilbert/distilgpt2"
 RUNNERS = ["aot_eager", "inductor"]

@@ -14,13 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import GRADHARNESS, judge
-from gradharness import folder, progress
-from gradharness.execute import journal
-from gradharness.execute.engine import Engine, Resources
+from gradharness.core.limits import GIB
+from gradharness.core.request import Resources
+from gradharness.core.result import Evaluation, Outcome, Status
+from gradharness.execute import progress
+from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Readiness
-from gradharness.limits import GIB
 from gradharness.report.write import write_reports
-from gradharness.result import Evaluation, Outcome, Status
+from gradharness.store import folder, journal
 from gradharness.triage import review
 from gradharness.triage.find import find
 

@@ -11,8 +11,8 @@ from statistics import median
 import psutil
 
 from benchmarks.measure import GRADHARNESS, family, judge, memory, watch
-from gradharness.execute import journal
-from gradharness.limits import MIB
+from gradharness.core.limits import MIB
+from gradharness.store import journal
 
 
 def main(arguments: list[str]) -> None:

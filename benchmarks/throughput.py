@@ -18,10 +18,11 @@ from benchmarks.measure import (
     judge,
     sample,
 )
-from gradharness.case import Case
-from gradharness.execute.engine import Engine, Resources
+from gradharness.core.case import Case
+from gradharness.core.request import Resources
+from gradharness.core.result import Target
+from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
-from gradharness.result import Target
 
 
 def main(arguments: list[str]) -> None:

@@ -5,8 +5,9 @@ import time
 from statistics import median
 
 from benchmarks.measure import judge, sample
-from gradharness.execute.engine import Engine, Resources
-from gradharness.result import Target
+from gradharness.core.request import Resources
+from gradharness.core.result import Target
+from gradharness.execute.engine import Engine
 
 
 def main(arguments: list[str]) -> None:

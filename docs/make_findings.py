@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
-from gradharness.execute import journal
-from gradharness.execute.engine import Engine, Resources
-from gradharness.finding import Finding
+from gradharness.core.finding import Finding
+from gradharness.core.request import Resources
+from gradharness.core.result import COMPARED, Target
+from gradharness.core.text import markdown_table
+from gradharness.execute.engine import Engine
 from gradharness.report.grouped import groups
-from gradharness.result import COMPARED, Target
-from gradharness.text import markdown_table
+from gradharness.store import journal
 
 INTRODUCTION = """\
 # Faults found

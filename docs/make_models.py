@@ -9,13 +9,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gradharness import runner_names
-from gradharness.execute import journal
+from gradharness.core import runner_names
+from gradharness.core.result import Status
+from gradharness.core.text import in_markdown, markdown_table
 from gradharness.execute.environment import split_label
 from gradharness.execute.local import cores
 from gradharness.report.gaps import reason
-from gradharness.result import Status
-from gradharness.text import in_markdown, markdown_table
+from gradharness.store import journal
 from gradharness.triage.review import Expectations, labelled
 
 INTRODUCTION = """\

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gradharness.api import assert_agrees, check, load
-    from gradharness.errors import InputError
+    from gradharness.core.errors import InputError
     from gradharness.report.result import Report
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Report", "assert_agrees", "check", "load"]
 
-_HOMES = {"InputError": "errors", "Report": "report.result"}
+_HOMES = {"InputError": "core.errors", "Report": "report.result"}
 
 
 def __getattr__(name: str) -> Any:

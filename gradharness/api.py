@@ -15,15 +15,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradharness import folder, limits, runner_names, session
-from gradharness.case import DEFAULT_CALLS, Case
-from gradharness.errors import InputError
-from gradharness.execute import journal
-from gradharness.options import BadOption, Options
+from gradharness.app import session
+from gradharness.core import limits, runner_names
+from gradharness.core.case import DEFAULT_CALLS, Case
+from gradharness.core.errors import InputError
+from gradharness.core.options import BadOption, Options
+from gradharness.core.request import Request
+from gradharness.core.result import Status
 from gradharness.report import advice
 from gradharness.report.result import Report
-from gradharness.request import Request
-from gradharness.result import Status
+from gradharness.store import folder, journal
 from gradharness.triage.review import Expectations
 
 PathLike = str | os.PathLike[str]

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 import click
 
-from gradharness import __version__, interrupts, limits, runner_names
-from gradharness.errors import InputError
-from gradharness.generate import SUITES
-from gradharness.request import Request
+from gradharness import __version__
+from gradharness.app import interrupts
+from gradharness.core import limits, runner_names
+from gradharness.core.errors import InputError
+from gradharness.core.request import Request
+from gradharness.grammar import SUITES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -161,7 +163,7 @@ def run(**options: Any) -> None:
     runs. Exits 0 if nothing is new, 1 on a new finding or lost coverage, and 2 on bad input or if
     nothing was compared.
     """
-    from gradharness import pipeline
+    from gradharness.app import run as pipeline
 
     sys.exit(pipeline.run(Request(**options)))
 
@@ -174,9 +176,9 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
 
     Exits as `run` does, and with 2 if a shard is missing or the runs do not belong together.
     """
-    from gradharness import merge
+    from gradharness.app import report as command
 
-    sys.exit(merge.report(folders, out))
+    sys.exit(command.report(folders, out))
 
 
 @main.command()
@@ -184,7 +186,8 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
 @click.option("--out", type=_PATH, required=True, metavar="DIR")
 def generate(suite: str | None, fuzz: int | None, seed: int, out: Path) -> None:
     """Write case files, and run nothing."""
-    from gradharness import collect, folder
+    from gradharness.collect import cases as collect
+    from gradharness.store import folder
 
     cases = collect.collect((), suite, fuzz, seed).cases
     folder.write_cases(out, cases)
@@ -196,7 +199,7 @@ def generate(suite: str | None, fuzz: int | None, seed: int, out: Path) -> None:
 @click.option("--out", type=_PATH, required=True, metavar="FILE")
 def baseline(run_folder: Path, out: Path) -> None:
     """Accept a run's findings and coverage."""
-    from gradharness.execute import journal
+    from gradharness.store import journal
     from gradharness.triage import baseline as baselines
 
     finished = journal.read(run_folder)
@@ -217,6 +220,6 @@ def baseline(run_folder: Path, out: Path) -> None:
 @_python_option
 def doctor(pythons: tuple[str, ...]) -> None:
     """Say which runners and devices work here, and why not."""
-    from gradharness.doctor import examine
+    from gradharness.app.doctor import examine
 
     sys.exit(0 if examine(pythons) else 2)

@@ -22,6 +22,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("gradharness"):
-        from gradharness.pytest_cases import Collection
+        from gradharness.app.pytest_cases import Collection
 
         config.pluginmanager.register(Collection(config), "gradharness-cases")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from hypothesis import strategies as st
 
-from gradharness.case import Case
-from gradharness.errors import InputError
-from gradharness.generate import strategies
-from gradharness.generate.printer import to_case
+from gradharness.core.case import Case
+from gradharness.core.errors import InputError
+from gradharness.grammar import strategies
+from gradharness.grammar.printer import to_case
 
 __all__ = ["Case", "cases"]
 

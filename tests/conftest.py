@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from gradharness import pipeline
-from gradharness.case import Case, Origin
-from gradharness.execute.engine import Engine, Resources
-from gradharness.finding import Finding, Member, Severity
-from gradharness.generate import suites
-from gradharness.generate.suites import Suite
-from gradharness.record import Review, Run, TargetInfo
-from gradharness.request import Request
-from gradharness.result import Aspect, CallResult, Mismatch, Outcome, Result, Status, Target
+from gradharness.app import run as pipeline
+from gradharness.core.case import Case, Origin
+from gradharness.core.finding import Finding, Member, Severity
+from gradharness.core.request import Request, Resources
+from gradharness.core.result import Aspect, CallResult, Mismatch, Outcome, Result, Status, Target
+from gradharness.execute.engine import Engine
+from gradharness.grammar import suites
+from gradharness.grammar.suites import Suite
+from gradharness.store.run import Review, Run, TargetInfo
 from gradharness.triage.review import Expectations
 
 PLUGINS = Path(__file__).parent / "plugins"

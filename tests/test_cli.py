@@ -5,9 +5,10 @@ import sys
 import pytest
 import torch
 
-from gradharness import folder, limits
-from gradharness.collect import collect
-from gradharness.errors import InputError
+from gradharness.collect.cases import collect
+from gradharness.core import limits
+from gradharness.core.errors import InputError
+from gradharness.store import folder
 
 FINE = "def fn(x):\n    return x * 2"
 COLUMNS = {
@@ -149,7 +150,7 @@ def test_doctor_says_what_works_and_why_not(cli, tmp_path):
     assert lines["cuda:"].startswith("unavailable")
 
 
-@pytest.mark.parametrize(("module", "absent"), [("cli", "torch pandas"), ("pipeline", "torch")])
+@pytest.mark.parametrize(("module", "absent"), [("cli", "torch pandas"), ("app.run", "torch")])
 def test_the_controller_stays_light(module, absent):
     script = f"import sys, gradharness.{module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

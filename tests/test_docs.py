@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.collect import collect
-from gradharness.generate import SUITES
-from gradharness.generate.constructs import CONSTRUCTS
+from gradharness.collect.cases import collect
+from gradharness.grammar import SUITES
+from gradharness.grammar.constructs import CONSTRUCTS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -19,7 +19,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     where = [
         sys.executable,
         "-c",
-        "from gradharness import case; print(case.curated_folder())",
+        "from gradharness.core import case; print(case.curated_folder())",
     ]
     cases = site / "gradharness" / "cases"
     assert subprocess.check_output(where, **options).strip() == str(cases)

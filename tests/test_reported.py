@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.case import curated_folder
-from gradharness.collect import collect
-from gradharness.execute.engine import Engine, Resources
-from gradharness.result import Target
+from gradharness.collect.cases import collect
+from gradharness.core.case import curated_folder
+from gradharness.core.request import Resources
+from gradharness.core.result import Target
+from gradharness.execute.engine import Engine
 
 FOLDER = Path(__file__).parent / "reported"
 PYTHONS = [sys.executable, *filter(None, os.getenv("GRADHARNESS_TEST_PYTHONS", "").split(":"))]

@@ -12,17 +12,17 @@ import threading
 import time
 from typing import Any
 
-from gradharness import limits
-from gradharness.case import Case
+from gradharness.core import limits
+from gradharness.core.case import Case
+from gradharness.core.request import Request, Resources
+from gradharness.core.result import Outcome, Status, Target
 from gradharness.execute import mirror
 from gradharness.execute.connection import connected
 from gradharness.execute.environment import anchored
 from gradharness.execute.local import cores, from_loss
 from gradharness.execute.node import Node
-from gradharness.execute.pool import Described, Readiness, Resources
+from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Stopped, WorkerLost
-from gradharness.request import Request
-from gradharness.result import Outcome, Status, Target
 
 _POLL_SECONDS = 0.1
 # A case that takes this many actors with it is the cause, as by using up a machine's memory.

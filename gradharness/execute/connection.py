@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gradharness.errors import InputError
+from gradharness.core.errors import InputError
 
 
 @contextlib.contextmanager

@@ -11,12 +11,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import Self, TypeVar
 
-from gradharness.case import Case, Origin
+from gradharness.core.case import Case, Origin
+from gradharness.core.request import Resources
+from gradharness.core.result import FAILING, IN_EAGER, Evaluation, Outcome, Status, Target
 from gradharness.execute.local import LocalPool
-from gradharness.execute.pool import Pool, Resources
-from gradharness.result import FAILING, IN_EAGER, Evaluation, Outcome, Status, Target
-
-__all__ = ["Engine", "Resources", "repeated"]
+from gradharness.execute.pool import Pool
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

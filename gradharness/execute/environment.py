@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gradharness import conventions
-from gradharness.errors import InputError
+from gradharness.core import conventions
+from gradharness.core.errors import InputError
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
 from gradharness.execute.seats import Seat

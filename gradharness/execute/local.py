@@ -12,14 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from gradharness import imports
-from gradharness.case import Case
-from gradharness.errors import InputError
+from gradharness.collect import imports
+from gradharness.core.case import Case
+from gradharness.core.errors import InputError
+from gradharness.core.request import Resources
+from gradharness.core.result import IN_EAGER, Aspect, Mismatch, Outcome, Target
 from gradharness.execute.environment import Environment, forks, split_label
-from gradharness.execute.pool import Described, Readiness, Resources
+from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
 from gradharness.execute.seats import Seat, share_out
-from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Target
 
 # Compilers keep a little from every case, so even a clean child is replaced after this many.
 _CASES_PER_CHILD = 200

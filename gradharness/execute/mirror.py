@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradharness import imports, limits, runner_names
-from gradharness.case import Case
-from gradharness.errors import InputError
-from gradharness.result import Outcome, fields_of
+from gradharness.collect import imports
+from gradharness.core import limits, runner_names
+from gradharness.core.case import Case
+from gradharness.core.errors import InputError
+from gradharness.core.result import Outcome, fields_of
 
 # Contents, by absolute path on the controller.
 Files = dict[str, bytes]

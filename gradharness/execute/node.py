@@ -9,12 +9,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gradharness.case import Case
-from gradharness.errors import InputError
+from gradharness.core.case import Case
+from gradharness.core.errors import InputError
+from gradharness.core.request import Resources
+from gradharness.core.result import Outcome, Target
 from gradharness.execute.local import LocalPool
 from gradharness.execute.mirror import Files, Mirror
-from gradharness.execute.pool import Described, Readiness, Resources
-from gradharness.result import Outcome, Target
+from gradharness.execute.pool import Described, Readiness
 
 Environments = Mapping[str, Described]
 

@@ -5,22 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from gradharness import limits
-from gradharness.case import Case, Origin
-from gradharness.result import Outcome, Target
-
-
-@dataclass(frozen=True)
-class Resources:
-    jobs: int
-    # None for the default, which depends on the case.
-    timeout: float | None = None
-    memory: float = limits.DEFAULT_MEMORY_GIB
-
-    def seconds_for(self, case: Case) -> float:
-        generated = case.origin is Origin.GENERATED
-        default = limits.DEFAULT_TIMEOUT_SECONDS if generated else limits.MODEL_TIMEOUT_SECONDS
-        return self.timeout or default
+from gradharness.core.case import Case
+from gradharness.core.request import Resources
+from gradharness.core.result import Outcome, Target
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from typing import Any
 
 import psutil
 
-from gradharness import limits
-from gradharness.result import Status, fields_of
+from gradharness.core import limits
+from gradharness.core.result import Status, fields_of
 
-_START = Path(__file__).parent.parent / "worker" / "start.py"
+_START = Path(__file__).parent.parent / "worker" / "process" / "start.py"
 _POLL_SECONDS = 0.1
 
 

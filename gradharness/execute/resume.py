@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gradharness.errors import InputError
+from gradharness.core.errors import InputError
 from gradharness.execute.engine import Engine
-from gradharness.generate.suites import Suite
-from gradharness.record import Run
+from gradharness.grammar.suites import Suite
+from gradharness.store.run import Run
 
 # The others say only how fast it goes, or how the findings are labelled, which is always redone.
 _DECISIVE = {

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gradharness.case import Case
+from gradharness.core.case import Case
+from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine
-from gradharness.execute.journal import Journal
-from gradharness.generate.suites import Suite
-from gradharness.progress import track
-from gradharness.record import Plan, TargetInfo
-from gradharness.result import Result, Target
+from gradharness.execute.progress import track
+from gradharness.grammar.suites import Suite
+from gradharness.store.journal import Journal
+from gradharness.store.run import Plan, TargetInfo
 
 
 def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:

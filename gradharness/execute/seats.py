@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gradharness import conventions, limits
+from gradharness.core import conventions, limits
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradharness import folder
-from gradharness.case import Case, Origin
+from gradharness.collect.case_source import words_in
+from gradharness.core.case import Case, Origin
+from gradharness.core.options import Options
 from gradharness.live import code
 from gradharness.live.pack import pack
 from gradharness.live.parcel import SUFFIX
-from gradharness.options import Options
-from gradharness.triage.case_source import words_in
+from gradharness.store import folder
 
 _SHOWN_CHARACTERS = 20_000
 

@@ -20,13 +20,13 @@ import torch
 # Private, in 2.6 and later: nothing public says how a class was registered as a container.
 from torch.utils import _pytree
 
-from gradharness import runner_names
-from gradharness.errors import InputError
+from gradharness.core import runner_names
+from gradharness.core.errors import InputError
 from gradharness.live import code, tensors
 from gradharness.live.parcel import Parcel, watched
-from gradharness.worker.load import InvalidCase
-from gradharness.worker.state import State, is_library, is_plumbing
-from gradharness.worker.walk import Place, is_container
+from gradharness.worker.state.load import InvalidCase
+from gradharness.worker.state.walk import Place, is_container
+from gradharness.worker.state.watched import State, is_library, is_plumbing
 
 _SETTINGS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 

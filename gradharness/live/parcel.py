@@ -13,9 +13,9 @@ import torch
 from torch.utils import _pytree
 
 from gradharness.live import tensors
-from gradharness.worker.load import Inputs, argument_names
-from gradharness.worker.state import State
-from gradharness.worker.walk import Place
+from gradharness.worker.state.load import Inputs, argument_names
+from gradharness.worker.state.walk import Place
+from gradharness.worker.state.watched import State
 
 SUFFIX = ".pt"
 

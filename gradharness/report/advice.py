@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from gradharness.finding import Finding
-from gradharness.record import Run
+from gradharness.core.finding import Finding
+from gradharness.core.result import Mismatch, Status
+from gradharness.core.text import counted, printable
 from gradharness.report.grouped import groups
-from gradharness.result import Mismatch, Status
-from gradharness.text import counted, printable
+from gradharness.store.run import Run
 
 _MOST_RESULTS = 20
 _MOST_FINDINGS = 10

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 
-from gradharness.finding import State
-from gradharness.record import Run
+from gradharness.core.finding import State
+from gradharness.core.result import COMPARED
+from gradharness.core.text import counted, in_markdown, markdown_table, printable
 from gradharness.report import advice, overview
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge, unusable
-from gradharness.result import COMPARED
-from gradharness.text import counted, in_markdown, markdown_table, printable
+from gradharness.store.run import Run
 
 # GitHub refuses a job summary of more than 1 MiB.
 _MOST_ROWS = 200

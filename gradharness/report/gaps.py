@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from gradharness.record import Run
-from gradharness.result import COMPARED, Target
+from gradharness.core.result import COMPARED, Target
+from gradharness.store.run import Run
 
 
 class Gap(NamedTuple):

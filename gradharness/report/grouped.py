@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from gradharness.finding import Finding, Label, State
-from gradharness.record import Run
+from gradharness.core.finding import Finding, Label, State
+from gradharness.store.run import Run
 
 
 @dataclass(frozen=True)

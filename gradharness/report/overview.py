@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import pandas as pd
 
-from gradharness.record import Run
+from gradharness.core.result import Status
 from gradharness.report import advice
 from gradharness.report.tables import Tables
-from gradharness.result import Status
+from gradharness.store.run import Run
 
 
 def status_counts(run: Run, tables: Tables) -> pd.DataFrame:

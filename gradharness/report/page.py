@@ -12,18 +12,18 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
-from gradharness.generate.constructs import CONSTRUCTS, pairs
-from gradharness.generate.functions import SPELLING
-from gradharness.generate.positions import Position, placements
-from gradharness.generate.tree import Context, decode
-from gradharness.record import Run
+from gradharness.core.result import COMPARED, FAILING, Mismatch, Status, Target
+from gradharness.grammar.constructs import CONSTRUCTS, pairs
+from gradharness.grammar.functions import SPELLING
+from gradharness.grammar.positions import Position, placements
+from gradharness.grammar.tree import Context, decode
 from gradharness.report import overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
-from gradharness.result import COMPARED, FAILING, Mismatch, Status, Target
+from gradharness.store.run import Run
 
 # A place is a context with a position, or with a construct.
 _POSITIONS = [(context, position) for context in Context for position in Position]

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from packaging.version import InvalidVersion, Version
 
-from gradharness.finding import Finding, State
-from gradharness.record import Run
+from gradharness.core.finding import Finding, State
+from gradharness.core.result import COMPARED, Aspect, Mismatch, Outcome
 from gradharness.report.grouped import Group
-from gradharness.result import COMPARED, Aspect, Mismatch, Outcome
+from gradharness.store.run import Run
 
 # After one of these, the rest of a call is not compared.
 _HIDING = (Aspect.EXCEPTION, Aspect.PROCESS_STATE, Aspect.CRASH, Aspect.TIMEOUT)

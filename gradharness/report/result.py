@@ -6,9 +6,9 @@ import html
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gradharness.record import Run
+from gradharness.core.result import Status
 from gradharness.report import advice
-from gradharness.result import Status
+from gradharness.store.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd

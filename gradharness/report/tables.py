@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from gradharness.record import Run
+from gradharness.core.result import Result
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
-from gradharness.result import Result
+from gradharness.store.run import Run
 
 _KEY = ["case", "runner", "device", "env"]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gradharness.finding import State
-from gradharness.record import Run
+from gradharness.core.finding import State
+from gradharness.core.result import Status
+from gradharness.core.text import counted, printable
 from gradharness.report import advice
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import Group, groups
@@ -14,8 +15,7 @@ from gradharness.report.overview import environments, status_counts, warnings
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
-from gradharness.result import Status
-from gradharness.text import counted, printable
+from gradharness.store.run import Run
 
 _MOST_LINES = 10
 _MOST_FINDINGS = 60

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradharness.record import Run
-from gradharness.result import COMPARED, Status
-from gradharness.text import counted
+from gradharness.core.result import COMPARED, Status
+from gradharness.core.text import counted
+from gradharness.store.run import Run
 
 INTERRUPTED = 130
 UNUSABLE = 2

@@ -8,10 +8,10 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gradharness import folder
-from gradharness.record import Run
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import judge
+from gradharness.store import folder
+from gradharness.store.run import Run
 
 if TYPE_CHECKING:
     from gradharness.report.tables import Tables
@@ -34,7 +34,7 @@ def conclude(run: Run, out: Path) -> int:
 def write_reports(run: Run, out: Path) -> Tables:
     # Imported here, so that no worker waits for pandas before it starts.
     from gradharness.report import ci, page, tables
-    from gradharness.triage import repro
+    from gradharness.repro import script as repro
 
     built = tables.build(run)
     tables.write_csv(built, out)

@@ -10,13 +10,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gradharness import limits
-from gradharness.case import Case, Origin
-from gradharness.errors import InputError
-from gradharness.finding import Finding, Severity, State
-from gradharness.record import Run
-from gradharness.result import COMPARED, Mismatch, Outcome, Status, Target
-from gradharness.textfile import read_text
+from gradharness.core import limits
+from gradharness.core.case import Case, Origin
+from gradharness.core.errors import InputError
+from gradharness.core.finding import Finding, Severity, State
+from gradharness.core.result import COMPARED, Mismatch, Outcome, Status, Target
+from gradharness.store.run import Run
+from gradharness.store.textfile import read_text
 from gradharness.triage.grouping import ID_SCHEME
 
 FORMAT = 1

@@ -7,15 +7,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any
 
-from gradharness.generate.tree import (
-    Block,
-    Body,
-    Node,
-    Program,
-    Scope,
-    Step,
-    nodes,
-)
+from gradharness.grammar.tree import Block, Body, Node, Program, Scope, Step, nodes
 
 
 def restrict(program: Program, kept: Set[int]) -> Program:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from gradharness.core.finding import Finding, Member
+from gradharness.core.result import Result, Symptom, Target
 from gradharness.execute.engine import Engine, repeated
-from gradharness.execute.journal import Journal
-from gradharness.finding import Finding, Member
-from gradharness.progress import track
-from gradharness.result import Result, Symptom, Target
+from gradharness.execute.progress import track
+from gradharness.store.journal import Journal
 from gradharness.triage.grouping import Fault, confirm, faults_of
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.shrink import Roots

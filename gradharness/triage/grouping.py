@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gradharness.case import Case, Origin
-from gradharness.finding import Finding, Member
-from gradharness.generate.printer import to_case
-from gradharness.generate.tree import computes, decode, nodes
-from gradharness.result import IN_EAGER, Aspect, Mismatch, Outcome, Result, Symptom, Target
-from gradharness.triage import case_source, symptoms, titles, trigger
+from gradharness.collect import case_source
+from gradharness.core.case import Case, Origin
+from gradharness.core.finding import Finding, Member
+from gradharness.core.result import IN_EAGER, Aspect, Mismatch, Outcome, Result, Symptom, Target
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import computes, decode, nodes
+from gradharness.triage import symptoms, titles, trigger
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
 from gradharness.triage.shrink import Lead, Roots, Shrinker
 

@@ -13,13 +13,13 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from gradharness import limits, runner_names
-from gradharness.case import Origin
-from gradharness.errors import InputError
-from gradharness.finding import Finding, Known, Label
-from gradharness.record import Run
-from gradharness.result import COMPARED, Aspect
-from gradharness.textfile import read_text
+from gradharness.core import limits, runner_names
+from gradharness.core.case import Origin
+from gradharness.core.errors import InputError
+from gradharness.core.finding import Finding, Known, Label
+from gradharness.core.result import COMPARED, Aspect
+from gradharness.store.run import Run
+from gradharness.store.textfile import read_text
 from gradharness.triage import trigger
 
 FORMAT = 1

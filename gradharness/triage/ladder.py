@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gradharness import runner_names
-from gradharness.case import Case
-from gradharness.result import IN_EAGER, Mismatch, Outcome, Target
+from gradharness.core import runner_names
+from gradharness.core.case import Case
+from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Target
 
 Evaluate = Callable[[Case, Target], Outcome]
 

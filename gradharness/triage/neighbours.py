@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradharness.generate.constructs import used
-from gradharness.generate.tree import (
+from gradharness.grammar.constructs import used
+from gradharness.grammar.tree import (
     BareCall,
     Block,
     Body,

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from gradharness.case import AMBIENT_MODES
-from gradharness.generate.statements import STATEMENTS
-from gradharness.generate.tree import (
+from gradharness.core.case import AMBIENT_MODES
+from gradharness.grammar.statements import STATEMENTS
+from gradharness.grammar.tree import (
     BareCall,
     Block,
     Body,

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gradharness.case import curated_folder
+from gradharness.core.case import curated_folder
+from gradharness.core.finding import Finding, State
+from gradharness.core.result import UNTESTED, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
-from gradharness.finding import Finding, State
-from gradharness.record import Review, Run
-from gradharness.result import UNTESTED, Outcome, Result, Status, Target
+from gradharness.store.run import Review, Run
 from gradharness.triage import baseline as baselines
 from gradharness.triage import known
 from gradharness.triage.baseline import Baseline

@@ -10,10 +10,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from gradharness import runner_names
-from gradharness.generate import constructs, pairwise
-from gradharness.generate.printer import to_case
-from gradharness.generate.tree import (
+from gradharness.core import runner_names
+from gradharness.core.result import AUTOGRAD_CHECK, Aspect, Mismatch, Symptom, Target
+from gradharness.grammar import constructs, pairwise
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import (
     Block,
     Context,
     Op,
@@ -24,7 +25,6 @@ from gradharness.generate.tree import (
     nodes,
     steps,
 )
-from gradharness.result import AUTOGRAD_CHECK, Aspect, Mismatch, Symptom, Target
 from gradharness.triage import edits, neighbours, passes, symptoms
 from gradharness.triage.ladder import Evaluate, first_rung, rungs
 

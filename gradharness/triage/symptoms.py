@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from gradharness.finding import Severity
-from gradharness.result import AUTOGRAD_CHECK, Aspect, Symptom
+from gradharness.core.finding import Severity
+from gradharness.core.result import AUTOGRAD_CHECK, Aspect, Symptom
 
 # Each entry can account for the symptoms that it lists. Causes come before their effects and there
 # is no cycle, so folding an effect into its cause always ends.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from fnmatch import fnmatchcase
 
-from gradharness.generate.functions import SPELLING
-from gradharness.generate.statements import STATEMENTS
-from gradharness.generate.tree import (
+from gradharness.core.result import AUTOGRAD_CHECK, Mismatch, Symptom
+from gradharness.grammar.functions import SPELLING
+from gradharness.grammar.statements import STATEMENTS
+from gradharness.grammar.tree import (
     BareCall,
     Block,
     Change,
@@ -23,7 +24,6 @@ from gradharness.generate.tree import (
     Step,
     nodes,
 )
-from gradharness.result import AUTOGRAD_CHECK, Mismatch, Symptom
 
 # `{subject}` is the program or case, and `{output}` and `{state}` are the thing that differs.
 _SENTENCES = {

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
-from gradharness.case import AMBIENT_MODES
-from gradharness.generate.constructs import CONSTRUCTS
-from gradharness.generate.tree import (
+from gradharness.core.case import AMBIENT_MODES
+from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.tree import (
     BareCall,
     Block,
     Body,

@@ -8,8 +8,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from gradharness.generate import suites
-from gradharness.result import Target
+from gradharness.core.result import Target
+from gradharness.grammar import suites
 
 FINE = "def fn(x): return x * 2"
 HOSTILE = {

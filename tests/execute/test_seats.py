@@ -1,7 +1,7 @@
 import pytest
 
+from gradharness.core.limits import GIB
 from gradharness.execute.seats import share_out
-from gradharness.limits import GIB
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gradharness.generate.constructs import CONSTRUCTS
-from gradharness.generate.printer import to_case
-from gradharness.generate.tree import Block, Context, Op, Program, Step
+from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import Block, Context, Op, Program, Step
 from gradharness.report.write import write_reports
 
 BROWSER = next(

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from gradharness.case import curated_folder
-from gradharness.collect import collect
-from gradharness.errors import InputError
-from gradharness.generate import suites
+from gradharness.collect.cases import collect
+from gradharness.core.case import curated_folder
+from gradharness.core.errors import InputError
+from gradharness.grammar import suites
 from gradharness.report.verdict import judge
 from gradharness.triage import baseline, known, review
 

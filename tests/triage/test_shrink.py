@@ -2,8 +2,9 @@
 
 from hypothesis import given, settings
 
-from gradharness.generate.strategies import programs
-from gradharness.generate.tree import (
+from gradharness.core.result import Aspect, Mismatch, Outcome, Status, Symptom, Target
+from gradharness.grammar.strategies import programs
+from gradharness.grammar.tree import (
     Block,
     Change,
     Context,
@@ -19,7 +20,6 @@ from gradharness.generate.tree import (
     nodes,
     steps,
 )
-from gradharness.result import Aspect, Mismatch, Outcome, Status, Symptom, Target
 from gradharness.triage import passes
 from gradharness.triage.shrink import Lead, Shrinker
 

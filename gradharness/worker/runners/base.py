@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from gradharness import runner_names
-from gradharness.worker.failure import chain
-from gradharness.worker.state import State
+from gradharness.core import runner_names
+from gradharness.worker.state.failure import chain
+from gradharness.worker.state.watched import State
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 

@@ -21,15 +21,15 @@ import torch._inductor.config
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
-from gradharness import conventions
-from gradharness.case import AMBIENT_MODES
-from gradharness.worker import modes
-from gradharness.worker.backward import backward
-from gradharness.worker.failure import describe, headline
+from gradharness.core import conventions
+from gradharness.core.case import AMBIENT_MODES
 from gradharness.worker.runners.base import Compiled, Refusal, Subject
 from gradharness.worker.runners.wrapper import stand_in
-from gradharness.worker.snapshot import leaves
-from gradharness.worker.walk import Place
+from gradharness.worker.state import modes
+from gradharness.worker.state.backward import backward
+from gradharness.worker.state.failure import describe, headline
+from gradharness.worker.state.snapshot import leaves
+from gradharness.worker.state.walk import Place
 
 NOT_WARMED = Refusal(r"^NotImplementedError: the cache could not be warmed", ("build",))
 

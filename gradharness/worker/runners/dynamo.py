@@ -16,7 +16,7 @@ import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
-from gradharness.runner_names import compile_options
+from gradharness.core.runner_names import compile_options
 from gradharness.worker.runners import caches, cudagraphs
 from gradharness.worker.runners.base import (
     Backend,

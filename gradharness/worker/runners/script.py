@@ -11,7 +11,7 @@ import torch
 # Private, in 2.6 and later: torch has no public pytree module before 2.7.
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
-from gradharness import limits
+from gradharness.core import limits
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, stand_in, wrap
 

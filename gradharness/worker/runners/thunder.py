@@ -12,8 +12,8 @@ from typing import Any
 import torch
 import torch._dynamo
 
-from gradharness.conventions import NAMED_TENSOR_METHODS
-from gradharness.runner_names import compile_options
+from gradharness.core.conventions import NAMED_TENSOR_METHODS
+from gradharness.core.runner_names import compile_options
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
 from gradharness.worker.runners.dynamo import GRAPH_BREAK, configure_dynamo, import_ahead
 

@@ -1,0 +1,1 @@
+"""One file for each command, and the warm session behind `check` and the pytest plugin."""

@@ -1,0 +1,191 @@
+"""Case files as pytest's tests: one for each runner, with known bugs as expected failures."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from gradharness.app import session
+from gradharness.collect import cases as collect
+from gradharness.collect import imports
+from gradharness.core import runner_names
+from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.errors import InputError
+from gradharness.core.finding import Finding, Label
+from gradharness.core.request import Request
+from gradharness.core.result import FAILING, UNTESTED, Status, Target
+from gradharness.report import advice
+from gradharness.store import journal
+from gradharness.store.run import Run
+from gradharness.triage.ladder import rungs
+from gradharness.triage.review import Expectations
+
+
+class Collection:
+    def __init__(self, config: pytest.Config) -> None:
+        option = config.option
+        try:
+            self.request = Request(
+                runners=runner_names.distinct(option.gradharness_runner or ()),
+                devices=(_device(option.gradharness_device or "cpu"),),
+                jobs=1,
+                timeout=option.gradharness_timeout and _seconds(option.gradharness_timeout),
+                baseline=option.gradharness_baseline
+                and Path(option.gradharness_baseline).resolve(),
+                known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
+            )
+            loaded = Expectations.load(self.request.baseline, self.request.known)
+            # Each test is a run of its own, and answers for no other case's findings.
+            self.expected = replace(loaded, seeks_fixed=False)
+        except InputError as error:
+            raise pytest.UsageError(f"--gradharness: {error}") from error
+        start = config.invocation_params.dir
+        self._named = [(start / argument.partition("::")[0]).resolve() for argument in config.args]
+        self._test_files: Sequence[str] = config.getini("python_files")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        collectors = yield
+        if (case := self._case(file_path)) is None:
+            return collectors
+        # In place of the others, which would import the file into this process.
+        return [CaseFile.from_parent(parent, path=file_path, case=case, collection=self)]
+
+    def pytest_unconfigure(self) -> None:
+        session.close()
+
+    def _case(self, path: Path) -> Case | None:
+        """Named as `gradharness run` would name it, so that a baseline or known entry fits."""
+        if path.suffix.lower() != ".py" or collect.is_skipped(path):
+            return None
+        if (path.parent.parent / journal.NAME).exists():  # a repro
+            return None
+        real, curated = path.resolve(), curated_folder().resolve()
+        if real.is_relative_to(curated):
+            return collect.read_case(path, f"curated/{_below(real, curated)}", Origin.CURATED)
+        above = (named for named in self._named if named in real.parents)
+        name = path.stem if real in self._named else _below(real, next(above, real.parent))
+        case = collect.read_case(path, name, Origin.USER)
+        bound = set(_top_level_names(case.source))
+        if {"fn", "make_inputs"} <= bound:
+            return case
+        if any(fnmatch(path.name, pattern) for pattern in self._test_files):
+            return None
+        # A broken case must fail and not vanish, but the folder may hold any other code too.
+        unparsed = not imports.parse(case.source).body and "make_inputs" in case.source
+        if real in self._named or case.defect or unparsed:
+            return case
+        if not bound & {"fn", "make_inputs"}:
+            return None
+        others = (collect.read_case(file, "", Origin.USER) for file in path.parent.glob("*.py"))
+        if any(path.stem in other.imports for other in others):
+            return None
+        if "*" in bound:
+            return case
+        # Not run to find that out, since it may be a script that does anything.
+        (missing,) = {"fn", "make_inputs"} - bound
+        return replace(case, defect=f"{case.path}: the file does not define {missing}")
+
+
+class CaseFile(pytest.File):
+    def __init__(self, *, case: Case, collection: Collection, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.case, self.collection = case, collection
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for runner in self.collection.request.runners or runner_names.DEFAULT:
+            yield CaseTest.from_parent(self, name=runner, file=self)
+
+
+class CaseTest(pytest.Item):
+    def __init__(self, *, file: CaseFile, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._case, self._collection = file.case, file.collection
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"{self._case.id} on {self.name}"
+
+    def runtest(self) -> None:
+        request, expected = self._collection.request, self._collection.expected
+        run = session.run(self._case, replace(request, runners=(self.name,)), expected)
+        (result,) = run.results.values()
+        status, target = result.outcome.status, result.target
+        for warning in advice.eager_errors(run):
+            self.warn(pytest.PytestWarning(warning))
+        found = run.findings
+        if status in FAILING and found and all(map(_is_expected, found)):
+            pytest.xfail("; ".join(f"{f.id} {f.known.name or f.title}" for f in found))
+        if status in UNTESTED and not (run.review and run.review.lost_coverage):
+            asked_for = self.name in request.runners or target.device != "cpu"
+            if not (asked_for and run.targets[target].problem):
+                pytest.skip(f"{status}: {result.outcome.detail}")
+        if status is not Status.AGREE:
+            pytest.fail(advice.message(run), pytrace=False)
+        for rung, entry in self._foretold(run, target):
+            with session.engine(request.resources) as engine:
+                gone = rung == target or engine.evaluate(self._case, rung).status is Status.AGREE
+            if gone:
+                pytest.fail(
+                    f"[XPASS(strict)] {self._case.id} now agrees on {rung.runner}, but {entry} "
+                    "says that it fails. Remove that, or narrow its versions.",
+                    pytrace=False,
+                )
+
+    def _foretold(self, run: Run, target: Target) -> Iterator[tuple[Target, str]]:
+        """The rungs on which a known entry or the baseline says that this very case fails."""
+        expected, name = self._collection.expected, self._case.id
+        for rung in rungs(target):
+            for entry in expected.entries:
+                if entry.names(name) and entry.applies(rung.runner, run.targets[target].versions):
+                    yield rung, f"{entry.known.name!r} in {entry.file}"
+            for old in expected.baseline.findings if expected.baseline else ():
+                if (old.witness.id, old.target) == (name, rung):
+                    yield rung, f"{old.id} in the baseline"
+
+
+def _is_expected(finding: Finding) -> bool:
+    return not finding.fails_run or finding.known.label is Label.BUG
+
+
+def _below(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).with_suffix("").as_posix()
+
+
+def _top_level_names(source: str) -> Iterator[str]:
+    waiting: list[ast.AST] = list(imports.parse(source).body)
+    while waiting:
+        match node := waiting.pop():
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                yield name
+            case ast.For():
+                waiting += node.body
+            case ast.comprehension() | ast.withitem():
+                pass
+            case ast.alias(name, alias):
+                yield alias or name
+            case _:
+                waiting += ast.iter_child_nodes(node)
+
+
+def _device(text: str) -> str:
+    if text.lower() not in runner_names.DEVICES:
+        raise InputError(f"the device must be cpu or cuda, not {text!r}")
+    return text.lower()
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise InputError(f"the timeout must be a positive number of seconds, not {text!r}")

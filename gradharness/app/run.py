@@ -1,0 +1,118 @@
+"""A run from end to end: collect, execute, triage, report."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gradharness import __version__
+from gradharness.app import interrupts
+from gradharness.collect.cases import collect
+from gradharness.core import runner_names
+from gradharness.core.errors import InputError
+from gradharness.core.request import Request
+from gradharness.core.result import Evaluation, Target
+from gradharness.execute import resume, schedule
+from gradharness.execute.engine import Engine
+from gradharness.execute.local import cores
+from gradharness.grammar.suites import Suite
+from gradharness.report.write import conclude, prepare_reports
+from gradharness.store import folder
+from gradharness.store import journal as journals
+from gradharness.triage import review
+from gradharness.triage.find import find
+from gradharness.triage.grouping import ID_SCHEME
+from gradharness.triage.review import Expectations
+
+
+def run(request: Request) -> int:
+    """Returns the exit status. All input is checked before an earlier run's folder is touched."""
+    folder.check_run_folder(request.out)
+    suite = collect(request.paths, request.suite, request.fuzz, request.seed)
+    expected = Expectations.load(request.baseline, request.known)
+
+    with _engine(request) as engine:
+        prepare_reports()
+        engine.add_environments(request.pythons)
+        made = header(request, suite, expected, engine)
+        may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
+        with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
+            try:
+                _recall(engine, journal, request)
+                carry_out(request, suite, expected, engine, journal)
+            except KeyboardInterrupt:
+                pass  # the journal lacks its last entry, which is how the report knows
+            except OSError as error:
+                raise InputError(f"{error}. The results so far are kept for --resume.") from error
+            finally:
+                interrupts.ignore()
+                engine.close()
+            return conclude(journal.run, request.out)
+
+
+def carry_out(
+    request: Request,
+    suite: Suite,
+    expected: Expectations,
+    engine: Engine,
+    journal: journals.Journal,
+) -> None:
+    schedule.execute(engine, journal, suite, _targets(request, engine))
+    engine.listener = journal.add
+    findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
+    described = {f.target for f in findings} - journal.run.targets.keys()
+    schedule.describe(engine, journal, sorted(described))
+    for finding in review.labelled(journal.run, findings, expected):
+        journal.add(finding)
+    journal.add(review.conclude(journal.run, expected, unmet))
+
+
+def header(
+    request: Request, suite: Suite, expected: Expectations, engine: Engine
+) -> dict[str, Any]:
+    cases = json.dumps([(case.id, case.source + case.beyond) for case in suite.cases])
+    return {
+        "gradharness": __version__,
+        "format": journals.FORMAT,
+        "id_scheme": ID_SCHEME,
+        "started": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        "folder": os.getcwd(),
+        "arguments": json.loads(json.dumps(asdict(request), default=str)),
+        "seed": request.seed,
+        "suite_hash": hashlib.sha256(cases.encode()).hexdigest(),
+        "baseline_hash": expected.baseline.digest if expected.baseline else "",
+        "environments": list(engine.environments),
+    }
+
+
+def _engine(request: Request) -> Engine:
+    if request.engine == "ray":
+        from gradharness.execute.cluster import RayPool
+
+        pool = RayPool(request)
+        return Engine(replace(request.resources, jobs=pool.jobs), pool)
+    return Engine(replace(request.resources, jobs=request.jobs or cores()))
+
+
+def _recall(engine: Engine, journal: journals.Journal, request: Request) -> None:
+    """Turns all that a resumed run has done into look-ups."""
+    if run := request.resume and journal.run:
+        engine.remember(
+            Evaluation(run.cases[result.case].digest, result.target, False, result.outcome)
+            for result in run.results.values()
+        )
+        engine.remember(journals.evaluations(request.out))
+
+
+def _targets(request: Request, engine: Engine) -> list[Target]:
+    return [
+        Target(runner, device, env)
+        for env in engine.environments
+        for device in request.devices or ["cpu"]
+        for runner in request.runners or runner_names.defaults(request.suite, device)
+    ]

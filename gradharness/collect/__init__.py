@@ -1,0 +1,1 @@
+"""Files, suites and fuzzed programs become cases. Nothing is run."""

@@ -1,0 +1,111 @@
+"""Gathers the cases that a command names: files, a suite, and fuzzed programs."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gradharness.collect import imports
+from gradharness.collect.case_source import words_in
+from gradharness.core import limits
+from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.errors import InputError
+from gradharness.grammar import suites
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.suites import Suite
+from gradharness.store import journal
+from gradharness.store.textfile import read_text
+
+
+def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:
+    cases = [case for path in paths for case in _read_cases(path, Origin.USER)]
+    if not (paths or suite_name or fuzz):
+        suite_name = "smoke"
+    suite = Suite(())
+    if suite_name:
+        suite = suites.build(suite_name)
+        curated = _read_cases(curated_folder(), Origin.CURATED)
+        cases += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, suite_name)]
+        cases += suite.cases
+    if fuzz:
+        # Imported here because Hypothesis is slow to import and most runs do not need it.
+        from gradharness.grammar.fuzz import draw_programs
+
+        cases += map(to_case, draw_programs(fuzz, seed))
+    return replace(suite, cases=_distinct(cases))
+
+
+def _is_in(curated: Case, suite: str) -> bool:
+    """A real model costs as much as hundreds of programs, so smoke and standard have none."""
+    return suite == "deep" or curated.id.startswith("models/") == (suite == "models")
+
+
+def _distinct(cases: list[Case]) -> tuple[Case, ...]:
+    by_id: dict[str, Case] = {}
+    for case in cases:
+        first = by_id.setdefault(case.id, case)
+        if first.digest != case.digest:
+            raise InputError(
+                f"two cases would both be called {case.id!r}: {first.path or 'a generated one'} "
+                f"and {case.path or 'a generated one'}. Rename one, or name a folder above both."
+            )
+    return tuple(by_id.values())
+
+
+def _read_cases(path: Path, origin: Origin) -> list[Case]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        if path.suffix.lower() != ".py":
+            raise InputError(f"{path}: a case is a Python file, whose name ends in .py")
+        return [read_case(path, path.stem, origin)]
+    cases = [
+        read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
+        for file in _python_files(path)
+    ]
+    imported = {name for case in cases for name in case.imports}
+    reached = {str(file) for case in cases for file in imports.beside(case.path, case.source)}
+
+    def is_neighbour(case: Case) -> bool:
+        used = case.id.rpartition("/")[2] in imported or case.path in reached
+        return used and "make_inputs" not in case.source
+
+    cases = [case for case in cases if not is_neighbour(case)]
+    if not cases:
+        raise InputError(f"{path}: the folder holds no case files (*.py)")
+    return cases
+
+
+def _python_files(root: Path) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for folder, folders, files in os.walk(root, onerror=unreadable):
+        folders[:] = sorted(name for name in folders if not is_skipped(Path(folder, name)))
+        for name in sorted(files):
+            if name.lower().endswith(".py") and not is_skipped(Path(folder, name)):
+                yield Path(folder, name)
+
+
+def is_skipped(path: Path) -> bool:
+    """Hidden files, package plumbing, virtual environments and earlier runs."""
+    if path.name.startswith((".", "__")) or path.name == "conftest.py":
+        return True
+    return (path / "pyvenv.cfg").exists() or (path / journal.NAME).exists()
+
+
+def read_case(file: Path, name: str, origin: Origin) -> Case:
+    path = os.path.abspath(file)
+    try:
+        # decode_source honours a coding line, as Python itself would.
+        source = read_text(file, limits.CASE_BYTES, importlib.util.decode_source)
+    except InputError as error:
+        return Case(name, "", origin, path, defect=str(error))
+    texts = [neighbour.read_bytes() for neighbour in imports.beside(path, source)]
+    beyond = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
+    words = tuple(sorted({word for text in texts for word in words_in(text)}))
+    return Case(name, source, origin, path, beyond=beyond, words=words)

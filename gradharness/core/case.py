@@ -1,0 +1,98 @@
+"""A case: the text of a Python file, and where it came from."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import linecache
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from gradharness.core.result import Word
+
+AMBIENT_MODES = ("grad", "no_grad", "inference")
+DEFAULT_CALLS: tuple[str, ...] = ("grad", "no_grad", "inference", "grad")
+
+_IMPORTS = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
+
+# Dynamo and TorchScript remember modules and classes by name, so no name is used twice.
+_serial = itertools.count()
+
+
+def curated_folder() -> Path:
+    """`cases/` lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
+
+
+class Origin(Word):
+    GENERATED = "generated"
+    CURATED = "curated"
+    USER = "user"
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    source: str
+    origin: Origin
+    # The file that held the source, beside which its imports are looked for.
+    path: str = ""
+    # A generated case's tree, as `generate.tree.encode` writes it.
+    program: str = ""
+    # Why the file could not be read, in which case there is no source.
+    defect: str = ""
+    # Of the user's code that the source only refers to, which is its neighbours or live functions:
+    # a digest, and the trigger words in it.
+    beyond: str = ""
+    words: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for cases that must behave alike, whatever their ids."""
+        text = "\0".join([self.source, self.path, self.defect]) + self.beyond
+        return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+    @cached_property
+    def imports(self) -> set[str]:
+        """Every name in an import statement. Found by text, so a broken file has some too."""
+        return {
+            name for names in _IMPORTS.findall(self.source) for name in re.findall(r"\w+", names)
+        }
+
+    @property
+    def shares_process(self) -> bool:
+        """Generated cases import only torch and register nothing, unless they use Triton."""
+        return self.origin is Origin.GENERATED and "triton" not in self.imports
+
+    def load(self) -> ModuleType:
+        """Runs the file in this process, as a new module with `fn`, `make_inputs` and `CALLS`."""
+        self.execute(module := self.new_module())
+        return module
+
+    def new_module(self) -> ModuleType:
+        module = ModuleType(name := f"gradharness_case_{next(_serial)}")
+        module.__file__ = self.path or f"/gradharness/{name}.py"
+        return module
+
+    def execute(self, module: ModuleType) -> None:
+        source, file = self.source, str(module.__file__)
+        # TorchScript and tracebacks read source through linecache. With no modification time the
+        # entry never goes stale, so they see the text that ran even if the file has changed.
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        sys.modules[module.__name__] = module
+        if self.path:
+            sys.path.insert(0, os.path.dirname(self.path))
+        # Without dont_inherit, the case would get this file's postponed annotations.
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Case:
+        parsed = {"origin": Origin(data["origin"]), "words": tuple(data.get("words", ()))}
+        return cls(**{**data, **parsed})

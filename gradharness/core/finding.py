@@ -1,0 +1,113 @@
+"""A finding: one distinct fault, as seen on one device in one environment. Plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from gradharness.core.case import Case, Origin
+from gradharness.core.result import Aspect, Mismatch, Outcome, Symptom, Target
+
+
+class Severity(StrEnum):
+    """Worst first."""
+
+    CRITICAL = "critical"
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+class State(StrEnum):
+    NEW = "new"
+    ACCEPTED = "accepted"
+    FIXED = "fixed"
+
+
+class Label(StrEnum):
+    UNKNOWN = "unknown"
+    BUG = "bug"
+    INTENDED = "intended"
+
+
+class Member(NamedTuple):
+    """A mismatch that the finding accounts for: its result, and its place among that result's."""
+
+    case: str
+    runner: str
+    position: int
+    # False where the mismatch has several faults behind it, and its row names another.
+    main: bool = True
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a known-differences file says of a finding."""
+
+    name: str = ""
+    label: Label = Label.UNKNOWN
+    reason: str = ""
+    link: str = ""
+    evidence: str = ""
+    workaround: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    title: str
+    # Its runner is the component at fault.
+    target: Target
+    symptom: Symptom
+    # What the smallest program needs to show the fault, or for a file all that the file uses.
+    trigger: tuple[str, ...]
+    severity: Severity
+    grad_related: bool
+    # The smallest case that shows it, what that gave in a fresh process, and the telling mismatch.
+    witness: Case
+    outcome: Outcome
+    mismatch: Mismatch
+    # What the witness gives on each rung up to the one at fault, as (runner, status).
+    ladder: tuple[tuple[str, str], ...] = ()
+    members: tuple[Member, ...] = ()
+    state: State = State.NEW
+    known: Known = Known()
+    # Orders the witnesses of one fault, so that a merge picks the one that a single run would.
+    size: tuple[Any, ...] = ()
+
+    @property
+    def excused(self) -> bool:
+        """An intended difference still breaks a user's own model."""
+        return self.known.label is Label.INTENDED and self.witness.origin is not Origin.USER
+
+    @property
+    def present(self) -> bool:
+        return self.state is not State.FIXED
+
+    @property
+    def fails_run(self) -> bool:
+        return self.state is State.NEW and not self.excused
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Finding:
+        aspect, kind = data["symptom"]
+        parsed = {
+            "target": Target(*data["target"]),
+            "symptom": Symptom(Aspect(aspect), kind),
+            "trigger": tuple(data["trigger"]),
+            "severity": Severity(data["severity"]),
+            "witness": Case.from_json(data["witness"]),
+            "outcome": Outcome.from_json(data["outcome"]),
+            "mismatch": Mismatch.from_json(data["mismatch"]),
+            "ladder": tuple(map(tuple, data["ladder"])),
+            "members": tuple(Member(*member) for member in data["members"]),
+            "state": State(data["state"]),
+            "size": tuple(data.get("size", ())),
+            "known": Known(**{**data["known"], "label": Label(data["known"]["label"])}),
+        }
+        return cls(**{**data, **parsed})

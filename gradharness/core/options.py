@@ -1,0 +1,81 @@
+"""A case's options, which a file sets by name and `check` takes as keywords."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gradharness.core import limits
+from gradharness.core.case import AMBIENT_MODES, DEFAULT_CALLS
+
+
+@dataclass
+class BadOption(Exception):
+    name: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Options:
+    calls: tuple[str, ...]
+    rtol: float | None
+    atol: float | None
+    ignore: tuple[str, ...]
+    backward: bool
+
+    @classmethod
+    def read(cls, names: Mapping[str, Any]) -> Options:
+        """From a case file's globals."""
+        return cls(
+            calls=_calls(names.get("CALLS", DEFAULT_CALLS)),
+            rtol=_tolerance("RTOL", names.get("RTOL")),
+            atol=_tolerance("ATOL", names.get("ATOL")),
+            ignore=_ignore(names.get("IGNORE", ())),
+            backward=_backward(names.get("BACKWARD", True)),
+        )
+
+    def ignores(self, where: str) -> bool:
+        """Whether a pattern matches `where` or something that holds it.
+
+        Only `*` and `?` are special, since brackets are part of the names.
+        """
+        globs = (re.escape(p).replace(r"\*", ".*").replace(r"\?", ".") for p in self.ignore)
+        return any(re.fullmatch(rf"{glob}([.\[].*)?", where) for glob in globs)
+
+
+def _calls(calls: object) -> tuple[str, ...]:
+    modes = ", ".join(map(repr, AMBIENT_MODES))
+    if not isinstance(calls, list | tuple) or not calls:
+        raise BadOption("CALLS", f"must be a non-empty list of {modes}, not {calls!r:.80}")
+    if len(calls) > limits.CALLS:
+        raise BadOption("CALLS", f"has {len(calls)} calls; the limit is {limits.CALLS}")
+    for mode in calls:
+        if not isinstance(mode, str) or mode not in AMBIENT_MODES:
+            raise BadOption("CALLS", f"holds {mode!r:.80}; the modes are {modes}")
+    return tuple(calls)
+
+
+def _tolerance(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise BadOption(name, f"must be a finite number, 0 or more, not {value!r:.80}")
+    return float(value)
+
+
+def _ignore(value: object) -> tuple[str, ...]:
+    patterns = [value] if isinstance(value, str) else value
+    if not isinstance(patterns, list | tuple | set) or not all(
+        isinstance(pattern, str) for pattern in patterns
+    ):
+        raise BadOption("IGNORE", f"must be a list of patterns, not {value!r:.80}")
+    return tuple(patterns)
+
+
+def _backward(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise BadOption("BACKWARD", f"must be True or False, not {value!r:.80}")
+    return value

@@ -1,0 +1,49 @@
+"""What `gradharness run`, `check` or the pytest plugin was asked to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradharness.core import limits
+from gradharness.core.case import Case, Origin
+
+
+@dataclass(frozen=True)
+class Resources:
+    jobs: int
+    # None for the default, which depends on the case.
+    timeout: float | None = None
+    memory: float = limits.DEFAULT_MEMORY_GIB
+
+    def seconds_for(self, case: Case) -> float:
+        generated = case.origin is Origin.GENERATED
+        default = limits.DEFAULT_TIMEOUT_SECONDS if generated else limits.MODEL_TIMEOUT_SECONDS
+        return self.timeout or default
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: tuple[Path, ...] = ()
+    suite: str | None = None
+    fuzz: int | None = None
+    seed: int = 0
+    # As named on the command line, so empty for the defaults.
+    runners: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    # 0 for one on each core that the engine has.
+    jobs: int = 0
+    timeout: float | None = None
+    memory: float = limits.DEFAULT_MEMORY_GIB
+    baseline: Path | None = None
+    known: tuple[Path, ...] = ()
+    out: Path = Path()
+    # Which shard, counted from 1, and of how many.
+    shard: tuple[int, int] = (1, 1)
+    engine: str = "local"
+    resume: bool = False
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.jobs, self.timeout, self.memory)

@@ -1,0 +1,90 @@
+"""The built-in suites: which programs each holds, and which of them a runner gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gradharness.core import runner_names
+from gradharness.core.case import Case, Origin
+from gradharness.grammar import enumeration, pairwise
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import Context, Op, Program, Step
+
+# The slow runners get the smoke suite and one in this many of the standard suite's other programs.
+_SLOW_SAMPLE = 8
+_RUN_INTERPRETED_KERNELS = ("eager", "script")
+_RUN_INTERPRETED_OPS = (*_RUN_INTERPRETED_KERNELS, "trace", "dynamo", "export", "export_strict")
+_TELLING_CONTEXTS = (Context.NO_GRAD, Context.ENABLE_GRAD, Context.INFERENCE)
+
+
+@dataclass(frozen=True)
+class Suite:
+    cases: tuple[Case, ...]
+    # The ids that the slow runners leave out, and those that only TorchScript needs.
+    unsampled: frozenset[str] = frozenset()
+    script_only: frozenset[str] = frozenset()
+    # The ids for the variants that a suite runs without being asked.
+    for_variants: frozenset[str] = frozenset()
+
+    def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
+        """Why the runner does not get the case, or nothing if it does."""
+        base, variants = runner_names.split(runner)
+        generated = case.origin is Origin.GENERATED
+        if generated and device == "cpu" and "triton" in case.imports:
+            able = _RUN_INTERPRETED_OPS if "triton_op" in case.source else _RUN_INTERPRETED_KERNELS
+            if runner not in able:
+                return "Triton's interpreter cannot be traced, so this runner needs --device cuda"
+        if variants and not named:
+            wanted = generated and case.id in self.for_variants
+            return (
+                "" if wanted else "a variant that --runner does not name gets only a few programs"
+            )
+        if case.id in self.script_only and base not in ("script", "trace", "eager"):
+            return "written for TorchScript's subset and warm-up"
+        if case.id in self.unsampled and base in runner_names.SLOW:
+            return (
+                f"a slow runner gets the smoke suite, the module programs, 1 in {_SLOW_SAMPLE} more"
+            )
+        return ""
+
+
+def build(name: str) -> Suite:
+    if name == "models":  # all of its cases are curated
+        return Suite(())
+    smoke = _cases(enumeration.placed((Step(Op.MUL), Step(Op.PROBE))), enumeration.each_statement())
+    general, for_variants = dict(smoke), {}
+    if name != "smoke":
+        deep = name == "deep"
+        inners = [Op.VIEW, Op.UPDATE, Op.BREAK, Op.SIN] if deep else [Op.VIEW, Op.BREAK]
+        contexts = tuple(Context) if deep else _TELLING_CONTEXTS
+        general |= _cases(
+            enumeration.CORE.programs(4 if deep else 3),
+            enumeration.bare_calls(3 if deep else 2),
+            enumeration.untracked_inputs(),
+            *(enumeration.placed((Step(op),)) for op in inners),
+            pairwise.programs(contexts),
+        )
+        for_variants = _cases(enumeration.each_statement(), pairwise.models(contexts))
+    scriptable = _cases(enumeration.scriptable({"smoke": 2, "standard": 3, "deep": 4}[name]))
+    # By hash, so that adding a family does not change which of the other programs are picked.
+    unsampled = [
+        case.id
+        for digest, case in general.items()
+        if name == "standard" and digest not in smoke and digest not in for_variants
+        if int(digest, 16) % _SLOW_SAMPLE
+    ]
+    return Suite(
+        tuple((general | scriptable).values()),
+        frozenset(unsampled),
+        frozenset(case.id for case in scriptable.values()),
+        frozenset(case.id for case in for_variants.values()),
+    )
+
+
+def _cases(*families: Iterable[Program]) -> dict[str, Case]:
+    cases: dict[str, Case] = {}
+    for family in families:
+        for case in map(to_case, family):
+            cases.setdefault(case.digest, case)
+    return cases

@@ -1,0 +1,96 @@
+"""Everything known about one run. The journal holds it, and the reports are made from it."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from gradharness.core.case import Case
+from gradharness.core.finding import Finding, Member
+from gradharness.core.result import Mismatch, Result, Target
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    """A runner on a device in an environment, as its self-test found it."""
+
+    target: Target
+    # Library name to full version. Always has torch and python.
+    versions: dict[str, str]
+    shims: list[str]
+    problem: str
+    # False for a lower rung that only triage ran.
+    asked: bool
+    planned: int = 0
+    # For each reason, how many of the run's cases this runner was not given.
+    left_out: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Review:
+    """What comparing the findings with the baseline and the known differences showed."""
+
+    # (case, runner, device, env, status) for what the baseline compared and this run could not.
+    lost_coverage: list[list[str]] = field(default_factory=list)
+    # (finding, title, what its witness gives) for what is in the baseline, not met and not fixed.
+    unmet: list[list[str]] = field(default_factory=list)
+    # (entry, file) for known differences that should have matched a finding and did not.
+    stale: list[list[str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # In a merged run, each shard that is absent or unfinished.
+    missing: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where each of a shard's cases stands in the whole run, from which a merge orders them."""
+
+    positions: dict[str, int]
+
+
+@dataclass
+class Run:
+    # The contents of run.json.
+    header: dict[str, Any]
+    cases: dict[str, Case] = field(default_factory=dict)
+    targets: dict[Target, TargetInfo] = field(default_factory=dict)
+    results: dict[tuple[str, Target], Result] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    plan: Plan | None = None
+    # Written last, so a run without one was interrupted.
+    review: Review | None = None
+
+    @property
+    def asked(self) -> list[TargetInfo]:
+        return [info for info in self.targets.values() if info.asked]
+
+    @property
+    def ordered_results(self) -> list[Result]:
+        """In the order that was planned, whatever order they finished in."""
+        targets = [info.target for info in self.asked]
+        keys = ((case, target) for case in self.cases for target in targets)
+        return [self.results[key] for key in keys if key in self.results]
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """Why it is not the whole of what was asked for."""
+        return list(self.review.missing) if self.review else ["the run was interrupted"]
+
+    def mismatch(self, finding: Finding, member: Member) -> Mismatch:
+        result = self.results[member.case, finding.target._replace(runner=member.runner)]
+        return result.outcome.mismatches[member.position]
+
+    def name(self, target: Target) -> str:
+        """The runner, with the device and the environment only if the run has several."""
+        asked = [info.target for info in self.asked]
+        varies = (len({other[part] for other in asked}) > 1 for part in (1, 2))
+        return " ".join([target.runner, *itertools.compress(target[1:], varies)])
+
+    @property
+    def versions(self) -> dict[str, dict[str, str]]:
+        """For each environment, the version of each library that was used in it."""
+        versions: dict[str, dict[str, str]] = {}
+        for info in self.targets.values():
+            versions.setdefault(info.target.env, {}).update(info.versions)
+        return versions

@@ -1,0 +1,1 @@
+"""Judges a compiled observation against the eager one."""

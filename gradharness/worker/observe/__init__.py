@@ -1,0 +1,1 @@
+"""Runs a case's calls on one side, and records what each did."""

@@ -1,0 +1,1 @@
+"""A worker's life: its start, its requests, and the processes in which a case runs."""

@@ -1,0 +1,89 @@
+"""Observes one side in a process of its own.
+
+A case file can import modules, register operators or set globals. None of that can be undone, so
+only a separate process keeps eager and the runner from sharing it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import IO, NoReturn
+
+from gradharness.worker.observe.calls import Side, Transcript, observe
+from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.lifetime import bind_to_parent
+from gradharness.worker.process.settings import configure
+from gradharness.worker.state.load import InvalidCase
+from gradharness.worker.state.spill import release_pages
+
+
+def observe_apart(side: Side, channel: Channel, forks: bool) -> Transcript:
+    release_pages()  # a comparison may be waiting for this side, with two large tensors loaded
+    with tempfile.TemporaryFile() as exchange:
+        code = (_forked if forks else _spawned)(side, channel, exchange)
+        exchange.seek(0)
+        try:
+            answer = pickle.load(exchange)
+        except (EOFError, pickle.UnpicklingError):
+            _die_alike(code)
+    if isinstance(answer, InvalidCase):
+        raise answer
+    assert isinstance(answer, Transcript)
+    return answer
+
+
+def main(requests: str, descriptor: str) -> None:
+    """Where a spawned side starts."""
+    configure()
+    side = pickle.load(sys.stdin.buffer)
+    _answer(side, Channel(int(requests)), os.fdopen(int(descriptor), "wb"))
+
+
+def _forked(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
+    if not (pid := os.fork()):
+        bind_to_parent()
+        _answer(side, channel, exchange)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
+    descriptors = [channel.socket.fileno(), exchange.fileno()]
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("start.py")),
+        "apart",
+        *map(str, descriptors),
+    ]
+    passed = descriptors if side.spill is None else [*descriptors, side.spill]
+    return subprocess.run(command, input=pickle.dumps(side), pass_fds=passed).returncode
+
+
+def _answer(side: Side, channel: Channel, exchange: IO[bytes]) -> NoReturn:
+    try:
+        try:
+            answer: Transcript | InvalidCase = observe(side, channel.announce)
+        except InvalidCase as error:
+            answer = error
+        pickle.dump(answer, exchange)
+        exchange.flush()
+    except BaseException:  # noqa: BLE001 - a fork must never return into its parent's code
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _die_alike(code: int) -> NoReturn:
+    """Ends this process as the side's ended, so that the controller sees one kind of crash."""
+    if code < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)

@@ -1,0 +1,51 @@
+"""A runner is trusted only after it has compiled a trivial case and agreed on it."""
+
+from __future__ import annotations
+
+import torch
+
+from gradharness.core.case import Case, Origin
+from gradharness.core.result import Aspect, Status
+from gradharness.worker import runners
+from gradharness.worker.compare.build import Job
+from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.evaluate import evaluate
+from gradharness.worker.state.failure import describe
+
+# It has no context in it, so a compiler with a grad-state fault still passes and gets tested.
+_SOURCE = """\
+import torch
+
+CALLS = ["grad"]
+
+def fn(x):
+    return x + x
+
+def make_inputs():
+    return (torch.tensor([1.0, 2.0, 3.0], requires_grad=True),)
+"""
+
+
+def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
+    """Why the runner cannot work here, or nothing. Passing also warms this process."""
+    if device == "cuda" and not torch.cuda.is_available():
+        if torch.version.cuda is None:
+            return f"torch {torch.__version__} is built without CUDA"
+        return "torch finds no CUDA device"
+    try:
+        devices = runners.load(runner).devices
+    except Exception as error:  # noqa: BLE001 - importing a compiler can raise anything
+        return describe(error)
+    if device not in devices:
+        return f"{runner} runs only with --device {' or '.join(devices)}"
+    job = Job(Case("self-test", _SOURCE, Origin.GENERATED), runner, device, forks)
+    outcome, _ = evaluate(job, channel)
+    # A compiler that runs the case and gets it wrong does work here: its faults are findings, and
+    # calling it unavailable would hide them.
+    if outcome.status not in (Status.AGREE, Status.MISMATCH):
+        return f"the self-test gave {outcome.status}: {outcome.detail}"
+    if not any(call.compiled for call in outcome.calls):
+        return "the self-test ran no compiled code"
+    if any(mismatch.aspect is Aspect.PROCESS_STATE for mismatch in outcome.mismatches):
+        return f"the self-test broke its process: {outcome.detail}"
+    return ""

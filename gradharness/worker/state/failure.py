@@ -1,0 +1,70 @@
+"""An exception, as plain values that are the same from run to run."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gradharness.core import limits
+from gradharness.core.result import AUTOGRAD_CHECK
+
+# These follow from a tensor being tracked or made wrongly, so triage looks for that cause.
+_AUTOGRAD_CHECKS = re.compile(
+    "leaf Variable that requires grad|A view was created in|modified by an inplace operation"
+    "|Inference tensors cannot be saved|Inplace update to inference tensor"
+    "|cannot register a hook on a tensor|can't retain_grad on Tensor"
+)
+# From inside a backend, this is the compiler's own differentiation failing.
+_UNTRACKED = "does not require grad"
+# A trace quotes the whole Python stack that it was made under, before it says what went wrong.
+_TRACED_FRAME = re.compile(r"^\S.*\.py\(\d+\): [\w<>]+\n", re.MULTILINE)
+_VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str  # "build", "call" or "backward"
+    type: str
+    message: str
+    refused: bool = False
+
+
+def chain(error: BaseException) -> Iterator[BaseException]:
+    """The error and then what it wraps, since dynamo wraps whatever a backend raises."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = getattr(link, "inner_exception", None) or link.__cause__
+
+
+def is_from_triton_interpreter(error: BaseException) -> bool:
+    """It stands in for a GPU only on real tensors, so a failed trace is no compiler's fault."""
+    return any(
+        frame.f_globals.get("__name__") == "triton.runtime.interpreter"
+        for link in chain(error)
+        for frame, _ in traceback.walk_tb(link.__traceback__)
+    )
+
+
+def classify(error: BaseException) -> str:
+    """The type of the innermost error, unless it is one of autograd's own checks."""
+    *_, cause = chain(error)
+    checked = _AUTOGRAD_CHECKS.search(str(cause)) or (cause is error and _UNTRACKED in str(cause))
+    return AUTOGRAD_CHECK if checked else type(cause).__name__
+
+
+def describe(error: BaseException) -> str:
+    text = _VARYING.sub("_", f"{type(error).__name__}: {str(error).strip()}")
+    text = _TRACED_FRAME.sub("", text)
+    if len(text) > limits.MESSAGE_CHARACTERS:
+        return text[: limits.MESSAGE_CHARACTERS] + " ..."
+    return text
+
+
+def headline(message: str) -> str:
+    """The start of a message, on one line."""
+    return " ".join(message.split("\n\n")[0].split())[:300]

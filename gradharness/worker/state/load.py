@@ -1,0 +1,140 @@
+"""Runs a case's source as a fresh module, and checks it against the case format."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import inspect
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gradharness.core.case import Case
+from gradharness.core.options import BadOption, Options
+from gradharness.worker.state.failure import describe
+
+
+class InvalidCase(Exception):
+    """The message gives the file, the line and the cause."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # Each argument as (name, expression, value).
+    named: tuple[tuple[str, str, Any], ...]
+
+    @classmethod
+    def of(cls, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
+        named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
+        named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
+        return cls(args, kwargs, tuple(named))
+
+
+class LoadedCase:
+    def __init__(self, case: Case, device: str) -> None:
+        self._case = case
+        self._device = device
+        self.module = case.new_module()
+        self._filename = self.module.__file__
+        with self._case_code("the file does not load"):
+            case.execute(self.module)
+        self.fn: Callable[..., Any] = self._callable("fn")
+        self._make_inputs = self._callable("make_inputs")
+        self._names = functools.cache(self._argument_names)
+        self._takes_index = _accepts(self._make_inputs, 1, ())
+        try:
+            self.options = Options.read(vars(self.module))
+        except BadOption as bad:
+            raise self._invalid(bad.name, bad.problem) from None
+
+    def inputs(self, call: int) -> Inputs:
+        with self._case_code("make_inputs failed"), torch.enable_grad():
+            made = self._make_inputs(call) if self._takes_index else self._make_inputs()
+        args: tuple[Any, ...]
+        if isinstance(made, dict):
+            args, kwargs = (), made
+        elif isinstance(made, tuple | list):
+            args, kwargs = tuple(made), {}
+        elif isinstance(made, types.SimpleNamespace) and vars(made).keys() == {"args", "kwargs"}:
+            args, kwargs = tuple(made.args), dict(made.kwargs)
+        else:
+            raise self._invalid(
+                "make_inputs",
+                f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
+                " (for one argument, write `return (x,)`)",
+            )
+        return Inputs.of(self._names(len(args), tuple(kwargs)), args, kwargs)
+
+    def _argument_names(self, count: int, keywords: tuple[str, ...]) -> list[str]:
+        if _is_plain(self.fn) and not _accepts(self.fn, count, keywords):
+            given = f"{count} arguments" if count or not keywords else f"keywords {list(keywords)}"
+            raise self._invalid(
+                "make_inputs", f"returned {given}, which fn{inspect.signature(self.fn)} cannot take"
+            )
+        return argument_names(self.fn, count)
+
+    @contextlib.contextmanager
+    def _case_code(self, what: str) -> Iterator[None]:
+        # A default device is a torch function mode, which turns off eager fast paths.
+        on_device = (
+            contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
+        )
+        try:
+            with on_device:
+                yield
+        except BaseException as error:
+            raise InvalidCase(f"{self._place(error)}: {what}: {describe(error)}") from error
+
+    def _place(self, error: BaseException) -> str:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == self._filename]
+        if isinstance(error, SyntaxError) and error.filename == self._filename:
+            lines.append(error.lineno)
+        return f"{self._filename}:{(lines and lines[-1]) or 1}"
+
+    def _invalid(self, name: str, problem: str) -> InvalidCase:
+        line = 1
+        for node in ast.parse(self._case.source).body:
+            targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
+            if any(getattr(t, "id", getattr(t, "name", None)) == name for t in targets):
+                line = node.lineno
+        return InvalidCase(f"{self._filename}:{line}: {name} {problem}")
+
+    def _callable(self, name: str) -> Callable[..., Any]:
+        if not hasattr(self.module, name):
+            raise self._invalid(name, "is not defined; a case needs both fn and make_inputs")
+        value: Callable[..., Any] = getattr(self.module, name)
+        if not callable(value):
+            raise self._invalid(name, f"must be callable, not {type(value).__name__}")
+        if isinstance(value, type) and issubclass(value, torch.nn.Module):
+            raise self._invalid(name, f"is a module class; write `{name} = {value.__name__}()`")
+        return value
+
+
+def _is_plain(fn: Callable[..., Any]) -> bool:
+    """Whether its signature can be trusted: a decorator or a hook may change the arguments."""
+    return inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
+
+
+def _accepts(fn: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(fn).bind(*range(count), **dict.fromkeys(keywords))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
+    except (TypeError, ValueError):
+        return [f"args[{i}]" for i in range(count)]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names + [f"args[{i}]" for i in range(len(names), count)]

@@ -1,0 +1,87 @@
+"""Reads and restores the thread-local state that a call can leave changed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from gradharness.worker.state.failure import describe, headline
+
+INFERENCE = "torch.is_inference_mode_enabled()"
+
+_AUTOCAST_DEVICES = ("cpu", "cuda")
+
+
+def modes() -> dict[str, bool]:
+    """The modes that user code switches, by the expression that reads each."""
+    return {
+        "torch.is_grad_enabled()": torch.is_grad_enabled(),
+        INFERENCE: torch.is_inference_mode_enabled(),
+        **{
+            f"torch.is_autocast_enabled({device!r})": torch.is_autocast_enabled(device)
+            for device in _AUTOCAST_DEVICES
+        },
+    }
+
+
+def internals() -> dict[str, str]:
+    """The rest of the state that decides how an operator runs, by the expression that reads each.
+
+    The private names are in 2.6 and later; torch has no public view of the dispatcher.
+    """
+    return {
+        "torch._C._dispatch_tls_local_include_set()": str(
+            torch._C._dispatch_tls_local_include_set()
+        ),
+        "torch._C._dispatch_tls_local_exclude_set()": str(
+            torch._C._dispatch_tls_local_exclude_set()
+        ),
+        "torch._C._len_torch_dispatch_stack()": str(torch._C._len_torch_dispatch_stack()),
+        "torch._C._len_torch_function_stack()": str(torch._C._len_torch_function_stack()),
+        "torch.get_default_dtype()": str(torch.get_default_dtype()),
+        "torch.is_anomaly_enabled()": str(torch.is_anomaly_enabled()),
+        "torch.are_deterministic_algorithms_enabled()": str(
+            torch.are_deterministic_algorithms_enabled()
+        ),
+    }
+
+
+def changed_internals(before: dict[str, str], modes_before: dict[str, bool]) -> dict[str, str]:
+    """The internals that differ from `before`, less what a leaked mode accounts for."""
+    leaked = [name for name, on in modes().items() if on != modes_before[name]]
+    # Inference mode and autocast are implemented as dispatch keys; grad mode is not.
+    moves_keys = any("grad" not in name for name in leaked)
+    return {
+        name: value
+        for name, value in internals().items()
+        if value != before[name] and not (moves_keys and "tls_local" in name)
+    }
+
+
+@contextlib.contextmanager
+def ambient(mode: str) -> Iterator[None]:
+    """Runs the block under an ambient mode, and afterwards undoes whatever modes it leaked."""
+    autocast = {device: torch.is_autocast_enabled(device) for device in _AUTOCAST_DEVICES}
+    try:
+        # Entered even to keep inference mode off: leaving it is the only way to end a leaked one.
+        with torch.inference_mode(mode == "inference"), torch.set_grad_enabled(mode == "grad"):
+            yield
+    finally:
+        for device, enabled in autocast.items():
+            torch.set_autocast_enabled(device, enabled)
+
+
+def autograd_fault() -> str:
+    """What is wrong with plain autograd in this process, or nothing.
+
+    A failed compile can break the process in ways that no flag shows.
+    """
+    try:
+        x = torch.ones(1, requires_grad=True)
+        (x.view(1) * 2 + x.detach()).backward()
+        works = x.grad is not None and x.grad.item() == 2
+    except Exception as error:  # noqa: BLE001 - any failure here is the compiler's doing
+        return headline(describe(error))
+    return "" if works else "a wrong gradient"

@@ -1,0 +1,44 @@
+import pytest
+
+from gradharness.collect import case_source
+from gradharness.collect.cases import read_case
+from gradharness.core.case import Case, Origin
+
+SOURCE = """\
+import torch
+@torch.no_grad
+def fn(x):
+    guard = torch.inference_mode(mode=False)
+    with torch.enable_grad(), guard:
+        torch.set_grad_enabled(False)
+    with torch.inference_mode():
+        return x.add_(1), torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+"""
+
+
+def test_the_words_of_a_file():
+    assert case_source.words(Case("case", SOURCE, Origin.USER)) == {
+        *("no_grad", "enable_grad", "inference_mode", "inference_mode_false"),
+        *("set_grad_enabled_false", "decorator", "bare_call", "update", "probe"),
+    }
+
+
+def test_the_control_has_no_context_left():
+    import torch
+
+    namespace = {}
+    exec(case_source.without_contexts(Case("case", SOURCE, Origin.USER), 2).source, namespace)
+    assert namespace["CALLS"] == ["grad", "grad"]
+    assert namespace["fn"](torch.ones(1))[1:] == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("layers", "hidden"),
+    [("import torch, models", False), ("from torch import no_grad", True), ("import timm", True)],
+)
+def test_a_context_may_hide_in_what_a_file_imports(tmp_path, layers, hidden):
+    (tmp_path / "models.py").write_text("import os\nfrom layers import block")
+    (tmp_path / "layers.py").write_text(layers)
+    (tmp_path / "case.py").write_text("import models")
+    case = read_case(tmp_path / "case.py", "case", Origin.USER)
+    assert case_source.may_import_contexts(case) == hidden

@@ -1,0 +1,112 @@
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+from gradharness.core import runner_names
+from gradharness.grammar import enumeration, suites
+from gradharness.grammar.constructs import CONSTRUCTS, pairs
+from gradharness.grammar.fuzz import draw_programs
+from gradharness.grammar.naming import case_id
+from gradharness.grammar.positions import Position, placements
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import BARE_DECORATORS, FAILURES, TRITON_OPS, Context, decode, steps
+
+
+@pytest.mark.parametrize("runner", runner_names.DEFAULT)
+def test_smoke_gives_every_runner_every_context_in_every_position(runner):
+    smoke = suites.build("smoke")
+    given = [case for case in smoke.cases if not smoke.leaves_out(case, runner)]
+    covered = set().union(*(placements(decode(case.program)) for case in given))
+    bare = (Position.BARE_DECORATOR, Position.BARE_HELPER)
+    assert covered == {
+        (context, position)
+        for context in Context
+        for position in Position
+        if position not in bare or context in BARE_DECORATORS
+    }
+
+
+def test_enumeration_is_exhaustive():
+    statements, contexts = 5, 6
+    flat, one_block, two_blocks = statements**3, 3 * statements**2 * contexts, statements * 36
+    assert len(set(enumeration.CORE.bodies(3))) == flat + one_block + two_blocks
+
+
+def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
+    standard = suites.build("standard")
+    ids = {case.id for case in standard.cases}
+    assert len(ids) == len(standard.cases)
+    assert ids >= {case.id for case in suites.build("smoke").cases}
+    core = {to_case(program).id for program in enumeration.CORE.programs(3)}
+    assert core <= {case.id for case in standard.cases if not standard.leaves_out(case, "thunder")}
+
+
+def test_slow_runners_get_a_sample_and_a_reason():
+    standard = suites.build("standard")
+    reasons = [standard.leaves_out(case, "inductor") for case in standard.cases]
+    assert 300 < reasons.count("") < 500
+    assert any("1 in 8" in reason for reason in reasons)
+
+
+def test_a_seed_gives_the_same_cases_whatever_is_imported(tmp_path):
+    (tmp_path / "constants.py").write_text("NUMBERS = [2, 3, 4, 5, 6, 7, 101, 4242]")
+    script = (
+        "import constants\n"
+        "from gradharness.grammar import fuzz, naming\n"
+        "print(*map(naming.case_id, fuzz.draw_programs(60, 7)))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    here = [case_id(program) for program in draw_programs(60, 7)]
+    assert printed.split() == here
+    assert len(set(here)) == 60
+    assert here[:10] == [case_id(program) for program in draw_programs(10, 7)]
+    assert here != [case_id(program) for program in draw_programs(60, -7)]
+
+
+@pytest.mark.parametrize(("runner", "device"), [("eager", "cpu"), ("aot_eager", "cuda")])
+def test_standard_pairs_every_construct_with_every_context(runner, device):
+    standard = suites.build("standard")
+    given = [case for case in standard.cases if not standard.leaves_out(case, runner, device)]
+    covered = set().union(*(pairs(decode(case.program)) for case in given))
+    assert covered == {(context, construct) for context in Context for construct in CONSTRUCTS}
+
+
+def test_fuzzing_draws_every_construct_but_triton():
+    drawn = {construct for program in draw_programs(1000, 0) for _, construct in pairs(program)}
+    assert drawn == set(CONSTRUCTS) - set(TRITON_OPS)
+
+
+def test_a_variant_gets_everything_only_when_it_is_named():
+    standard = suites.build("standard")
+    given = [
+        sum(not standard.leaves_out(case, "export+once", named=named) for case in standard.cases)
+        for named in (False, True)
+    ]
+    assert 20 < given[0] < 100
+    assert given[1] > 1900
+
+
+@pytest.mark.parametrize("origin", ["standard", "fuzz"])
+def test_few_programs_raise_in_eager_without_meaning_to(origin):
+    from gradharness.worker.state.modes import ambient
+
+    def raises(case):
+        namespace = {}
+        exec(case.source, namespace)
+        make_inputs = namespace["make_inputs"]
+        for call, mode in enumerate(namespace["CALLS"]):
+            args = make_inputs(*[call][: len(inspect.signature(make_inputs).parameters)])
+            try:
+                with ambient(mode):
+                    namespace["fn"](*args)
+            except (RuntimeError, ValueError):
+                return not any(step.op in FAILURES for step in steps(decode(case.program).body))
+        return False
+
+    fuzzed = origin == "fuzz"
+    cases = map(to_case, draw_programs(400, 5)) if fuzzed else suites.build("standard").cases
+    # Triton needs a worker's settings, and torch.cond compiles even in eager, which is slow.
+    cases = [case for case in cases if "triton" not in case.source and "cond(" not in case.source]
+    assert sum(map(raises, cases)) < 0.15 * len(cases)
