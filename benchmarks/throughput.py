@@ -67,7 +67,7 @@ class Bench:
 
     def against_floor(self, cases: Sequence[Case]) -> tuple[int, float, float]:
         def raises(case: Case) -> bool:
-            outcome = self.engine.evaluate_alone(case, self.target)
+            outcome = self.engine.evaluate_fresh(case, self.target)
             return any(call.raised or call.eager_raised for call in outcome.calls)
 
         cases = [case for case in cases if not raises(case)]
@@ -79,7 +79,7 @@ class Bench:
 
     def _fill_kernel_cache(self, cases: Sequence[Case]) -> None:
         for case in cases if self.target.runner == "inductor" else ():
-            self.engine.evaluate_alone(case, self.target)
+            self.engine.evaluate_fresh(case, self.target)
 
     def _harness(self, cases: Sequence[Case]) -> float:
         """With the controller's time, and the forks that replace a child."""

@@ -20,7 +20,7 @@ SET_UP = "python3 -m venv .venv && .venv/bin/pip install nox && .venv/bin/"
 IN_THIS_ENVIRONMENT = ["--no-venv", "--no-install", "--"]
 NARROWED = {
     "smoke": ["--shard=1/60", "--runner=dynamo"],
-    "tests": ["tests/execute/test_seats.py"],
+    "tests": ["tests/execute/test_slots.py"],
 }
 
 

@@ -57,7 +57,7 @@ def test_case_files_are_tests_under_xdist(tmp_path, write_case):
     assert "does not define make_inputs" in output
     assert not (tmp_path / "ran").exists()
     assert "[XPASS(strict)] now_fixed now agrees on script" in output
-    assert "first rung at fault: script" in output
+    assert "blamed on: script" in output
 
 
 def test_a_curated_bug_is_expected_and_a_dead_runner_fails(tmp_path):

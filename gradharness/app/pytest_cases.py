@@ -24,7 +24,7 @@ from gradharness.core.result import FAILING, UNTESTED, Status, Target
 from gradharness.report import advice
 from gradharness.store import journal
 from gradharness.store.run import Run
-from gradharness.triage.ladder import rungs
+from gradharness.triage.ladder import ladder
 from gradharness.triage.review import Expectations
 
 
@@ -130,26 +130,28 @@ class CaseTest(pytest.Item):
                 pytest.skip(f"{status}: {result.outcome.detail}")
         if status is not Status.AGREE:
             pytest.fail(advice.message(run), pytrace=False)
-        for rung, entry in self._foretold(run, target):
+        for blamed, entry in self._foretold(run, target):
             with session.engine(request.resources) as engine:
-                gone = rung == target or engine.evaluate(self._case, rung).status is Status.AGREE
+                gone = (
+                    blamed == target or engine.evaluate(self._case, blamed).status is Status.AGREE
+                )
             if gone:
                 pytest.fail(
-                    f"[XPASS(strict)] {self._case.id} now agrees on {rung.runner}, but {entry} "
+                    f"[XPASS(strict)] {self._case.id} now agrees on {blamed.runner}, but {entry} "
                     "says that it fails. Remove that, or narrow its versions.",
                     pytrace=False,
                 )
 
     def _foretold(self, run: Run, target: Target) -> Iterator[tuple[Target, str]]:
-        """The rungs on which a known entry or the baseline says that this very case fails."""
+        """The runners on which a known entry or the baseline says that this very case fails."""
         expected, name = self._collection.expected, self._case.id
-        for rung in rungs(target):
+        for blamed in ladder(target):
             for entry in expected.entries:
-                if entry.names(name) and entry.applies(rung.runner, run.targets[target].versions):
-                    yield rung, f"{entry.known.name!r} in {entry.file}"
+                if entry.names(name) and entry.applies(blamed.runner, run.targets[target].versions):
+                    yield blamed, f"{entry.known.name!r} in {entry.file}"
             for old in expected.baseline.findings if expected.baseline else ():
-                if (old.witness.id, old.target) == (name, rung):
-                    yield rung, f"{old.id} in the baseline"
+                if (old.witness.id, old.target) == (name, blamed):
+                    yield blamed, f"{old.id} in the baseline"
 
 
 def _is_expected(finding: Finding) -> bool:

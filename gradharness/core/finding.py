@@ -72,7 +72,7 @@ class Finding:
     witness: Case
     outcome: Outcome
     mismatch: Mismatch
-    # What the witness gives on each rung up to the one at fault, as (runner, status).
+    # What the witness gives on each base compiler and on the one at fault, as (runner, status).
     ladder: tuple[tuple[str, str], ...] = ()
     members: tuple[Member, ...] = ()
     state: State = State.NEW

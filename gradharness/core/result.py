@@ -152,7 +152,7 @@ class Evaluation(NamedTuple):
 
     digest: str
     target: Target
-    alone: bool
+    fresh: bool
     outcome: Outcome
 
 

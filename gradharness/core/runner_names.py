@@ -20,7 +20,7 @@ _EXPORT_VARIANTS = ("decomposed", "saved", "once")
 class _BuiltIn(NamedTuple):
     reference: str
     arguments: tuple[str, ...] = ()
-    # The runners whose faults this one inherits, lowest rung first.
+    # The runners whose faults this one inherits, lowest first.
     below: tuple[str, ...] = ()
     variants: tuple[str, ...] = ()
 
@@ -133,16 +133,16 @@ def builds_once_per_mode(name: str) -> bool:
 
 
 def below(name: str) -> tuple[str, ...]:
-    """Each lower rung, plain and then with those of the variants that it has."""
+    """Each base compiler, plain and then with those of the variants that it has."""
     base, variants = split(name)
     if base not in _BUILT_IN and not base.startswith(COMPILE_PREFIX):
         return ()
-    rungs = [
+    spellings = [
         spelling
-        for rung in (*_built_in(base).below, base)
-        for spelling in (rung, _with(rung, variants, _built_in(rung).variants))
+        for lower in (*_built_in(base).below, base)
+        for spelling in (lower, _with(lower, variants, _built_in(lower).variants))
     ]
-    return tuple(rung for rung in dict.fromkeys(rungs) if rung != name)
+    return tuple(lower for lower in dict.fromkeys(spellings) if lower != name)
 
 
 def _with(base: str, variants: tuple[str, ...], offered: tuple[str, ...]) -> str:

@@ -72,10 +72,10 @@ class RayPool:
             self._readiness.setdefault(target, found)
         return self._readiness[target]
 
-    def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
+    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
         files = mirror.case_files(case)
         try:
-            outcome: Outcome = self._ask(target.device, "attempt", case, files, target, alone)
+            outcome: Outcome = self._ask(target.device, "attempt", case, files, target, fresh)
         except WorkerLost as lost:
             return from_loss(lost)
         return outcome

@@ -58,8 +58,8 @@ class Engine:
 
     def remember(self, evaluations: Iterable[Evaluation]) -> None:
         """Takes these as done, so that they are not run again."""
-        for digest, target, alone, outcome in evaluations:
-            self._memo[digest, target, alone] = outcome
+        for digest, target, fresh, outcome in evaluations:
+            self._memo[digest, target, fresh] = outcome
 
     def map(
         self, function: Callable[[Item], Answer], items: Iterable[Item]
@@ -76,14 +76,14 @@ class Engine:
                 yield running.pop(future), future.result()
 
     def evaluate(self, case: Case, target: Target) -> Outcome:
-        return self._memoised(case, target, alone=False)
+        return self._memoised(case, target, fresh=False)
 
-    def evaluate_alone(self, case: Case, target: Target) -> Outcome:
+    def evaluate_fresh(self, case: Case, target: Target) -> Outcome:
         """In a process that has run no other case, which is how a file always runs."""
-        return self._memoised(case, target, alone=case.origin is Origin.GENERATED)
+        return self._memoised(case, target, fresh=case.origin is Origin.GENERATED)
 
-    def _memoised(self, case: Case, target: Target, alone: bool) -> Outcome:
-        key = case.digest, target, alone
+    def _memoised(self, case: Case, target: Target, fresh: bool) -> Outcome:
+        key = case.digest, target, fresh
         if isinstance(known := self._memo.get(key), Outcome):
             return known
         mine: Future[Outcome] = Future()
@@ -92,7 +92,7 @@ class Engine:
         if known is not mine:
             return known.result() if isinstance(known, Future) else known
         try:
-            outcome = self._settled(case, target, alone)
+            outcome = self._settled(case, target, fresh)
             self.listener(Evaluation(*key, outcome))
         except BaseException as error:
             mine.set_exception(error)
@@ -101,30 +101,30 @@ class Engine:
         self._memo[key] = outcome
         return outcome
 
-    def _settled(self, case: Case, target: Target, alone: bool) -> Outcome:
+    def _settled(self, case: Case, target: Target, fresh: bool) -> Outcome:
         if problem := self.pool.readiness(target).problem:
             _check_disk(problem)
             return Outcome(Status.UNAVAILABLE, problem)
         if case.defect:
             return Outcome(Status.INVALID, case.defect)
-        if alone:
-            return self._attempt(case, target, alone=True)
+        if fresh:
+            return self._attempt(case, target, fresh=True)
         # A case that hangs before any compiler runs need not hang again for each runner.
         eager_key = case.digest, target.device, target.env
         if eager_key in self._lost_in_eager:
             return self._lost_in_eager[eager_key]
-        first = self._attempt(case, target, alone=False)
+        first = self._attempt(case, target, fresh=False)
         lost = first.status in (Status.CRASH, Status.TIMEOUT)
         # Generated cases fail by the thousand; those that stand for a finding are run again later.
         if not lost and (first.status not in FAILING or case.origin is Origin.GENERATED):
             return first
-        outcome = repeated(first, self._attempt(case, target, alone=True))
+        outcome = repeated(first, self._attempt(case, target, fresh=True))
         if any(mismatch.kind == IN_EAGER for mismatch in outcome.mismatches):
             self._lost_in_eager[eager_key] = outcome
         return outcome
 
-    def _attempt(self, case: Case, target: Target, alone: bool) -> Outcome:
-        outcome = self.pool.attempt(case, target, alone, self._resources)
+    def _attempt(self, case: Case, target: Target, fresh: bool) -> Outcome:
+        outcome = self.pool.attempt(case, target, fresh, self._resources)
         _check_disk(outcome.detail, *(mismatch.actual for mismatch in outcome.mismatches))
         return outcome
 
@@ -135,7 +135,8 @@ def repeated(first: Outcome, again: Outcome) -> Outcome:
     steady = tuple(mismatch for mismatch in first.mismatches if mismatch.site in sites)
     if steady and first.status is again.status:
         return replace(first, mismatches=steady)
-    detail = f"first {first.status} ({first.detail}); then, alone, {again.status} ({again.detail})"
+    then = f"then, in a fresh process, {again.status} ({again.detail})"
+    detail = f"first {first.status} ({first.detail}); {then}"
     return replace(first, status=Status.FLAKY, detail=detail, mismatches=())
 
 

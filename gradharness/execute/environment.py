@@ -17,7 +17,7 @@ from gradharness.core import conventions
 from gradharness.core.errors import InputError
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
-from gradharness.execute.seats import Seat
+from gradharness.execute.slots import GpuSlot
 
 # Private: lets the tests exercise on a CPU the path that CUDA and macOS take.
 _SPAWN_VARIABLE = "GRADHARNESS_SPAWN"
@@ -87,24 +87,24 @@ class Environment:
     def tested(self, runner: str, device: str) -> Readiness | None:
         return self._readiness.get((runner, device))
 
-    def readiness(self, runner: str, device: str, seat: Seat | None) -> Readiness:
+    def readiness(self, runner: str, device: str, slot: GpuSlot | None) -> Readiness:
         key = runner, device
         with self._locks[key]:
             if key not in self._readiness:
-                self._readiness[key] = self._prepare(runner, device, seat)
+                self._readiness[key] = self._prepare(runner, device, slot)
             return self._readiness[key]
 
-    def worker(self, runner: str, device: str, seat: Seat | None) -> Worker:
+    def worker(self, runner: str, device: str, slot: GpuSlot | None) -> Worker:
         """A process that has run nothing but the self-test. The caller closes it."""
         if not forks(device):
-            worker = self._spawn(device, seat)
+            worker = self._spawn(device, slot)
             # It imports torch first, which is no part of a case's time.
             worker.ask({"do": "describe"})
             return worker
         key = runner, device
         with self._locks[key]:
             gone = key not in self._parents or not self._parents[key].alive
-            if gone and (problem := self._prepare(runner, device, seat).problem):
+            if gone and (problem := self._prepare(runner, device, slot).problem):
                 raise InputError(f"{runner} stopped working in {self.described.label}: {problem}")
             return self._parents[key].fork()
 
@@ -123,10 +123,10 @@ class Environment:
         self._starter.shutdown()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _prepare(self, runner: str, device: str, seat: Seat | None) -> Readiness:
+    def _prepare(self, runner: str, device: str, slot: GpuSlot | None) -> Readiness:
         request = {"do": "prepare", "runner": runner, "device": device, "forks": forks(device)}
         try:
-            parent = self._live_root().fork() if forks(device) else self._spawn(device, seat)
+            parent = self._live_root().fork() if forks(device) else self._spawn(device, slot)
             self._workers.append(parent)
             readiness = Readiness(**parent.ask(request))
         except WorkerLost as lost:
@@ -143,9 +143,9 @@ class Environment:
                 self._root = self._spawn("cpu")
             return self._root
 
-    def _spawn(self, device: str, seat: Seat | None = None) -> Worker:
+    def _spawn(self, device: str, slot: GpuSlot | None = None) -> Worker:
         def spawn() -> None:
-            environ = self._environ(device) | (seat.environ if seat else {})
+            environ = self._environ(device) | (slot.environ if slot else {})
             started.append(Worker.spawn(self._executable, environ, self._stop))
             self._workers.extend(started)
 

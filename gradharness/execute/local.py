@@ -20,7 +20,7 @@ from gradharness.core.result import IN_EAGER, Aspect, Mismatch, Outcome, Target
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
-from gradharness.execute.seats import Seat, share_out
+from gradharness.execute.slots import GpuSlot, share_out
 
 # Compilers keep a little from every case, so even a clean child is replaced after this many.
 _CASES_PER_CHILD = 200
@@ -40,8 +40,8 @@ class _Kind(NamedTuple):
     target: Target
     # For a child that only forks the sides of files, the imports that it has run ahead.
     preloaded: tuple[str, ...] | None
-    # The number of its seat on a GPU, and that seat.
-    seat: tuple[int, Seat] | None
+    # The number of its slot on a GPU, and that slot.
+    slot: tuple[int, GpuSlot] | None
 
 
 @dataclass(eq=False)
@@ -62,8 +62,8 @@ class LocalPool:
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
         self._harmful: set[tuple[str, tuple[str, ...]]] = set()
-        self._seats: queue.SimpleQueue[tuple[int, Seat]] | None = None
-        self._seats_lock = threading.Lock()
+        self._slots: queue.SimpleQueue[tuple[int, GpuSlot]] | None = None
+        self._slots_lock = threading.Lock()
         self._without_gpus: set[str] = set()
 
     def add_environment(self, argument: str) -> None:
@@ -81,17 +81,17 @@ class LocalPool:
         environment = self._running[target.env]
         if known := environment.tested(target.runner, target.device):
             return known
-        with self._seated(target) as seat:
-            self._vacate(seat)
-            return environment.readiness(target.runner, target.device, seat[1] if seat else None)
+        with self._slot_for(target) as slot:
+            self._vacate(slot)
+            return environment.readiness(target.runner, target.device, slot[1] if slot else None)
 
-    def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
+    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
         # A file's sides each get a fresh process from any child.
-        alone = alone and case.shares_process
+        fresh = fresh and case.shares_process
         # Where a new worker is cheap, it pays to try without the eager runs that few cases need.
-        quick = forks(target.device) and not alone
-        outcome = self._ask(case, target, alone, resources, thorough=not quick)
-        outcome = outcome or self._ask(case, target, alone, resources, thorough=True)
+        quick = forks(target.device) and not fresh
+        outcome = self._ask(case, target, fresh, resources, thorough=not quick)
+        outcome = outcome or self._ask(case, target, fresh, resources, thorough=True)
         assert outcome is not None
         return outcome
 
@@ -109,7 +109,7 @@ class LocalPool:
             environment.close()
 
     def _ask(
-        self, case: Case, target: Target, alone: bool, resources: Resources, thorough: bool
+        self, case: Case, target: Target, fresh: bool, resources: Resources, thorough: bool
     ) -> Outcome | None:
         request = {
             "do": "evaluate",
@@ -119,11 +119,11 @@ class LocalPool:
             "forks": forks(target.device),
             "thorough": thorough,
         }
-        with self._seated(target) as seat:
+        with self._slot_for(target) as slot:
             child, reusable, started = None, False, time.monotonic()
             try:
-                kind = _Kind(target, self._to_preload(case, target), seat)
-                child = (None if alone else self._take(kind)) or self._start(kind, case, resources)
+                kind = _Kind(target, self._to_preload(case, target), slot)
+                child = (None if fresh else self._take(kind)) or self._start(kind, case, resources)
                 started = time.monotonic()
                 reply = child.worker.ask(
                     request, timeout=resources.seconds_for(case), memory=resources.memory
@@ -135,7 +135,7 @@ class LocalPool:
                 outcome = from_loss(lost)
             finally:
                 if child is not None:
-                    self._put_back(child, reusable and not alone)
+                    self._put_back(child, reusable and not fresh)
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
@@ -146,9 +146,9 @@ class LocalPool:
         return statements if useful else ()
 
     def _start(self, kind: _Kind, case: Case, resources: Resources) -> _Child:
-        self._vacate(kind.seat)
+        self._vacate(kind.slot)
         runner, device, env = kind.target
-        worker = self._running[env].worker(runner, device, kind.seat[1] if kind.seat else None)
+        worker = self._running[env].worker(runner, device, kind.slot[1] if kind.slot else None)
         if not kind.preloaded:
             return _Child(kind, worker)
         request = {"do": "preload", "statements": kind.preloaded}
@@ -182,40 +182,40 @@ class LocalPool:
                 child = self._idle.pop(0)
         child.worker.close()
 
-    def _vacate(self, seat: tuple[int, Seat] | None) -> None:
-        """An idle worker keeps its memory on the GPU, so a seat holds one at a time."""
+    def _vacate(self, slot: tuple[int, GpuSlot] | None) -> None:
+        """An idle worker keeps its memory on the GPU, so a slot holds one at a time."""
         with self._lock:
-            leaving = [child for child in self._idle if seat and child.kind.seat == seat]
+            leaving = [child for child in self._idle if slot and child.kind.slot == slot]
             self._idle = [child for child in self._idle if child not in leaving]
         for child in leaving:
             child.worker.close()
 
     @contextlib.contextmanager
-    def _seated(self, target: Target) -> Iterator[tuple[int, Seat] | None]:
+    def _slot_for(self, target: Target) -> Iterator[tuple[int, GpuSlot] | None]:
         """Waits for room on a GPU. With no GPU the self-test goes ahead, and says why it fails."""
-        seats = self._gpu_seats(target.env) if target.device == "cuda" else None
-        if seats is None:
+        slots = self._gpu_slots(target.env) if target.device == "cuda" else None
+        if slots is None:
             yield None
             return
-        seat = seats.get()
+        slot = slots.get()
         try:
-            yield seat
+            yield slot
         finally:
-            seats.put(seat)
+            slots.put(slot)
 
-    def _gpu_seats(self, env: str) -> queue.SimpleQueue[tuple[int, Seat]] | None:
-        with self._seats_lock:
-            if self._seats is None and env not in self._without_gpus:
+    def _gpu_slots(self, env: str) -> queue.SimpleQueue[tuple[int, GpuSlot]] | None:
+        with self._slots_lock:
+            if self._slots is None and env not in self._without_gpus:
                 free = self._running[env].free_gpu_memory()
                 if not free:
                     self._without_gpus.add(env)
                     return None
-                self._seats = queue.SimpleQueue()
-                for seat in enumerate(
+                self._slots = queue.SimpleQueue()
+                for slot in enumerate(
                     share_out(free, self._resources.jobs, self._resources.memory)
                 ):
-                    self._seats.put(seat)
-            return self._seats
+                    self._slots.put(slot)
+            return self._slots
 
 
 def from_loss(lost: WorkerLost) -> Outcome:

@@ -58,7 +58,7 @@ class Node:
         case: Case,
         files: Files,
         target: Target,
-        alone: bool,
+        fresh: bool,
     ) -> Outcome:
         if problem := self.readiness(pythons, expected, target).problem:
             raise InputError(
@@ -66,7 +66,7 @@ class Node:
             )
         self._mirror.write(files)
         here = replace(case, path=case.path and self._mirror.path(case.path))
-        return self._mirror.as_at_home(self._pool.attempt(here, target, alone, self._resources))
+        return self._mirror.as_at_home(self._pool.attempt(here, target, fresh, self._resources))
 
     def close(self) -> None:
         self._pool.close()

@@ -38,8 +38,8 @@ class Pool(Protocol):
 
     def readiness(self, target: Target) -> Readiness: ...
 
-    def attempt(self, case: Case, target: Target, alone: bool, resources: Resources) -> Outcome:
-        """Runs the case once. With `alone`, in a process that has run no other."""
+    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
+        """Runs the case once. With `fresh`, in a process that has run no other."""
 
     def stop(self) -> None:
         """Makes every attempt that is under way raise `Stopped`."""

@@ -43,7 +43,7 @@ _HIDDEN = Step(Op.MUL, returned=False)
 
 def programs(contexts: Contexts) -> Iterator[Program]:
     for construct in CONSTRUCTS:
-        yield from alone(construct)
+        yield from plainest(construct)
         match construct:
             case Form():
                 yield from _form(construct, contexts)
@@ -65,7 +65,7 @@ def programs(contexts: Contexts) -> Iterator[Program]:
     yield from models(contexts)
 
 
-def alone(construct: Construct) -> Iterator[Program]:
+def plainest(construct: Construct) -> Iterator[Program]:
     """The plainest program of a construct, with no context unless it is a way to enter one."""
     match construct:
         case Form():

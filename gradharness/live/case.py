@@ -1,4 +1,4 @@
-"""Live objects as a case like any other: a short file that reads them from a parcel."""
+"""Live objects as a case like any other: a short file that reads them from a payload."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gradharness.core.case import Case, Origin
 from gradharness.core.options import Options
 from gradharness.live import code
 from gradharness.live.pack import pack
-from gradharness.live.parcel import SUFFIX
+from gradharness.live.unpack import SUFFIX
 from gradharness.store import folder
 
 _SHOWN_CHARACTERS = 20_000
@@ -27,7 +27,7 @@ class Live:
     packed_at: Path
 
     def deliver(self) -> None:
-        """Moves the parcel beside the case, once a run's folder is open and emptied."""
+        """Moves the payload beside the case, once a run's folder is open and emptied."""
         destination = Path(self.case.path).with_suffix(SUFFIX)
         destination.parent.mkdir(exist_ok=True)
         shutil.move(self.packed_at, destination)
@@ -44,7 +44,7 @@ def live_case(
         '"""What was given to gradharness.check. It lies pickled beside this file."""',
         "",
         *(f"import {module}" for module in packed.modules),
-        "from gradharness.live.parcel import unpack",
+        "from gradharness.live.unpack import unpack",
         "",
         *(f"{key.upper()} = {value!r}" for key, value in vars(options).items()),
         "",
@@ -52,7 +52,7 @@ def live_case(
         "",
         *(f"# {line}".rstrip() for line in shown),
     ]
-    file = (scratch if out is None else out) / f"{folder.PARCEL_STEM}.py"
+    file = (scratch if out is None else out) / f"{folder.OBJECTS_STEM}.py"
     words = tuple(sorted({word for source in packed.sources for word in words_in(source)}))
     source = "\n".join(lines).rstrip() + "\n"
     case = Case(name, source, Origin.USER, os.path.abspath(file), beyond=packed.digest, words=words)

@@ -23,7 +23,7 @@ from torch.utils import _pytree
 from gradharness.core import runner_names
 from gradharness.core.errors import InputError
 from gradharness.live import code, tensors
-from gradharness.live.parcel import Parcel, watched
+from gradharness.live.unpack import Payload, watched
 from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.walk import Place, is_container
 from gradharness.worker.state.watched import State, is_library, is_plumbing
@@ -58,9 +58,9 @@ def pack(fn: Callable[..., Any], inputs: Any, path: Path) -> Packed:
         and any(value is cls for _, value in state.objects.values())
     ]
     assignments = [*_globals(state, sender.code), *_class_attributes(state, sender.code)]
-    parcel = Parcel(fn, inputs, assignments, containers, torch.get_default_dtype(), prints)
+    payload = Payload(fn, inputs, assignments, containers, torch.get_default_dtype(), prints)
     try:
-        sender.save(parcel, path)
+        sender.save(payload, path)
     except OSError:
         raise
     except Exception as error:
@@ -80,7 +80,7 @@ class _Sender:
         self.latest: object = None
         self._by_value = contextlib.ExitStack()
 
-    def save(self, parcel: Parcel, path: Path) -> None:
+    def save(self, payload: Payload, path: Path) -> None:
         reduce = self._reduce
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -90,7 +90,7 @@ class _Sender:
         # Through torch.save, which alone keeps tensors that share memory sharing it.
         module = types.SimpleNamespace(__name__=__name__, Pickler=Pickler)
         with self._by_value, path.open("wb") as file:
-            torch.save(parcel, file, pickle_module=module, pickle_protocol=tensors.PROTOCOL)
+            torch.save(payload, file, pickle_module=module, pickle_protocol=tensors.PROTOCOL)
 
     def _reduce(self, value: Any) -> tuple[Any, ...] | None:
         self.latest = value

@@ -63,7 +63,7 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     for symptom, places in following.items():
         yield f"and so {symptom} in: {_names(places)}"
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
-    yield f"first rung at fault: {finding.target.runner} ({ladder})"
+    yield f"blamed on: {finding.target.runner} ({ladder})"
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
     if known.workaround:

@@ -77,7 +77,7 @@ def _verdicts(run: Run, finding: Finding, env: str) -> set[Seen]:
     shown: dict[tuple[str, str], list[Mismatch]] = {}
     for member in finding.members:
         case, runner, mismatch = member.case, member.runner, run.mismatch(finding, member)
-        # A rung reports only the defects of the graph that it adds, so it cannot clear a lower one.
+        # A runner reports only the defects of the graph that it adds, so it cannot clear its base.
         if runner == finding.target.runner or mismatch.aspect is not Aspect.GRAPH:
             shown.setdefault((case, runner), []).append(mismatch)
     verdicts = set()

@@ -19,12 +19,12 @@ from gradharness.store import journal
 from gradharness.store.run import Run
 
 # Where `check` leaves the objects that its repros load.
-PARCEL_STEM = "repros/objects"
+OBJECTS_STEM = "repros/objects"
 
 _RUN_FILES = re.compile(
     r"index\.html|(results|calls|mismatches|findings)\.csv|run\.json|journal\.jsonl"
     r"|summary\.md|junit\.xml|repros/gh-[0-9a-f]{10}\.(py|md)"
-    rf"|{PARCEL_STEM}\.pt"
+    rf"|{OBJECTS_STEM}\.pt"
 )
 # Left by a file manager or by running a repro; neither replaced nor in the way.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")

@@ -119,8 +119,8 @@ def _parse(kind: str, data: Any) -> Entry | dict[str, Any]:
         case "result":
             return Result(data["case"], Target(*data["target"]), Outcome.from_json(data["outcome"]))
         case "evaluation":
-            digest, target, alone, outcome = data
-            return Evaluation(digest, Target(*target), alone, Outcome.from_json(outcome))
+            digest, target, fresh, outcome = data
+            return Evaluation(digest, Target(*target), fresh, Outcome.from_json(outcome))
         case "finding":
             return Finding.from_json(data)
         case "review":

@@ -20,7 +20,7 @@ class TargetInfo:
     versions: dict[str, str]
     shims: list[str]
     problem: str
-    # False for a lower rung that only triage ran.
+    # False for a base compiler that only triage ran.
     asked: bool
     planned: int = 0
     # For each reason, how many of the run's cases this runner was not given.

@@ -18,18 +18,18 @@ Explained = dict[Result, list[list[Fault]]]
 
 
 def find(engine: Engine, journal: Journal) -> list[Finding]:
-    alone = engine.evaluate_alone
+    fresh = engine.evaluate_fresh
     failing = [result for result in journal.run.results.values() if result.outcome.mismatches]
     explained = _explain(engine, journal, engine.evaluate, failing)
-    findings, doubtful = _confirm(engine, engine.evaluate, alone, explained)
+    findings, doubtful = _confirm(engine, engine.evaluate, fresh, explained)
     if doubtful:
         # What a reused worker showed, a fresh one did not. So these results are run again, and
         # those that repeat are shrunk again with a fresh process for every step.
         for result in doubtful:
             del explained[result]
-        rerun = _rerun(engine, journal, alone, doubtful)
-        explained |= _explain(engine, journal, alone, [r for r in rerun if r.outcome.mismatches])
-        findings, _ = _confirm(engine, alone, alone, explained)
+        rerun = _rerun(engine, journal, fresh, doubtful)
+        explained |= _explain(engine, journal, fresh, [r for r in rerun if r.outcome.mismatches])
+        findings, _ = _confirm(engine, fresh, fresh, explained)
     return findings
 
 
@@ -45,7 +45,7 @@ def _explain(
 
 
 def _confirm(
-    engine: Engine, evaluate: Evaluate, alone: Evaluate, explained: Explained
+    engine: Engine, evaluate: Evaluate, fresh: Evaluate, explained: Explained
 ) -> tuple[list[Finding], list[Result]]:
     """The findings, and the results behind the faults that did not show in a fresh process."""
     faults: dict[tuple[str, Target], set[Fault]] = defaultdict(set)
@@ -63,7 +63,7 @@ def _confirm(
 
     def confirm_one(key: tuple[str, Target]) -> Finding | None:
         smallest = min(faults[key], key=lambda fault: fault.size)
-        return confirm(evaluate, alone, smallest, members[key])
+        return confirm(evaluate, fresh, smallest, members[key])
 
     confirmed = dict(track("confirming", engine.map(confirm_one, sorted(faults)), len(faults)))
     doubtful = (result for key in sorted(faults) if not confirmed[key] for result in results[key])
@@ -72,10 +72,10 @@ def _confirm(
 
 
 def _rerun(
-    engine: Engine, journal: Journal, alone: Evaluate, results: Iterable[Result]
+    engine: Engine, journal: Journal, fresh: Evaluate, results: Iterable[Result]
 ) -> list[Result]:
     def again(result: Result) -> Result:
-        outcome = alone(journal.run.cases[result.case], result.target)
+        outcome = fresh(journal.run.cases[result.case], result.target)
         return Result(result.case, result.target, repeated(result.outcome, outcome))
 
     rerun = [result for _, result in engine.map(again, results)]

@@ -16,7 +16,7 @@ from gradharness.core.result import IN_EAGER, Aspect, Mismatch, Outcome, Result,
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import computes, decode, nodes
 from gradharness.triage import symptoms, titles, trigger
-from gradharness.triage.ladder import Evaluate, first_rung, rungs
+from gradharness.triage.ladder import Evaluate, blame, ladder
 from gradharness.triage.shrink import Lead, Roots, Shrinker
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
@@ -27,7 +27,7 @@ _LOST = (Aspect.CRASH, Aspect.TIMEOUT)
 
 @dataclass(frozen=True)
 class Fault:
-    """A cause: the case that shows it, in which call, with what symptom, and on which rung."""
+    """A cause: the case that shows it, in which call, with what symptom, and on which runner."""
 
     case: Case
     call: int
@@ -61,7 +61,7 @@ def faults_of(
     """For each of the result's mismatches, the faults behind it."""
     mismatches = result.outcome.mismatches
     seen = [
-        Fault(case, found.call, found.symptom, first_rung(evaluate, case, result.target, found))
+        Fault(case, found.call, found.symptom, blame(evaluate, case, result.target, found))
         for found in mismatches
     ]
     if case.origin is not Origin.GENERATED:
@@ -78,13 +78,13 @@ def faults_of(
 
 
 def confirm(
-    evaluate: Evaluate, alone: Evaluate, fault: Fault, members: list[tuple[Member, Symptom]]
+    evaluate: Evaluate, fresh: Evaluate, fault: Fault, members: list[tuple[Member, Symptom]]
 ) -> Finding | None:
     """The finding, or None if the fault does not show in a fresh process."""
     size, fault = fault.size, _smallest(evaluate, fault)
     case, target = fault.case, fault.target
-    # Crashes and hangs have been run alone already, and a hang is slow to repeat.
-    outcome = (evaluate if fault.symptom.aspect in _LOST else alone)(case, target)
+    # Crashes and hangs have been run in a fresh process already, and a hang is slow to repeat.
+    outcome = (evaluate if fault.symptom.aspect in _LOST else fresh)(case, target)
     mismatch = fault.shown_by(outcome)
     if mismatch is None:
         return None
@@ -96,7 +96,7 @@ def confirm(
     else:
         title = titles.for_file(target.runner, mismatch, case.id)
         words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
-    below = [(rung.runner, str(evaluate(case, rung).status)) for rung in rungs(target)[:-1]]
+    below = [(base.runner, str(evaluate(case, base).status)) for base in ladder(target)[:-1]]
     return Finding(
         id=fault.id,
         title=title,

@@ -15,7 +15,7 @@ from gradharness.triage import baseline as baselines
 from gradharness.triage import known
 from gradharness.triage.baseline import Baseline
 from gradharness.triage.grouping import ID_SCHEME, faults_of
-from gradharness.triage.ladder import rungs
+from gradharness.triage.ladder import ladder
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def against_baseline(
     """The findings with their states, the fixed ones added; and what was neither met nor fixed."""
     if (baseline := expected.baseline) is None:
         return list(findings), []
-    in_scope = {rung for info in run.asked for rung in rungs(info.target)}
+    in_scope = {base for info in run.asked for base in ladder(info.target)}
     in_scope |= {finding.target for finding in findings}
     accepted = [old for old in baseline.findings if old.target in in_scope]
     met = {(finding.id, finding.target) for finding in findings}

@@ -26,7 +26,7 @@ from gradharness.grammar.tree import (
     steps,
 )
 from gradharness.triage import edits, neighbours, passes, symptoms
-from gradharness.triage.ladder import Evaluate, first_rung, rungs
+from gradharness.triage.ladder import Evaluate, blame, ladder
 
 # Candidates tried for one symptom of one case, look-ups included, so that where shrinking stops
 # does not depend on what happens to be memoised.
@@ -129,7 +129,7 @@ class Shrinker:
         if about_results and not symptoms.is_compiler_error(root.symptom):
             checked = root.symptom.kind.endswith(AUTOGRAD_CHECK)
             alone = neighbours.each_context_alone(root.program, implicit=checked)
-            for program, target in itertools.product(alone, rungs(root.target)):
+            for program, target in itertools.product(alone, ladder(root.target)):
                 for lead in self._leads(program, target):
                     if lead.symptom.aspect is Aspect.REQUIRES_GRAD:
                         yield self._root(lead)
@@ -138,7 +138,7 @@ class Shrinker:
                     if lead.symptom == Symptom(Aspect.MUTATION, "wrong"):
                         yield self._root(lead)
         bases = [constructs.BUILT_ON[part] for part in used if part in constructs.BUILT_ON]
-        for program in itertools.chain.from_iterable(map(pairwise.alone, [*bases, *used])):
+        for program in itertools.chain.from_iterable(map(pairwise.plainest, [*bases, *used])):
             for lead in self._leads(program, root.target):
                 # Unless the fault there is in the plain statements around the construct.
                 if constructs.used((deeper := self._root(lead)).program):
@@ -176,7 +176,7 @@ class Shrinker:
         """
         program = lead.program
         smaller = list(neighbours.smaller_neighbours(program))
-        for near, target in itertools.product((program, *smaller), rungs(lead.target)):
+        for near, target in itertools.product((program, *smaller), ladder(lead.target)):
             if (near, target) != (program, lead.target):
                 yield replace(lead.on_last_call(near), target=target)
         if (sibling := runner_names.SAME_EXECUTOR.get(lead.target.runner)) and not has_context(
@@ -187,7 +187,7 @@ class Shrinker:
         if lead.symptom.kind.endswith(AUTOGRAD_CHECK):
             # Such an error is never the fault itself, so it is worth looking further for one.
             similar += [*neighbours.turn_grad_on(program), *passes.plain_ambient(program)]
-        for near, target in itertools.product((program, *smaller, *similar), rungs(lead.target)):
+        for near, target in itertools.product((program, *smaller, *similar), ladder(lead.target)):
             here = replace(lead.on_last_call(near), target=target)
             present = (mismatch.symptom for mismatch in self._mismatches(here))
             for cause in symptoms.causes(lead.symptom, present, upstream=near in smaller):
@@ -218,6 +218,6 @@ class Shrinker:
         case = to_case(lead.program)
         return any(
             mismatch.symptom == lead.symptom
-            and first_rung(self._evaluate, case, lead.target, mismatch) == lead.target
+            and blame(self._evaluate, case, lead.target, mismatch) == lead.target
             for mismatch in self._mismatches(lead)
         )

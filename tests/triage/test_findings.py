@@ -22,7 +22,7 @@ def planted(cli, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run")
         done = cli(folder, "run", "--runner", BACKEND, *arguments, PLANTED=" ".join(faults))
         findings = done.table("findings").set_index("symptom")
-        # The suite also meets a real fault of dynamo's, which is laid at dynamo.
+        # The suite also meets a real fault of dynamo's, which is blamed on dynamo.
         assert set(findings["runner"]) <= {BACKEND, "dynamo"}
         done.findings = findings[findings["runner"] == BACKEND]
         return done

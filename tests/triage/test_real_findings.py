@@ -18,7 +18,7 @@ TEACHER = """
 """
 
 
-def test_one_wrong_context_is_one_finding_at_the_first_rung(cli, tmp_path, write_case, run_repro):
+def test_one_wrong_context_is_one_finding_at_the_blame(cli, tmp_path, write_case, run_repro):
     write_case("it's a teacher.py", TEACHER)
     models = "import torch\nteacher, student = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)"
     (tmp_path / "cases" / "models.py").write_text(models)

@@ -95,7 +95,7 @@ def optimisation(pair: Pair) -> Iterator[Mismatch]:
     if pair.actual.freezing is Freezing.SKIPPED:
         want = "frozen, as with no_grad around the call"
         yield pair.mismatch(Aspect.OPTIMISATION, "not_frozen", "freezing", want, "not frozen")
-    if kind := pair.actual.setback:
+    if kind := pair.actual.cache_miss:
         want, got = "no recompile and no fallback", f"a {kind} after warm-up"
         yield pair.mismatch(Aspect.OPTIMISATION, kind, "repeated call", want, got)
 

@@ -46,22 +46,24 @@ class Build:
     def actual(self) -> list[Observation]:
         observations = self._compiled()
         for seen in observations:
-            # A change of mode rightly costs something, so a setback must repeat with no other call.
-            if seen.setback and len(observations) > 1:
-                (again,) = self._compiled(alone=(seen.call, seen.ambient))
-                seen.setback = again.setback
+            # A change of mode rightly costs something, so a miss must repeat with no other call.
+            if seen.cache_miss and len(observations) > 1:
+                (again,) = self._compiled(single_call=(seen.call, seen.ambient))
+                seen.cache_miss = again.cache_miss
                 seen.failed_when_repeated |= not again.left_process_clean
             # A skip is the placement's doing only if the call is frozen under an outer no_grad.
             if seen.freezing is Freezing.SKIPPED:
-                (outer,) = self._compiled(alone=(seen.call, "no_grad"))
+                (outer,) = self._compiled(single_call=(seen.call, "no_grad"))
                 seen.failed_when_repeated |= not outer.left_process_clean
                 if outer.freezing is not Freezing.DONE:
                     seen.freezing = Freezing.NOT_DUE
         return observations
 
-    def _compiled(self, alone: tuple[int, str] | None = None) -> list[Observation]:
+    def _compiled(self, single_call: tuple[int, str] | None = None) -> list[Observation]:
         own = frozenset().union(*(seen.changed_internals for seen in self.reference.observations))
-        side = replace(self._side, runner=self._job.runner, own_changes=own, alone=alone)
+        side = replace(
+            self._side, runner=self._job.runner, own_changes=own, single_call=single_call
+        )
         return self._observer(side).observations
 
     @functools.cached_property
@@ -146,7 +148,9 @@ class Build:
     def _exact_call(self, call: int) -> Observation | None:
         self.numbers_differed = True
         if call not in self.exact:
-            self.notes.append("judged by tolerance alone: the case does not run alike in float64")
+            self.notes.append(
+                "judged by tolerance single_call: the case does not run alike in float64"
+            )
         return self.exact.get(call)
 
 

@@ -61,8 +61,8 @@ def differing(
     if not suspect.any() or (reference := exact()) is None or reference.shape != expected.shape:
         return plain
     if small and _distance(expected, reference) < _SIGNAL * size:
-        return suspect & beyond_rounding(expected, actual, reference, tight)
-    return plain & beyond_rounding(expected, actual, reference, tolerance)
+        return suspect & exceeds_rounding(expected, actual, reference, tight)
+    return plain & exceeds_rounding(expected, actual, reference, tolerance)
 
 
 def gap(expected: torch.Tensor, actual: torch.Tensor, mask: torch.Tensor) -> float:
@@ -78,7 +78,7 @@ def outliers(expected: torch.Tensor, actual: torch.Tensor, tolerance: Tolerance)
     return torch.cat(masks).view(expected.shape)
 
 
-def beyond_rounding(
+def exceeds_rounding(
     expected: torch.Tensor, actual: torch.Tensor, exact: torch.Tensor, tolerance: Tolerance
 ) -> torch.Tensor:
     """A mask of the elements where `actual` is clearly further from `exact` than eager is."""

@@ -53,7 +53,7 @@ class Side:
     # For a compiled side, the internals that the case itself changes when it runs eagerly.
     own_changes: frozenset[str] | None = None
     # In place of the case's calls, only the one with this index, and under this mode.
-    alone: tuple[int, str] | None = None
+    single_call: tuple[int, str] | None = None
     # The descriptor of the file in which all the sides keep their large tensors.
     spill: int | None = None
 
@@ -78,7 +78,7 @@ class Observation:
     graph_defects: tuple[str, ...] = ()
     freezing: Freezing = Freezing.NOT_DUE
     # What this call hit when it was repeated after warm-up.
-    setback: str = ""
+    cache_miss: str = ""
     # A digest of the random state after the call, or nothing if the call drew no numbers.
     drew: str = ""
     # Whether a later call in the same process would give false mismatches.
@@ -110,8 +110,8 @@ def observe(side: Side, announce: Callable[..., None]) -> Transcript:
         calls = session.loaded.options.calls
         only = calls[0] if side.only == "first" else side.only
         wanted = [index for index, mode in enumerate(calls) if only in (None, mode)]
-        if side.alone:
-            index, mode = side.alone
+        if side.single_call:
+            index, mode = side.single_call
             calls, wanted = (mode,) * (index + 1), [index]
         observations = []
         for index in range(wanted[-1] + 1):
@@ -127,7 +127,7 @@ def observe(side: Side, announce: Callable[..., None]) -> Transcript:
             for seen in {seen.ambient: seen for seen in reversed(observations)}.values():
                 if seen.compiled and not seen.failure:
                     announce(runner=side.runner, call=seen.call, ambient=seen.ambient)
-                    seen.setback = session.setback(seen)
+                    seen.cache_miss = session.cache_miss(seen)
     return Transcript(session.loaded.options, observations, session.watched)
 
 
@@ -197,12 +197,12 @@ class _Session:
                 seen.gradients[place.name] = snapshot(place, value.grad, self._spill)
         return seen
 
-    def setback(self, first: Observation) -> str:
+    def cache_miss(self, first: Observation) -> str:
         assert self._compiled is not None
         if self._compiled.is_whole and not self._runner.may_run_torchscript:
             return ""
         repeat = functools.partial(self._repeat, first)
-        return steady.setback(repeat, self._runner.may_run_torchscript)
+        return steady.cache_miss(repeat, self._runner.may_run_torchscript)
 
     def _repeat(self, first: Observation, sign: bool, profile: bool) -> steady.Repeat | None:
         assert self._compiled is not None

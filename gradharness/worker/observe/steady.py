@@ -28,7 +28,7 @@ class Repeat:
 Repeater = Callable[[bool, bool], Repeat | None]
 
 
-def setback(repeat: Repeater, profiled: bool) -> str:
+def cache_miss(repeat: Repeater, profiled: bool) -> str:
     """What the first call after warm-up hits, or nothing."""
     previous = None
     for turn in range(WARM_UP_CALLS + 1):

@@ -17,7 +17,7 @@ class Channel:
         self.socket.sendall(json.dumps(message, default=fields_of).encode() + b"\n")
 
     def announce(self, **stage: Any) -> None:
-        """Says what is about to run, so that a crash or a hang can be laid at it."""
+        """Says what is about to run, so that a crash or a hang can be blamed on it."""
         self.send(stage=stage)
 
     def receive(self) -> tuple[dict[str, Any], list[int]] | None:

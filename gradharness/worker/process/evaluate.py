@@ -13,8 +13,8 @@ from gradharness.core.case import Case, Origin, curated_folder
 from gradharness.core.result import Aspect, CallResult, Mismatch, Outcome, Status
 from gradharness.worker.compare.build import Build, Job, Observer, builds_of
 from gradharness.worker.observe.calls import Observation, observe
-from gradharness.worker.process.apart import observe_apart
 from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.isolated import observe_isolated
 from gradharness.worker.state.backward import cotangent_seed
 from gradharness.worker.state.failure import headline
 from gradharness.worker.state.load import InvalidCase
@@ -35,7 +35,8 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
         return _evaluate(job, functools.partial(observe, announce=channel.announce))
     with tempfile.TemporaryFile() as spill:
         return _evaluate(
-            job, lambda side: observe_apart(replace(side, spill=spill.fileno()), channel, job.forks)
+            job,
+            lambda side: observe_isolated(replace(side, spill=spill.fileno()), channel, job.forks),
         )
 
 

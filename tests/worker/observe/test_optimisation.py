@@ -32,7 +32,7 @@ def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case, run_repro):
         ("backward_falls_back", ("grad", "optimisation:fallback")),
     ],
 )
-def test_a_planted_setback_is_caught(cli, tmp_path, write_case, run_repro, backend, expected):
+def test_a_planted_cache_miss_is_caught(cli, tmp_path, write_case, run_repro, backend, expected):
     write_case("case.py", "CALLS = ['grad', 'no_grad']\ndef fn(x): return x.t() * 2")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:wasteful:{backend}")
     found = run.table("mismatches")[["ambient", "symptom"]]
@@ -43,7 +43,7 @@ def test_a_planted_setback_is_caught(cli, tmp_path, write_case, run_repro, backe
 
 
 @pytest.mark.parametrize("runner", ["script", "trace", "dynamo", "thunder"])
-def test_a_change_of_mode_or_shape_is_no_setback(evaluate, runner):
+def test_a_change_of_mode_or_shape_is_no_cache_miss(evaluate, runner):
     case = """
         CALLS = ["no_grad"] * 4 + ["inference", "no_grad"]
         def fn(x): return x.sin().tanh() * 2

@@ -25,7 +25,7 @@ from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.spill import release_pages
 
 
-def observe_apart(side: Side, channel: Channel, forks: bool) -> Transcript:
+def observe_isolated(side: Side, channel: Channel, forks: bool) -> Transcript:
     release_pages()  # a comparison may be waiting for this side, with two large tensors loaded
     with tempfile.TemporaryFile() as exchange:
         code = (_forked if forks else _spawned)(side, channel, exchange)
@@ -59,7 +59,7 @@ def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
     command = [
         sys.executable,
         str(Path(__file__).with_name("start.py")),
-        "apart",
+        "isolated",
         *map(str, descriptors),
     ]
     passed = descriptors if side.spill is None else [*descriptors, side.spill]

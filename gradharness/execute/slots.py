@@ -11,7 +11,7 @@ from gradharness.core import conventions, limits
 
 
 @dataclass(frozen=True)
-class Seat:
+class GpuSlot:
     """Room for one worker: a GPU as CUDA_VISIBLE_DEVICES names it, and bytes of its memory."""
 
     gpu: str
@@ -22,8 +22,8 @@ class Seat:
         return {"CUDA_VISIBLE_DEVICES": self.gpu, conventions.GPU_SHARE_VARIABLE: str(self.memory)}
 
 
-def share_out(free: Sequence[int], jobs: int, gib_each: float) -> list[Seat]:
-    """At most `jobs` seats, taken from the GPUs in turn, and no more on one than it has room for.
+def share_out(free: Sequence[int], jobs: int, gib_each: float) -> list[GpuSlot]:
+    """At most `jobs` slots, taken from the GPUs in turn, and no more on one than it has room for.
 
     A GPU with less than `gib_each` free gets no worker, unless no GPU has more.
     """
@@ -33,4 +33,4 @@ def share_out(free: Sequence[int], jobs: int, gib_each: float) -> list[Seat]:
     if free and not any(room):
         room[free.index(max(free))] = 1
     turns = [gpu for turn in range(jobs) for gpu in range(len(free)) if turn < room[gpu]][:jobs]
-    return [Seat(names[gpu].strip(), free[gpu] // turns.count(gpu)) for gpu in turns]
+    return [GpuSlot(names[gpu].strip(), free[gpu] // turns.count(gpu)) for gpu in turns]
