@@ -52,6 +52,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(reuse_venv=True)
+def unit(session: nox.Session) -> None:
+    """Run the tests that need no compiler, in under a minute. Arguments go to pytest."""
+    session.install(TORCH)
+    session.install(TORCH, "--editable", ".", "pytest", "ruff")
+    session.run("pytest", "-m", "not integration", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff on all the code, import-linter on the layers, and actionlint on the workflows."""
     session.install("ruff==0.17.8", "import-linter==2.18")

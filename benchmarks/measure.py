@@ -14,10 +14,10 @@ import psutil
 from gradharness.core.case import Case
 from gradharness.grammar import suites
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import Block, Context, Op, Program, Step, decode
+from gradharness.grammar.tree import Block, Program, Step, decode
 
 RUNNERS = ("dynamo", "aot_eager", "inductor", "thunder", "export")
-SMALL_CASE = to_case(Program((Step(Op.MUL), Block(Context.NO_GRAD, (Step(Op.MUL),)), Step(Op.ADD))))
+SMALL_CASE = to_case(Program((Step("mul"), Block("no_grad", (Step("mul"),)), Step("add"))))
 GRADHARNESS = [sys.executable, "-m", "gradharness"]
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 

@@ -19,8 +19,15 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="standard")
     parser.add_argument("--out", type=Path, default=Path("reports/standard"))
     parser.add_argument("--before", type=Path, help="a run made before a change, to compare with")
+    parser.add_argument("--suite", default="standard")
+    parser.add_argument("--shard", default="1/1")
+    parser.add_argument("--baseline", default="reports/baseline.json")
     options = parser.parse_args(arguments)
-    run = [*GRADHARNESS, "run", "--suite=standard", "--baseline=reports/baseline.json"]
+    run = [
+        *GRADHARNESS,
+        "run",
+        *(f"--{key}={getattr(options, key)}" for key in ("suite", "shard", "baseline")),
+    ]
     # For each warmed parent, the resident size of its largest child each time that it had one.
     sizes: dict[int, list[int]] = defaultdict(list)
 
@@ -44,12 +51,17 @@ def main(arguments: list[str]) -> None:
         for seen in sizes.values()
         if len(seen) >= 9
     ]
-    judge("a runner's worker in its last third over its first, at worst", max(growth), most=1.1)
+    judge(
+        "a runner's worker in its last third over its first, at worst",
+        max(growth, default=1),
+        most=1.1,
+    )
     if options.before:
         compare(options.before, options.out)
 
 
 def compare(before: Path, after: Path) -> None:
+    runs = journal.read(before), journal.read(after)
     old, new = (
         {
             key: (
@@ -57,12 +69,21 @@ def compare(before: Path, after: Path) -> None:
                 result.outcome.calls,
                 [m.site for m in result.outcome.mismatches],
             )
-            for key, result in journal.read(folder).results.items()
+            for key, result in run.results.items()
+            if key[0] in runs[1].cases  # so that a shard can be set beside a whole run
         }
-        for folder in (before, after)
+        for run in runs
     )
     changed = [key for key in old.keys() | new.keys() if old.get(key) != new.get(key)]
     print(f"  by runner, of {len(new):,}: {dict(Counter(target.runner for _, target in changed))}")
     for key in sorted(changed)[:20]:
         print(f"  {key[0]} on {key[1].runner}:\n    {old.get(key)}\n    {new.get(key)}")
     judge("results whose status, calls or mismatches changed", len(changed), most=0)
+    met = (
+        {f.id for f in run.findings if any(m.case in runs[1].cases for m in f.members)}
+        for run in runs
+    )
+    was, now = met
+    print(
+        f"  finding ids: {len(was & now)} kept; gone: {sorted(was - now)}; new: {sorted(now - was)}"
+    )

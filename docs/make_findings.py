@@ -51,9 +51,9 @@ def main() -> None:
     runs = [journal.read(folder) for folder in arguments.runs]
     findings = {group.first.id: group.first for run in reversed(runs) for group in groups(run)}
     described = [
-        f"- `--suite {run.header['arguments']['suite']}` on torch {versions['torch']}"
+        f"- `--suite {run.header.arguments.suite}` on torch {versions['torch']}"
         + (f" and Thunder {versions['thunder']}" if "thunder" in versions else "")
-        + "".join(f", `--runner {name}`" for name in run.header["arguments"]["runners"])
+        + "".join(f", `--runner {name}`" for name in run.header.arguments.runners)
         for run in runs
         for versions in run.versions.values()
     ]

@@ -51,7 +51,7 @@ def main() -> None:
     expected, cells, versions = Expectations.load(None, []), {}, {}
     for folder in parser.parse_args().runs:
         run = journal.read(folder)
-        _, python = split_label(next(iter(run.header["arguments"]["pythons"]), ""))
+        _, python = split_label(next(iter(run.header.arguments.pythons), ""))
         findings = labelled(run, run.findings, expected)
         for (case, target), result in run.results.items():
             name = case.rpartition("/")[2]
@@ -69,7 +69,7 @@ def main() -> None:
     found, reasons, rows = {}, {}, []
     for name in sorted(versions):
         rows.append([f"`{name}`"])
-        for runner in runner_names.DEFAULT:
+        for runner in runner_names.defaults():
             outcome, behind = cells[name, runner]
             marks = [str(found.setdefault(b[0].id, (len(found) + 1, *b))[0]) for b in behind]
             if outcome.status is Status.AGREE:
@@ -97,7 +97,7 @@ def main() -> None:
         INTRODUCTION.format(
             versions=f"torch {usual}{others} and the pinned Thunder and transformers"
         ),
-        *markdown_table(["Case", *runner_names.DEFAULT], rows),
+        *markdown_table(["Case", *runner_names.defaults()], rows),
         FINDINGS,
         *markdown_table(["", "What happens", "Label", "Why, and what to do"], explained),
         "\n## Not compared\n",

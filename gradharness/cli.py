@@ -97,7 +97,7 @@ def main() -> None:
     multiple=True,
     metavar="NAME",
     callback=_runners,
-    help=f"{', '.join(runner_names.DEFAULT)} (the defaults), eager or compile:BACKEND; with "
+    help=f"{', '.join(runner_names.defaults())} (the defaults), eager or compile:BACKEND; with "
     "variants, as in inductor+freezing. Repeatable.",
 )
 @click.option(
@@ -199,15 +199,15 @@ def generate(suite: str | None, fuzz: int | None, seed: int, out: Path) -> None:
 @click.option("--out", type=_PATH, required=True, metavar="FILE")
 def baseline(run_folder: Path, out: Path) -> None:
     """Accept a run's findings and coverage."""
+    from gradharness.store import baseline as baselines
     from gradharness.store import journal
-    from gradharness.triage import baseline as baselines
 
     finished = journal.read(run_folder)
     if finished.review is None:
         raise InputError(f"{run_folder}: that run was interrupted, so its findings are not known")
     if finished.shortfalls:
         raise InputError(f"{run_folder}: {finished.shortfalls[0]}, so not all findings are known")
-    index, count = finished.header["arguments"].get("shard", (1, 1))
+    index, count = finished.header.arguments.shard
     if count > 1:
         click.echo(f"Note: this is only shard {index}/{count}; `report` merges them.", err=True)
     accepted = baselines.from_run(finished)

@@ -14,10 +14,13 @@ from gradharness.app import run as pipeline
 from gradharness.core.case import Case, Origin
 from gradharness.core.finding import Finding, Member, Severity
 from gradharness.core.request import Request, Resources
-from gradharness.core.result import Aspect, CallResult, Mismatch, Outcome, Result, Status, Target
+from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
+from gradharness.execute.pool import Described, Readiness
+from gradharness.execute.process import Worker
 from gradharness.grammar import suites
 from gradharness.grammar.suites import Suite
+from gradharness.store.journal import Journal
 from gradharness.store.run import Review, Run, TargetInfo
 from gradharness.triage.review import Expectations
 
@@ -29,6 +32,26 @@ _INPUTS = """
 def make_inputs():
     return (torch.tensor([[0.1, 0.2], [0.3, 0.4]], requires_grad=True),)
 """
+
+
+# A test that asks for one of these starts a compiler or a browser, and so is no unit test.
+_SLOW_FIXTURES = {"engine", "cli", "run_repro", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("integration")
+
+
+@pytest.fixture(autouse=True)
+def _unit_tests_start_no_worker(request, monkeypatch):
+    def refuse(*_):
+        pytest.fail("a test that starts a worker needs the `integration` marker")
+
+    if not request.node.get_closest_marker("integration"):
+        monkeypatch.setattr(Worker, "spawn", refuse)
 
 
 def pytest_runtest_setup(item):
@@ -140,9 +163,7 @@ def make_run():
         env = env or f"torch-{torch.rpartition('.')[0]}"
         run.cases = {case.id: case for case in (*failing, *agreeing)}
         calls = (CallResult(0, "grad", False, False, True),)
-        found = Mismatch(
-            0, "grad", Aspect.REQUIRES_GRAD, "gained", "output", "False", message, "output"
-        )
+        found = Mismatch(0, "grad", "requires_grad", "gained", "output", "False", message, "output")
         bad = Outcome(Status.MISMATCH, message, calls, (found,))
         targets = [Target(runner, "cpu", env) for runner in runners]
         for target in targets:
@@ -161,6 +182,41 @@ def make_run():
         return run
 
     return make
+
+
+class MadeUpPool:
+    """Compilers whose faults are rules: `outcome(case, runner, fresh)` says what a case gives."""
+
+    def __init__(self, outcome):
+        self.environments = {"env": Described("env", "python", {"torch": "2.13.0"})}
+        self.outcome, self.attempts = outcome, []
+
+    def readiness(self, target):
+        return Readiness()
+
+    def attempt(self, case, target, fresh, resources):
+        self.attempts.append((case.id, target.runner, fresh))
+        return self.outcome(case, target.runner, fresh)
+
+    def stop(self): ...
+
+    def close(self): ...
+
+
+@pytest.fixture
+def made_up_run():
+    """The whole of a run but its reports, on a `MadeUpPool`, which is left in `run.pool`."""
+
+    def run(cases, runners, outcome, baseline=None, file=None):
+        request, suite = Request(runners=tuple(runners)), Suite(tuple(cases))
+        expected = Expectations(baseline, [])
+        with Engine(Resources(jobs=1), MadeUpPool(outcome)) as engine:
+            journal = Journal(pipeline.header(request, suite, expected, engine), file)
+            pipeline.carry_out(request, suite, expected, engine, journal)
+        journal.run.pool = engine.pool
+        return journal.run
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ from torch import nn
 
 import gradharness
 
+pytestmark = pytest.mark.integration
+
 ONCE = {"calls": ["grad"]}
 DROPS_NO_GRAD = "compile:planted:requires_grad"
 

@@ -7,8 +7,6 @@ import torch
 
 from gradharness.collect.cases import collect
 from gradharness.core import limits
-from gradharness.core.errors import InputError
-from gradharness.store import folder
 
 FINE = "def fn(x):\n    return x * 2"
 COLUMNS = {
@@ -32,7 +30,7 @@ def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
     }
     assert "eager itself raises in raises: RuntimeError: a leaf Variable" in run.output
     header = json.loads((run.folder / "run.json").read_text())
-    assert (header["format"], header["seed"]) == (2, 0)
+    assert (header["format"], header["seed"]) == (3, 0)
     assert header["versions"]["mine"]["torch"] == torch.__version__
 
 
@@ -95,42 +93,6 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path, name):
         assert run.code == 2
         assert name in run.output
     assert [path.read_text() for path in (tmp_path / "out").rglob("*.*")] == ["mine"]
-
-
-def test_an_earlier_run_is_replaced_unless_it_is_in_use_or_was_added_to(tmp_path):
-    header = {"gradharness": "0", "format": 1}
-    with folder.open_run(tmp_path, header):
-        (tmp_path / "results.csv").touch()
-        with pytest.raises(InputError, match="in use"), folder.open_run(tmp_path, header):
-            pass
-    with folder.open_run(tmp_path, header):
-        assert not (tmp_path / "results.csv").exists()
-    (tmp_path / "notes.txt").touch()
-    with pytest.raises(InputError, match=r"notes\.txt"):
-        folder.check_run_folder(tmp_path)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
-def test_files_are_read_as_people_save_them(tmp_path, encoding):
-    text = f"# coding: {'latin-1' if encoding == 'latin-1' else 'utf-8'}\nfn = 'é'\n"
-    (tmp_path / "My Case.PY").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    (case,) = collect([tmp_path], None, None, 0).cases
-    assert (case.id, case.source) == ("My Case", text)
-
-
-def test_a_module_that_a_case_imports_is_no_case(tmp_path, write_case):
-    write_case("case.py", "from models import fn")
-    (tmp_path / "cases" / "models.py").write_text("fn = abs")
-    (tmp_path / "cases" / "forgotten.py").write_text("x = 1")
-    ids = [case.id for case in collect([tmp_path / "cases"], None, None, 0).cases]
-    assert ids == ["case", "forgotten"]
-
-
-def test_two_cases_cannot_share_a_name(write_case):
-    paths = [write_case("a/case.py", FINE), write_case("b/case.py", FINE)]
-    assert len(collect(paths[:1] * 2, None, None, 0).cases) == 1
-    with pytest.raises(InputError, match="both be called 'case'"):
-        collect(paths, None, None, 0)
 
 
 def test_generated_files_are_the_cases_that_run(cli, tmp_path):

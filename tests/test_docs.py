@@ -12,7 +12,9 @@ import pytest
 
 from gradharness.collect.cases import collect
 from gradharness.grammar import SUITES
-from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.constructs import PAIRED
+
+pytestmark = pytest.mark.integration
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +29,8 @@ NARROWED = {
 def blocks(page):
     """Each fenced block as (language, the file that its first line names, text)."""
     for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if text.startswith("# appended to "):  # test_records.py runs these
+            continue
         named = re.match(r"# (\S+\.(py|toml))\n", text)
         yield language, named and named[1], text[named.end() if named else 0 :]
 
@@ -89,6 +93,6 @@ def test_the_stated_sizes_of_the_suites():
 
 def test_every_construct_and_model_is_listed():
     models = [case.id.rpartition("/")[2] for case in collect([], "models", None, 0).cases]
-    for page, names in (("suites.md", CONSTRUCTS), ("models.md", models)):
+    for page, names in (("suites.md", [each.name for each in PAIRED]), ("models.md", models)):
         text = (ROOT / "docs" / page).read_text()
         assert [name for name in names if f"`{name}`" not in text] == []

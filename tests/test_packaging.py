@@ -5,6 +5,9 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.integration
 
 ROOT = Path(__file__).parent.parent
 

@@ -2,7 +2,11 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
+
 from gradharness.core.case import curated_folder
+
+pytestmark = pytest.mark.integration
 
 KNOWN = """
 [[known]]

@@ -16,6 +16,8 @@ from gradharness.core.request import Resources
 from gradharness.core.result import Target
 from gradharness.execute.engine import Engine
 
+pytestmark = pytest.mark.integration
+
 FOLDER = Path(__file__).parent / "reported"
 PYTHONS = [sys.executable, *filter(None, os.getenv("GRADHARNESS_TEST_PYTHONS", "").split(":"))]
 ROWS = list(csv.DictReader((FOLDER / "expected.csv").read_text().splitlines()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from gradharness.core.result import FAILING, UNTESTED, Status, Target
 from gradharness.report import advice
 from gradharness.store import journal
 from gradharness.store.run import Run
+from gradharness.triage import labels
 from gradharness.triage.ladder import ladder
 from gradharness.triage.review import Expectations
 
@@ -75,7 +75,7 @@ class Collection:
         above = (named for named in self._named if named in real.parents)
         name = path.stem if real in self._named else _below(real, next(above, real.parent))
         case = collect.read_case(path, name, Origin.USER)
-        bound = set(_top_level_names(case.source))
+        bound = imports.bound(case.source)
         if {"fn", "make_inputs"} <= bound:
             return case
         if any(fnmatch(path.name, pattern) for pattern in self._test_files):
@@ -102,7 +102,7 @@ class CaseFile(pytest.File):
         self.case, self.collection = case, collection
 
     def collect(self) -> Iterator[pytest.Item]:
-        for runner in self.collection.request.runners or runner_names.DEFAULT:
+        for runner in self.collection.request.runners or runner_names.defaults():
             yield CaseTest.from_parent(self, name=runner, file=self)
 
 
@@ -147,7 +147,9 @@ class CaseTest(pytest.Item):
         expected, name = self._collection.expected, self._case.id
         for blamed in ladder(target):
             for entry in expected.entries:
-                if entry.names(name) and entry.applies(blamed.runner, run.targets[target].versions):
+                if labels.names(entry, name) and labels.applies(
+                    entry, blamed.runner, run.targets[target].versions
+                ):
                     yield blamed, f"{entry.known.name!r} in {entry.file}"
             for old in expected.baseline.findings if expected.baseline else ():
                 if (old.witness.id, old.target) == (name, blamed):
@@ -160,22 +162,6 @@ def _is_expected(finding: Finding) -> bool:
 
 def _below(path: Path, folder: Path) -> str:
     return path.relative_to(folder).with_suffix("").as_posix()
-
-
-def _top_level_names(source: str) -> Iterator[str]:
-    waiting: list[ast.AST] = list(imports.parse(source).body)
-    while waiting:
-        match node := waiting.pop():
-            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
-                yield name
-            case ast.For():
-                waiting += node.body
-            case ast.comprehension() | ast.withitem():
-                pass
-            case ast.alias(name, alias):
-                yield alias or name
-            case _:
-                waiting += ast.iter_child_nodes(node)
 
 
 def _device(text: str) -> str:

@@ -6,9 +6,8 @@ import functools
 import hashlib
 import json
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 
 from gradharness import __version__
 from gradharness.app import interrupts
@@ -22,8 +21,10 @@ from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
 from gradharness.grammar.suites import Suite
 from gradharness.report.write import conclude, prepare_reports
+from gradharness.repro.prove import prove
 from gradharness.store import folder
 from gradharness.store import journal as journals
+from gradharness.store.run import Header
 from gradharness.triage import review
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
@@ -67,27 +68,27 @@ def carry_out(
     findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
     described = {f.target for f in findings} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
+    if journal.is_kept:  # without a folder, no repro is handed out
+        findings = prove(engine, journal.run, findings)
     for finding in review.labelled(journal.run, findings, expected):
         journal.add(finding)
     journal.add(review.conclude(journal.run, expected, unmet))
 
 
-def header(
-    request: Request, suite: Suite, expected: Expectations, engine: Engine
-) -> dict[str, Any]:
-    cases = json.dumps([(case.id, case.source + case.beyond) for case in suite.cases])
-    return {
-        "gradharness": __version__,
-        "format": journals.FORMAT,
-        "id_scheme": ID_SCHEME,
-        "started": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        "folder": os.getcwd(),
-        "arguments": json.loads(json.dumps(asdict(request), default=str)),
-        "seed": request.seed,
-        "suite_hash": hashlib.sha256(cases.encode()).hexdigest(),
-        "baseline_hash": expected.baseline.digest if expected.baseline else "",
-        "environments": list(engine.environments),
-    }
+def header(request: Request, suite: Suite, expected: Expectations, engine: Engine) -> Header:
+    cases = json.dumps([(case.id, case.source + case.dependencies) for case in suite.cases])
+    return Header(
+        gradharness=__version__,
+        format=journals.FORMAT,
+        id_scheme=ID_SCHEME,
+        started=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        folder=os.getcwd(),
+        arguments=request,
+        seed=request.seed,
+        suite_hash=hashlib.sha256(cases.encode()).hexdigest(),
+        environments=list(engine.environments),
+        baseline_hash=expected.baseline.digest if expected.baseline else "",
+    )
 
 
 def _engine(request: Request) -> Engine:

@@ -7,43 +7,18 @@ import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gradharness.collect import imports
 from gradharness.core.case import Case
-from gradharness.grammar.tree import Context, Form, Op
+from gradharness.grammar.constructs import CONTEXTS, STATEMENTS
 
-# For each name, the context when its argument is true or absent, and when it is false.
-_CONTEXTS = {
-    "no_grad": (Context.NO_GRAD, Context.NO_GRAD),
-    "enable_grad": (Context.ENABLE_GRAD, Context.ENABLE_GRAD),
-    "set_grad_enabled": (Context.GRAD_ON, Context.GRAD_OFF),
-    "inference_mode": (Context.INFERENCE, Context.INFERENCE_OFF),
-}
-_OPS = {
-    "is_grad_enabled": Op.PROBE,
-    "graph_break": Op.BREAK,
-    "register_hook": Op.HOOK,
-    "retain_grad": Op.RETAIN,
-    "requires_grad_": Op.TRACK,
-    "detach": Op.DETACH,
-    "mark_dirty": Op.DIRTY_FUNCTION,
-    **dict.fromkeys(("view", "t", "transpose", "permute", "squeeze", "unsqueeze"), Op.VIEW),
-}
+_FUNCTIONS = {context.function for context in CONTEXTS}
 
 
 def with_calls(case: Case, calls: Sequence[str]) -> Case:
     return replace(case, source=f"{case.source.rstrip()}\n\n\nCALLS = {json.dumps(list(calls))}\n")
-
-
-def may_import_contexts(case: Case) -> bool:
-    """Whether code outside the file, from which the control cannot take them, may hold contexts."""
-    named = imports.packages(imports.parse(case.source))
-    files, installed = imports.neighbours(Path(case.path).parent, named)
-    # By text in the neighbours, which may give a context another name.
-    beside = any(name.encode() in file.read_bytes() for file in files for name in _CONTEXTS)
-    live = any(context in case.words for context in Context)
-    return bool(installed - {"gradharness"}) or beside or live
 
 
 def words(case: Case) -> set[str]:
@@ -52,14 +27,30 @@ def words(case: Case) -> set[str]:
 
 
 def words_in(source: str | bytes) -> set[str]:
-    return {str(word) for node in ast.walk(imports.parse(source)) for word in _words(node)}
+    names = _Contexts(tree := imports.parse(source))
+    return {word for node in ast.walk(tree) for word in names.words(node)}
 
 
-def without_contexts(case: Case, calls: int) -> Case:
-    """The control: the same file with every context made to do nothing."""
-    tree = _RemoveContexts().visit(copy.deepcopy(imports.parse(case.source)))
-    source = ast.unparse(ast.fix_missing_locations(tree)) if tree.body else case.source
+def without_contexts(case: Case, calls: int) -> Case | None:
+    """The control: the same file with no context in it. None if one may be left."""
+    tree = copy.deepcopy(imports.parse(case.source))
+    tree = ast.fix_missing_locations(_Contexts(tree).visit(tree))
+    # As in a table of contexts, or a subclass of one.
+    mentions = (getattr(n, key, None) for n in ast.walk(tree) for key in ("id", "attr", "value"))
+    named = any(isinstance(name, str) and name.lstrip("_") in _FUNCTIONS for name in mentions)
+    if named or _may_import_contexts(case):
+        return None
+    source = ast.unparse(tree) if tree.body else case.source
     return with_calls(replace(case, source=source), ["grad"] * calls)
+
+
+def _may_import_contexts(case: Case) -> bool:
+    named = imports.packages(imports.parse(case.source))
+    files, installed = imports.neighbours(Path(case.path).parent, named)
+    # By text in the neighbours, which may give a context another name.
+    beside = any(name.encode() in file.read_bytes() for file in files for name in _FUNCTIONS)
+    live = any(word in CONTEXTS for word in case.words)
+    return bool(installed - {"gradharness"}) or beside or live
 
 
 def _name(node: ast.AST) -> str:
@@ -67,40 +58,68 @@ def _name(node: ast.AST) -> str:
     return str(getattr(called, "attr", getattr(called, "id", "")))
 
 
-def _words(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Call):
+class _Contexts(ast.NodeTransformer):
+    """Finds a file's contexts, under whatever names it gives them, and takes them away."""
+
+    def __init__(self, tree: ast.AST) -> None:
+        self._aliases = {function: function for function in _FUNCTIONS}
+        for node in ast.walk(tree):
+            match node:
+                case ast.alias(name, str(alias)) if name in _FUNCTIONS:
+                    self._aliases[alias] = name
+                case ast.Assign([ast.Name(alias)], ast.Name() | ast.Attribute() as value):
+                    if function := self._function(value):
+                        self._aliases[alias] = function
+
+    def words(self, node: ast.AST) -> Iterator[str]:
+        if isinstance(node, ast.Call) and self._function(node):
+            yield self._context(node)
+        elif isinstance(node, ast.Call):
+            name = _name(node)
+            exact = [each.name for each in STATEMENTS if name in each.spelled]
+            fitting = (s.name for s in STATEMENTS if any(fnmatchcase(name, p) for p in s.spelled))
+            yield from exact or fitting
+        elif isinstance(node, ast.Expr) and self._function(node.value):
+            yield "bare_call"
+        for decorator in filter(self._function, getattr(node, "decorator_list", ())):
+            yield from (self._context(decorator), "decorator")
+
+    def _function(self, node: ast.AST) -> str:
+        """The context function that the node names or calls, or nothing."""
+        is_plain = isinstance(node.func if isinstance(node, ast.Call) else node, ast.Name)
         name = _name(node)
-        if name in _CONTEXTS:
-            arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
-            is_off = any(isinstance(a, ast.Constant) and not a.value for a in arguments)
-            yield _CONTEXTS[name][is_off]
-        elif name in _OPS:
-            yield _OPS[name]
-        elif name.endswith("_") and not name.endswith("__"):
-            yield Op.UPDATE
-    elif isinstance(node, ast.Expr) and _name(node.value) in _CONTEXTS:
-        yield "bare_call"
-    for decorator in getattr(node, "decorator_list", ()):
-        if _name(decorator) in _CONTEXTS:
-            yield from (_CONTEXTS[_name(decorator)][0],) * (not isinstance(decorator, ast.Call))
-            yield Form.DECORATOR
+        return self._aliases.get(name, "") if is_plain or name in _FUNCTIONS else ""
 
+    def _context(self, node: ast.AST) -> str:
+        given = [*getattr(node, "args", ()), *(k.value for k in getattr(node, "keywords", ()))]
+        is_off = any(isinstance(value, ast.Constant) and not value.value for value in given)
+        alike = [context for context in CONTEXTS if context.function == self._function(node)]
+        return next((c for c in alike if ("False" in c.phrase) == is_off), alike[0]).name
 
-class _RemoveContexts(ast.NodeTransformer):
     def visit_With(self, node: ast.With) -> ast.AST | list[ast.stmt]:
-        node.items = [item for item in node.items if _name(item.context_expr) not in _CONTEXTS]
+        node.items = [item for item in node.items if not self._function(item.context_expr)]
         self.generic_visit(node)
         return node if node.items else node.body
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.decorator_list = [d for d in node.decorator_list if _name(d) not in _CONTEXTS]
+        node.decorator_list = [d for d in node.decorator_list if not self._function(d)]
         return self.generic_visit(node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        return ast.Pass() if _name(node.value) in _CONTEXTS else self.generic_visit(node)
+        return ast.Pass() if self._function(node.value) else self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        is_alias = isinstance(node.targets[0], ast.Name) and not isinstance(node.value, ast.Call)
+        return ast.Pass() if is_alias and self._function(node.value) else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        """A context that is made in one place and entered in another."""
-        if _name(node) in _CONTEXTS:
+        if isinstance(node.func, ast.Call) and self._function(node.func) and node.args:
+            decorated: ast.AST = self.visit(node.args[0])
+            return decorated
+        if self._function(node):  # made in one place and entered in another
             return ast.parse("__import__('contextlib').nullcontext()", mode="eval").body
         return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        """An alias that is left is spelled out, so that it is seen to be."""
+        return ast.Name(self._function(node) or node.id, node.ctx)

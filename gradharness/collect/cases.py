@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from gradharness.grammar import suites
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.suites import Suite
 from gradharness.store import journal
-from gradharness.store.textfile import read_text
+from gradharness.store.textfile import read_source
 
 
 def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:
@@ -71,13 +70,23 @@ def _read_cases(path: Path, origin: Origin) -> list[Case]:
     reached = {str(file) for case in cases for file in imports.beside(case.path, case.source)}
 
     def is_neighbour(case: Case) -> bool:
-        used = case.id.rpartition("/")[2] in imported or case.path in reached
-        return used and "make_inputs" not in case.source
+        return (case.id.rpartition("/")[2] in imported or case.path in reached) and _is_part(case)
 
     cases = [case for case in cases if not is_neighbour(case)]
     if not cases:
         raise InputError(f"{path}: the folder holds no case files (*.py)")
     return cases
+
+
+def _is_part(case: Case) -> bool:
+    """Whether it lacks `fn` or `make_inputs`. A file that does not parse must fail, not vanish."""
+    if "make_inputs" in case.source and not imports.parse(case.source).body:
+        return False
+    names = imports.bound(case.source)
+    if "*" in names:
+        beside = imports.beside(case.path, case.source)
+        names = names.union(*(imports.bound(file.read_bytes()) for file in beside))
+    return not {"fn", "make_inputs"} <= names
 
 
 def _python_files(root: Path) -> Iterator[Path]:
@@ -101,11 +110,10 @@ def is_skipped(path: Path) -> bool:
 def read_case(file: Path, name: str, origin: Origin) -> Case:
     path = os.path.abspath(file)
     try:
-        # decode_source honours a coding line, as Python itself would.
-        source = read_text(file, limits.CASE_BYTES, importlib.util.decode_source)
+        source = read_source(file, limits.CASE_BYTES)
     except InputError as error:
         return Case(name, "", origin, path, defect=str(error))
     texts = [neighbour.read_bytes() for neighbour in imports.beside(path, source)]
-    beyond = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
+    dependencies = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
     words = tuple(sorted({word for text in texts for word in words_in(text)}))
-    return Case(name, source, origin, path, beyond=beyond, words=words)
+    return Case(name, source, origin, path, dependencies=dependencies, words=words)

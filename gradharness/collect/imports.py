@@ -60,6 +60,23 @@ def opening(source: str, folder: Path) -> tuple[str, ...]:
     return tuple(ast.unparse(node) for node in leading if _top_level(node) - _AT_HAND)
 
 
+def bound(source: str | bytes) -> set[str]:
+    """The names that the file binds at its top level, with `*` for an import of everything."""
+    waiting: list[ast.AST] = list(parse(source).body)
+    names = set()
+    while waiting:
+        match node := waiting.pop():
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                names.add(name)
+            case ast.For():
+                waiting += node.body
+            case ast.alias(name, alias):
+                names.add(alias or name)
+            case _ if not isinstance(node, ast.comprehension | ast.withitem):
+                waiting += ast.iter_child_nodes(node)
+    return names
+
+
 def _files(folder: Path, name: str) -> list[Path]:
     return [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from gradharness.core.result import Word
 
@@ -35,6 +34,8 @@ class Origin(Word):
     GENERATED = "generated"
     CURATED = "curated"
     USER = "user"
+    # No case but a script, which the engine runs as it stands.
+    REPRO = "repro"
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,19 @@ class Case:
     origin: Origin
     # The file that held the source, beside which its imports are looked for.
     path: str = ""
-    # A generated case's tree, as `generate.tree.encode` writes it.
+    # A generated case's tree, as `grammar.tree.encode` writes it.
     program: str = ""
     # Why the file could not be read, in which case there is no source.
     defect: str = ""
     # Of the user's code that the source only refers to, which is its neighbours or live functions:
     # a digest, and the trigger words in it.
-    beyond: str = ""
+    dependencies: str = ""
     words: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, self.defect]) + self.beyond
+        text = "\0".join([self.source, self.path, self.defect]) + self.dependencies
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
     @cached_property
@@ -91,8 +92,3 @@ class Case:
             sys.path.insert(0, os.path.dirname(self.path))
         # Without dont_inherit, the case would get this file's postponed annotations.
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Case:
-        parsed = {"origin": Origin(data["origin"]), "words": tuple(data.get("words", ()))}
-        return cls(**{**data, **parsed})

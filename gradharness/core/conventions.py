@@ -11,6 +11,8 @@ GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 LOAD_SEED = 0
 INPUT_SEED = 1000
 CALL_SEED = 2000
+# The weights with which backward starts from the output `out`, as a repro spells them.
+COTANGENT = "torch.rand(out.shape, generator=torch.manual_seed(seed)) + 0.5"
 
 # Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
 NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")

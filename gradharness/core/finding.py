@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from gradharness.core.case import Case, Origin
-from gradharness.core.result import Aspect, Mismatch, Outcome, Symptom, Target
+from gradharness.core.result import Mismatch, Outcome, Symptom, Target, Word
 
 
-class Severity(StrEnum):
+class Severity(Word):
     """Worst first."""
 
     CRITICAL = "critical"
@@ -23,13 +22,13 @@ class Severity(StrEnum):
         return list(Severity).index(self)
 
 
-class State(StrEnum):
+class State(Word):
     NEW = "new"
     ACCEPTED = "accepted"
     FIXED = "fixed"
 
 
-class Label(StrEnum):
+class Label(Word):
     UNKNOWN = "unknown"
     BUG = "bug"
     INTENDED = "intended"
@@ -57,6 +56,22 @@ class Known:
     workaround: str = ""
 
 
+class Confirmed(Word):
+    YES = "yes"
+    NO = "no"
+    NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class Repro:
+    """A finding's script, and whether it showed the fault when it was run."""
+
+    script: str = ""
+    confirmed: Confirmed = Confirmed.NOT_RUN
+    # What it did instead.
+    problem: str = ""
+
+
 @dataclass(frozen=True)
 class Finding:
     id: str
@@ -79,6 +94,9 @@ class Finding:
     known: Known = Known()
     # Orders the witnesses of one fault, so that a merge picks the one that a single run would.
     size: tuple[Any, ...] = ()
+    # False if shrinking ran out of steps, so that the id may stand for a fault that has another.
+    minimal: bool = True
+    repro: Repro = Repro()
 
     @property
     def excused(self) -> bool:
@@ -92,22 +110,3 @@ class Finding:
     @property
     def fails_run(self) -> bool:
         return self.state is State.NEW and not self.excused
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Finding:
-        aspect, kind = data["symptom"]
-        parsed = {
-            "target": Target(*data["target"]),
-            "symptom": Symptom(Aspect(aspect), kind),
-            "trigger": tuple(data["trigger"]),
-            "severity": Severity(data["severity"]),
-            "witness": Case.from_json(data["witness"]),
-            "outcome": Outcome.from_json(data["outcome"]),
-            "mismatch": Mismatch.from_json(data["mismatch"]),
-            "ladder": tuple(map(tuple, data["ladder"])),
-            "members": tuple(Member(*member) for member in data["members"]),
-            "state": State(data["state"]),
-            "size": tuple(data.get("size", ())),
-            "known": Known(**{**data["known"], "label": Label(data["known"]["label"])}),
-        }
-        return cls(**{**data, **parsed})

@@ -14,6 +14,8 @@ JOBS = 1024
 SHARDS = 10_000
 FUZZ_CASES = 1_000_000
 REACHED_OBJECTS = 1_000_000
+# Programs tried in one reduction.
+SHRINK_STEPS = 600
 
 OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = 16 * KIB
@@ -25,6 +27,7 @@ DEFAULT_TIMEOUT_SECONDS = 300.0
 MODEL_TIMEOUT_SECONDS = 1800.0
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
+REPRO_SECONDS = 120.0
 # Inputs and state, up to which TorchScript runs with its CPU fuser.
 FUSED_ELEMENTS = 10_000
 # TorchScript profiles one call and optimises on the next, and then does the same for backward.

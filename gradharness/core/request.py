@@ -19,7 +19,8 @@ class Resources:
     def seconds_for(self, case: Case) -> float:
         generated = case.origin is Origin.GENERATED
         default = limits.DEFAULT_TIMEOUT_SECONDS if generated else limits.MODEL_TIMEOUT_SECONDS
-        return self.timeout or default
+        # A repro imports torch and runs both sides, before the wait that shows a hang.
+        return (self.timeout or default) + limits.REPRO_SECONDS * (case.origin is Origin.REPRO)
 
 
 @dataclass(frozen=True)

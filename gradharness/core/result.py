@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 
-def fields_of(value: Any) -> dict[str, Any]:
+def fields_of(value: Any) -> Any:
     """For `json.dumps`. `dataclasses.asdict` copies every value, and is ten times slower."""
+    if isinstance(value, PurePath):
+        return str(value)
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
@@ -40,22 +43,6 @@ COMPARED = FAILING | {Status.AGREE}
 UNTESTED = frozenset({Status.UNSUPPORTED, Status.NOT_COMPILED, Status.UNAVAILABLE})
 
 
-class Aspect(Word):
-    REQUIRES_GRAD = "requires_grad"
-    IS_INFERENCE = "is_inference"
-    OBSERVED_FLAG = "observed_flag"
-    MODE_AFTER = "mode_after"
-    VALUE = "value"
-    GRADIENT = "gradient"
-    MUTATION = "mutation"
-    EXCEPTION = "exception"
-    PROCESS_STATE = "process_state"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
-    OPTIMISATION = "optimisation"
-    GRAPH = "graph"
-
-
 # The kind of a crash or timeout that the case caused by itself, before any compiler ran.
 IN_EAGER = "in_eager"
 # Stands for the type of an exception by which autograd rejects a use of a tensor.
@@ -65,7 +52,7 @@ AUTOGRAD_CHECK = "autograd_check"
 class Symptom(NamedTuple):
     """How something differs, with no message text, place or number in it."""
 
-    aspect: Aspect
+    aspect: str
     kind: str
 
     def __str__(self) -> str:
@@ -76,15 +63,16 @@ class Symptom(NamedTuple):
 class Mismatch:
     call: int
     ambient: str
-    aspect: Aspect
+    aspect: str
     kind: str
     where: str
     expected: str
     actual: str
     # A Python expression for the thing that `where` names, for repro scripts.
     access: str = ""
-    # For wrong numbers, the largest difference.
+    # For wrong numbers: the largest difference among those shown, and an expression for them.
     gap: float = 0.0
+    numbers: str = ""
 
     @property
     def symptom(self) -> Symptom:
@@ -94,10 +82,6 @@ class Mismatch:
     def site(self) -> tuple[int, Symptom, str]:
         """Equal for the same difference in another run, whose numbers and wording may vary."""
         return self.call, self.symptom, self.where
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Mismatch:
-        return cls(**{**data, "aspect": Aspect(data["aspect"])})
 
 
 @dataclass(frozen=True)
@@ -109,8 +93,33 @@ class CallResult:
     compiled: bool
 
 
-# A run holds few distinct ones, hundreds of thousands of times.
-_shared_call = functools.cache(CallResult)
+@dataclass(frozen=True)
+class Replay:
+    """What a repro needs in order to call a case as the worker did."""
+
+    calls: tuple[str, ...] = ()
+    one_build_per_mode: bool = False
+    # Of `make_inputs`: whether it takes the call's index, the number of its positional arguments,
+    # its keywords, and whether it returns them in a namespace.
+    takes_index: bool = False
+    positional: int = 1
+    keywords: tuple[str, ...] = ()
+    namespace: bool = False
+    # Expressions for what `fn` reaches: modules, and the parameters and tensors that none holds.
+    modules: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
+    elements: int = 0
+    drew: bool = False
+    returns_tensors: bool = True
+    # The outputs that backward starts from, as (seed, expression). None if no call returned.
+    outputs: tuple[tuple[int, str], ...] | None = None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _shared(value: Any) -> Any:
+    """A run holds few distinct ones, hundreds of thousands of times."""
+    return value
 
 
 @dataclass(frozen=True)
@@ -121,22 +130,11 @@ class Outcome:
     mismatches: tuple[Mismatch, ...] = ()
     # The first exception that eager raised, if any.
     eager_error: str = ""
-    # Expressions for the modules and tensors that `fn` reaches, which an export repro registers.
-    watched: tuple[str, ...] = ()
-    # Where there are mismatches, the outputs that backward starts from, as (seed, expression).
-    outputs: tuple[tuple[int, str], ...] = ()
+    replay: Replay = Replay()
     seconds: float = 0.0
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Outcome:
-        parsed = {
-            "status": Status(data["status"]),
-            "calls": tuple(_shared_call(**call) for call in data["calls"]),
-            "mismatches": tuple(map(Mismatch.from_json, data["mismatches"])),
-            "watched": tuple(data["watched"]),
-            "outputs": tuple(map(tuple, data["outputs"])),
-        }
-        return cls(**{**data, **parsed})
+    def __post_init__(self) -> None:
+        vars(self).update(calls=_shared(self.calls), replay=_shared(self.replay))
 
 
 class Target(NamedTuple):

@@ -1,5 +1,6 @@
 """Small pieces of wording, and of keeping users' text as text."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,13 @@ def counted(number: int, noun: str) -> str:
 def printable(text: str) -> str:
     """On one line, with no escape code for a terminal and nothing that XML cannot hold."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def literal(value: object) -> str:
+    """A string as Python spells it, in double quotes where that is safe."""
+    text = json.dumps(value)
+    # JSON writes a character outside the basic plane as two, which Python does not join.
+    return text if "\\u" not in text else ascii(value)
 
 
 def in_markdown(text: object) -> str:

@@ -32,7 +32,7 @@ class Engine:
         self._resources = resources
         self._threads = ThreadPoolExecutor(resources.jobs)
         self._memo: dict[_Key, Outcome | Future[Outcome]] = {}
-        self._lost_in_eager: dict[tuple[str, str, str], Outcome] = {}
+        self._lost_in_eager: set[tuple[str, str, str]] = set()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -107,20 +107,19 @@ class Engine:
             return Outcome(Status.UNAVAILABLE, problem)
         if case.defect:
             return Outcome(Status.INVALID, case.defect)
-        if fresh:
-            return self._attempt(case, target, fresh=True)
-        # A case that hangs before any compiler runs need not hang again for each runner.
-        eager_key = case.digest, target.device, target.env
-        if eager_key in self._lost_in_eager:
-            return self._lost_in_eager[eager_key]
-        first = self._attempt(case, target, fresh=False)
+        first = self._attempt(case, target, fresh)
         lost = first.status in (Status.CRASH, Status.TIMEOUT)
         # Generated cases fail by the thousand; those that stand for a finding are run again later.
-        if not lost and (first.status not in FAILING or case.origin is Origin.GENERATED):
+        doubted = lost or (first.status in FAILING and case.origin is not Origin.GENERATED)
+        if fresh or not doubted or case.origin is Origin.REPRO:
+            return first
+        # Every runner runs the case, but a hang in eager that has repeated once is not doubted.
+        eager_key = case.digest, target.device, target.env
+        if _in_eager(first) and eager_key in self._lost_in_eager:
             return first
         outcome = repeated(first, self._attempt(case, target, fresh=True))
-        if any(mismatch.kind == IN_EAGER for mismatch in outcome.mismatches):
-            self._lost_in_eager[eager_key] = outcome
+        if _in_eager(outcome):
+            self._lost_in_eager.add(eager_key)
         return outcome
 
     def _attempt(self, case: Case, target: Target, fresh: bool) -> Outcome:
@@ -138,6 +137,10 @@ def repeated(first: Outcome, again: Outcome) -> Outcome:
     then = f"then, in a fresh process, {again.status} ({again.detail})"
     detail = f"first {first.status} ({first.detail}); {then}"
     return replace(first, status=Status.FLAKY, detail=detail, mismatches=())
+
+
+def _in_eager(outcome: Outcome) -> bool:
+    return any(mismatch.kind == IN_EAGER for mismatch in outcome.mismatches)
 
 
 def _check_disk(*messages: str) -> None:

@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from gradharness.collect import imports
-from gradharness.core.case import Case
+from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
-from gradharness.core.result import IN_EAGER, Aspect, Mismatch, Outcome, Target
+from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Target
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
@@ -130,7 +132,7 @@ class LocalPool:
                 )
                 if reply["outcome"] is None:
                     return None
-                outcome, reusable = Outcome.from_json(reply["outcome"]), reply["reusable"]
+                outcome, reusable = msgspec.convert(reply["outcome"], Outcome), reply["reusable"]
             except WorkerLost as lost:
                 outcome = from_loss(lost)
             finally:
@@ -139,7 +141,7 @@ class LocalPool:
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
-        if case.shares_process:
+        if case.shares_process or case.origin is Origin.REPRO:
             return None
         statements = imports.opening(case.source, Path(case.path).parent)
         useful = forks(target.device) and (target.env, statements) not in self._harmful
@@ -224,10 +226,11 @@ def from_loss(lost: WorkerLost) -> Outcome:
     mismatch = Mismatch(
         call=lost.stage.get("call", 0),
         ambient=lost.stage.get("ambient", "grad"),
-        aspect=Aspect(lost.status),
+        aspect=str(lost.status),
         kind=IN_EAGER if in_eager else "in_compiler",
         where="process",
         expected="the call returns",
         actual=f"{cause}\n\n{lost.output[-2000:]}".strip(),
     )
-    return Outcome(lost.status, cause, mismatches=(mismatch,))
+    replay = msgspec.convert(lost.stage.get("replay", {}), Replay)
+    return Outcome(lost.status, cause, mismatches=(mismatch,), replay=replay)

@@ -7,14 +7,17 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from gradharness.collect import imports
 from gradharness.core import limits, runner_names
-from gradharness.core.case import Case
+from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.result import Outcome, fields_of
+from gradharness.core.text import literal
 
 # Contents, by absolute path on the controller.
 Files = dict[str, bytes]
@@ -37,7 +40,7 @@ def case_files(case: Case) -> Files:
     bases = {Path.cwd(), Path(case.path).parent, *(file.parent for file in modules)}
     data = _named(bases, [name for name in strings if not os.path.isabs(name)])
     own = {case.path: case.source.encode(errors="backslashreplace")}
-    return own | _read(case.id, [*modules, *data])
+    return ({} if case.origin is Origin.REPRO else own) | _read(case.id, [*modules, *data])
 
 
 def _named(bases: set[Path], names: list[str]) -> Iterator[Path]:
@@ -63,6 +66,14 @@ class Mirror:
     def path(self, original: str) -> str:
         return self.root + original
 
+    def moved(self, case: Case, folder: str) -> Case:
+        """A repro spells out where its case and the run's folder lie, so its text moves too."""
+        source = case.source
+        if case.origin is Origin.REPRO:
+            for path in {case.path, os.path.dirname(case.path), folder} - {""}:
+                source = source.replace(literal(path), literal(self.path(path)))
+        return replace(case, source=source, path=case.path and self.path(case.path))
+
     def write(self, files: Files) -> None:
         for original, contents in files.items():
             if not (path := Path(self.path(original))).exists():
@@ -72,7 +83,7 @@ class Mirror:
     def as_at_home(self, outcome: Outcome) -> Outcome:
         """With the controller's paths in its messages."""
         text = json.dumps(outcome, default=fields_of).replace(json.dumps(self.root)[1:-1], "")
-        return Outcome.from_json(json.loads(text))
+        return msgspec.convert(json.loads(text), Outcome)
 
 
 def _read(owner: str, paths: Iterable[Path]) -> Files:

@@ -25,6 +25,7 @@ class Node:
 
     def __init__(self, resources: Resources, folder: str, backends: Files) -> None:
         self._resources = replace(resources, jobs=1)
+        self._folder = folder
         self._mirror = Mirror(tempfile.mkdtemp(prefix="gradharness-"))
         self._mirror.write(backends)
         os.makedirs(self._mirror.path(folder), exist_ok=True)
@@ -65,7 +66,7 @@ class Node:
                 f"{target.runner} works on one node, but not on {socket.gethostname()}: {problem}"
             )
         self._mirror.write(files)
-        here = replace(case, path=case.path and self._mirror.path(case.path))
+        here = self._mirror.moved(case, self._folder)
         return self._mirror.as_at_home(self._pool.attempt(here, target, fresh, self._resources))
 
     def close(self) -> None:

@@ -163,7 +163,7 @@ class Worker:
                     for message in map(json.loads, lines):
                         if "stage" not in message:
                             return dict(message)
-                        stage = message["stage"]
+                        stage |= message["stage"]
                 if printed > limits.OUTPUT_BYTES:
                     tail, limit = b"", limits.OUTPUT_BYTES // limits.MIB
                     raise lost(Status.CRASH, f"printed more than the limit of {limit} MiB")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from gradharness.core.errors import InputError
 from gradharness.execute.engine import Engine
 from gradharness.grammar.suites import Suite
-from gradharness.store.run import Run
+from gradharness.store.run import Header, Run
 
+# Format 1 has no evaluations.
+_OLDEST_FORMAT = 2
 # The others say only how fast it goes, or how the findings are labelled, which is always redone.
 _DECISIVE = {
     "suite": "--suite",
@@ -23,32 +25,30 @@ _DECISIVE = {
 }
 
 
-def check(earlier: Run, header: Mapping[str, Any], suite: Suite, engine: Engine) -> None:
+def check(earlier: Run, header: Header, suite: Suite, engine: Engine) -> None:
     if (change := next(_changes(earlier, header, suite, engine), None)) is not None:
         raise InputError(
             f"--resume: {change}. Nothing was changed; leave out --resume to start again."
         )
 
 
-def _changes(
-    earlier: Run, header: Mapping[str, Any], suite: Suite, engine: Engine
-) -> Iterator[str]:
+def _changes(earlier: Run, header: Header, suite: Suite, engine: Engine) -> Iterator[str]:
     was = earlier.header
-    if "parts" in was:
+    if was.parts:
         yield "that folder holds a merged report, and no run"
-    if any(was[key] != header[key] for key in ("gradharness", "format", "id_scheme")):
+    if was.gradharness != header.gradharness or was.format < _OLDEST_FORMAT:
         yield "that run was made by another release of gradharness"
     for key, flag in _DECISIVE.items():
-        if (old := was["arguments"][key]) != (new := header["arguments"][key]):
+        if (old := getattr(was.arguments, key)) != (new := getattr(header.arguments, key)):
             yield f"that run had {flag} {_shown(key, old)}, and this one has {_shown(key, new)}"
     now = {case.id: case for case in suite.cases}
     for name, case in earlier.cases.items():
         if name in now and now[name].digest != case.digest:
             yield f"the case {name}, or a file that it imports, has changed or moved"
-    if was["suite_hash"] != header["suite_hash"]:
+    if was.suite_hash != header.suite_hash:
         yield "cases have been added, removed or changed since that run"
-    if list(was["environments"]) != list(header["environments"]):
-        yield f"that run was in {', '.join(was['environments'])}, and this one is not"
+    if was.environments != header.environments:
+        yield f"that run was in {', '.join(was.environments)}, and this one is not"
     for target, info in earlier.targets.items():
         versions = dict(engine.environments[target.env].versions)
         if info.versions.keys() - versions.keys() or info.problem:
@@ -62,6 +62,6 @@ def _changes(
 
 
 def _shown(key: str, value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, tuple):
         return ("/" if key == "shard" else " ").join(map(str, value)) or "unset"
     return "unset" if value is None else str(value)

@@ -29,7 +29,7 @@ def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
 def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Target]) -> None:
     """Leaves out what the journal holds already."""
     run = journal.run
-    index, count = run.header["arguments"]["shard"]
+    index, count = run.header.arguments.shard
     cases = shard(suite.cases, index, count)
     for case in cases:
         if case.id not in run.cases:
@@ -38,7 +38,7 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
     work: list[tuple[Case, Target]] = []
     for target in targets:
-        named = target.runner in run.header["arguments"]["runners"]
+        named = target.runner in run.header.arguments.runners
         reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in cases]
         given = (case for case, why in zip(cases, reasons, strict=True) if not why)
         work += [(case, target) for case in given if (case.id, target) not in run.results]

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradharness.grammar.constructs import CONTEXTS, computes
+from gradharness.grammar.constructs.forms import basic_forms
 from gradharness.grammar.tree import (
+    ADD,
+    BREAK,
+    MUL,
+    PROBE,
+    SIN,
+    UPDATE,
+    VIEW,
     BareCall,
     Block,
-    Context,
-    Form,
     Node,
-    Op,
-    Operand,
     Program,
     Step,
-    computes,
-    forms,
 )
-
-_MUL, _ADD, _SIN = Step(Op.MUL), Step(Op.ADD), Step(Op.SIN)
-_VIEW, _UPDATE, _PROBE, _BREAK = Step(Op.VIEW), Step(Op.UPDATE), Step(Op.PROBE), Step(Op.BREAK)
-_UNTRACKED = Step(Op.MUL, Operand.UNTRACKED)
 
 # TorchScript profiles the first call and optimises on the next ones, so its plan must be warm
 # before the mode changes.
@@ -35,7 +34,7 @@ _WARMED_CALLS = (
 @dataclass(frozen=True)
 class Grammar:
     leaves: tuple[Node, ...]
-    contexts: tuple[Context, ...]
+    contexts: tuple[str, ...]
 
     def bodies(self, size: int) -> Iterator[tuple[Node, ...]]:
         """Every body of exactly `size` nodes, in which no block is empty."""
@@ -57,40 +56,40 @@ class Grammar:
                 yield Block(context, body)
 
 
-CORE = Grammar((_MUL, _VIEW, _UPDATE, _PROBE, _BREAK), tuple(Context))
+CORE = Grammar((MUL, VIEW, UPDATE, PROBE, BREAK), tuple(CONTEXTS.names))
 _SCRIPTABLE = Grammar(
-    (_MUL, _ADD, _SIN, Step(Op.MUL, Operand.TRACKED), BareCall(Context.GRAD_OFF)),
-    (Context.NO_GRAD,),
+    (MUL, ADD, SIN, Step("mul", "x"), BareCall("set_grad_enabled_false")),
+    ("no_grad",),
 )
 
 
 def placed(inner: tuple[Node, ...]) -> Iterator[Program]:
     """`inner` under every context in every position."""
-    for context in Context:
+    for context in CONTEXTS.names:
         # Against the opposite mode, so that the context changes something.
-        other = context.opposite
+        other = CONTEXTS[context].opposite.name
         block = Block(context, inner)
-        for form in forms(context):
-            yield Program((_MUL, Block(context, inner, form), _ADD))
-            if form is not Form.AROUND_CALL:
-                yield Program((Block(context, (_MUL, *inner), form),))
-        yield Program((Block(other, (_MUL, block, _ADD)),))
-        yield Program((Block(other, (_MUL,)), block, _ADD))
-        yield Program((_MUL, BareCall(context), *inner))
-        yield Program((_MUL, block, _ADD), module=True)
+        for form in basic_forms(CONTEXTS[context]):
+            yield Program((MUL, Block(context, inner, form), ADD))
+            if form != "around":
+                yield Program((Block(context, (MUL, *inner), form),))
+        yield Program((Block(other, (MUL, block, ADD)),))
+        yield Program((Block(other, (MUL,)), block, ADD))
+        yield Program((MUL, BareCall(context), *inner))
+        yield Program((MUL, block, ADD), module=True)
 
 
 def each_statement() -> Iterator[Program]:
     """Each kind of statement once under each context."""
-    inners = [(_VIEW,), (_UPDATE,), (_MUL, _BREAK, _MUL), (_UNTRACKED,)]
-    for context, inner in itertools.product(Context, inners):
-        yield Program((_MUL, Block(context, inner), _ADD))
+    inners = [(VIEW,), (UPDATE,), (MUL, BREAK, MUL), (Step("mul", "data"),)]
+    for context, inner in itertools.product(CONTEXTS.names, inners):
+        yield Program((MUL, Block(context, inner), ADD))
 
 
 def bare_calls(largest: int) -> Iterator[Program]:
     """Core programs with a bare call of each context at each top-level place."""
-    for program, context in itertools.product(CORE.programs(largest), Context):
-        effective = context in (Context.GRAD_OFF, Context.GRAD_ON)
+    for program, context in itertools.product(CORE.programs(largest), CONTEXTS.names):
+        effective = CONTEXTS[context].switches_when_called
         if effective or (len(program.body) == 1 and isinstance(program.body[0], Step)):
             for index in range(len(program.body) + 1):
                 body = program.body
@@ -99,12 +98,12 @@ def bare_calls(largest: int) -> Iterator[Program]:
 
 def untracked_inputs() -> Iterator[Program]:
     """Each tensor statement on an input that needs no gradient, alone and beside a tracked one."""
-    for op in (Op.MUL, Op.VIEW, Op.UPDATE):
-        step = Step(op, Operand.UNTRACKED)
-        placed_steps: Sequence[Node] = [step, *(Block(context, (step,)) for context in Context)]
-        for node in placed_steps:
+    for op in ("mul", "view", "update"):
+        step = Step(op, "data")
+        placed: list[Node] = [step, *(Block(context, (step,)) for context in CONTEXTS.names)]
+        for node in placed:
             yield Program((node,))
-            yield Program((_MUL, node))
+            yield Program((MUL, node))
 
 
 def scriptable(largest: int) -> Iterator[Program]:

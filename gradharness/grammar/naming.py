@@ -6,19 +6,8 @@ import hashlib
 import itertools
 
 from gradharness.core.case import DEFAULT_CALLS
-from gradharness.grammar.tree import (
-    BareCall,
-    Block,
-    Body,
-    Change,
-    Dtype,
-    Form,
-    Node,
-    Operand,
-    Program,
-    Scope,
-    Step,
-)
+from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step
 
 _LONGEST_ID = 120
 
@@ -31,7 +20,7 @@ def case_id(program: Program) -> str:
         runs = [(mode, len(list(run))) for mode, run in itertools.groupby(program.calls)]
         name += "@" + "-".join(mode + (str(count) if count > 1 else "") for mode, count in runs)
     for option in (program.dtype, program.change):
-        if option not in (Dtype.FLOAT32, Change.NONE):
+        if not CONSTRUCTS[option].basic:
             name += f"@{option}"
     if len(name) > _LONGEST_ID:
         name = f"{name[:_LONGEST_ID]}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
@@ -45,11 +34,11 @@ def _spell(body: Body) -> str:
 def _spell_node(node: Node) -> str:
     match node:
         case Step(op, operand, returned):
-            name = op if operand is Operand.LAST else f"{op}_{operand}"
+            name = op if operand == "last" else f"{op}_{operand}"
             return name if returned else f"_{name}"
         case BareCall(context):
             return f"call.{context}"
         case Block(context, body, form):
-            return f"{'' if form is Form.WITH else f'{form}.'}{context}({_spell(body)})"
+            return f"{'' if form == 'with' else f'{form}.'}{context}({_spell(body)})"
         case Scope(kind, body):
             return f"{kind}({_spell(body)})"

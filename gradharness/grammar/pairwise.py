@@ -11,22 +11,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradharness.grammar.constructs import CONSTRUCTS, Construct
+from gradharness.grammar.constructs import CONTEXTS, PAIRED
+from gradharness.grammar.constructs.contexts import Context
+from gradharness.grammar.constructs.enclosures import Enclosure
+from gradharness.grammar.constructs.forms import Form
+from gradharness.grammar.constructs.operands import Operand
+from gradharness.grammar.constructs.options import Change, Dtype
+from gradharness.grammar.constructs.statements import Statement
 from gradharness.grammar.tree import (
-    FAILURES,
-    MODEL_CHANGES,
-    TRITON_OPS,
-    WRITING_OPS,
+    ADD,
+    BREAK,
+    MUL,
+    SIN,
+    UPDATE,
+    VIEW,
     Block,
     Body,
-    Change,
-    Context,
-    Dtype,
-    Enclosure,
-    Form,
-    Node,
-    Op,
-    Operand,
     Program,
     Scope,
     Step,
@@ -34,158 +34,124 @@ from gradharness.grammar.tree import (
 
 Contexts = Sequence[Context]
 
-_MUL, _ADD, _SIN, _JOIN = Step(Op.MUL), Step(Op.ADD), Step(Op.SIN), Step(Op.JOIN)
-_VIEW, _UPDATE, _PROBE, _BREAK = Step(Op.VIEW), Step(Op.UPDATE), Step(Op.PROBE), Step(Op.BREAK)
-_LAYER = Step(Op.LAYER)
+_JOIN, _LAYER = Step("join"), Step("layer")
 # An intermediate that is not returned is one that a compiler may fuse, drop or merge.
-_HIDDEN = Step(Op.MUL, returned=False)
+_HIDDEN = Step("mul", returned=False)
 
 
 def programs(contexts: Contexts) -> Iterator[Program]:
-    for construct in CONSTRUCTS:
-        yield from plainest(construct)
+    for construct in PAIRED:
+        yield from filter(None, [construct.plainest()])
         match construct:
             case Form():
                 yield from _form(construct, contexts)
             case Enclosure():
                 yield from _enclosure(construct, contexts)
-            case Op() if construct in FAILURES:
-                yield from _failure(Step(construct), contexts)
-            case Op() if construct in TRITON_OPS:
-                yield from _between((Step(construct),), Context)
-            case Op():
+            case Statement(fails=True):
+                yield from _failure(Step(construct.name), contexts)
+            case Statement() if construct.interpreted_by:
+                yield from _between((Step(construct.name),))
+            case Statement():
                 yield from _statement(construct, contexts)
             case Operand():
                 yield from _operand(construct, contexts)
             case Dtype():
-                yield from _between((_SIN, _LAYER), Context, dtype=construct)
+                yield from _between((SIN, _LAYER), dtype=construct.name)
             case Change():
                 yield from _change(construct)
     yield from _hidden_intermediates(contexts)
     yield from models(contexts)
 
 
-def plainest(construct: Construct) -> Iterator[Program]:
-    """The plainest program of a construct, with no context unless it is a way to enter one."""
-    match construct:
-        case Form():
-            yield _entered(Context.NO_GRAD, construct)
-        case Op() if construct not in (*FAILURES, *TRITON_OPS):
-            yield Program((_MUL, Step(construct), _ADD))
-        case Enclosure():
-            yield Program((_MUL, Scope(construct, (_work(construct),)), _ADD))
-        case Operand():
-            yield Program((Step(Op.MUL, construct),))
-
-
 def models(contexts: Contexts) -> Iterator[Program]:
     """A model run wholly in a block, and a teacher in a block beside its student."""
-    for context, form in itertools.product(contexts, (Form.WITH, Form.DECORATOR)):
-        yield Program((Block(context, (_LAYER, _SIN), form),))
-        teacher = Block(context, (Step(Op.MUL, Operand.WEIGHT, returned=False),), form)
+    for context, form in itertools.product(contexts, ("with", "decorator")):
+        yield Program((Block(context.name, (_LAYER, SIN), form),))
+        teacher = Block(context.name, (Step("mul", "weight", returned=False),), form)
         for calls in (("grad", "no_grad"), ("no_grad", "grad")):
-            yield Program((teacher, Step(Op.LAYER, Operand.UNTRACKED, False), _JOIN), calls=calls)
+            yield Program((teacher, Step("layer", "data", returned=False), _JOIN), calls=calls)
 
 
-def _against(context: Context, *body: Node, **options: Any) -> Program:
-    """Called twice, since caches show only then, in the mode that the context switches from."""
-    return Program(body, calls=("no_grad" if context.turns_on else "grad",) * 2, **options)
+def _between(inner: Body, **options: Any) -> Iterator[Program]:
+    for context in CONTEXTS:
+        yield context.against(MUL, Block(context.name, (MUL, *inner)), ADD, **options)
 
 
-def _between(inner: Body, contexts: Contexts | type[Context], **options: Any) -> Iterator[Program]:
-    for context in contexts:
-        yield _against(context, _MUL, Block(context, (_MUL, *inner)), _ADD, **options)
-
-
-def _statement(op: Op, contexts: Contexts) -> Iterator[Program]:
-    step, hidden = Step(op), Step(op, returned=False)
-    yield from _between((step,), Context)
-    yield Program((_HIDDEN, hidden, _SIN), calls=("grad",))
-    yield Program((_HIDDEN, _SIN, _BREAK, replace(step, operand=Operand.EARLIER)), calls=("grad",))
+def _statement(statement: Statement, contexts: Contexts) -> Iterator[Program]:
+    step, hidden = Step(statement.name), Step(statement.name, returned=False)
+    yield from _between((step,))
+    yield Program((_HIDDEN, hidden, SIN), calls=("grad",))
+    yield Program((_HIDDEN, SIN, BREAK, replace(step, operand="earlier")), calls=("grad",))
     for context in contexts:
         # On a tensor from before the block, on an input, and on the block's result.
-        if not (op in WRITING_OPS and context is Context.INFERENCE):
-            yield _against(context, Block(context, (_MUL,)), step, _ADD)
-        if not (op in WRITING_OPS and context.turns_on):
-            yield _against(context, Block(context, (step,)), _ADD)
+        if not (statement.writes and context.mode == "inference"):
+            yield context.against(Block(context.name, (MUL,)), step, ADD)
+        if not (statement.writes and context.turns_on):
+            yield context.against(Block(context.name, (step,)), ADD)
         if not context.turns_on:
-            yield _against(context, _HIDDEN, Block(context, (hidden,)), _ADD)
+            yield context.against(_HIDDEN, Block(context.name, (hidden,)), ADD)
 
 
 def _failure(step: Step, contexts: Contexts) -> Iterator[Program]:
     """Not caught, caught inside the block, and caught outside it."""
-    for context in Context:
-        yield _against(context, Block(context, (_MUL, step)))
+    for context in CONTEXTS:
+        yield context.against(Block(context.name, (MUL, step)))
     for context in contexts:
-        yield _against(context, Block(context, (Scope(Enclosure.TRY, (_MUL, step)), _MUL)), _ADD)
-        yield _against(context, Scope(Enclosure.TRY, (Block(context, (_MUL, step)),)), _ADD)
-        yield _against(context, Block(context, (_MUL, _BREAK, _MUL, step)))
-
-
-def _entered(context: Context, form: Form) -> Program:
-    return _against(context, _MUL, Block(context, (_MUL, _PROBE), form), _ADD)
+        yield context.against(Block(context.name, (Scope("try", (MUL, step)), MUL)), ADD)
+        yield context.against(Scope("try", (Block(context.name, (MUL, step)),)), ADD)
+        yield context.against(Block(context.name, (MUL, BREAK, MUL, step)))
 
 
 def _form(form: Form, contexts: Contexts) -> Iterator[Program]:
-    for context in Context:
-        yield _entered(context, form)
+    yield from map(form.entering, CONTEXTS)
     for context in contexts:
-        block = Block(context, (_MUL,), form)
-        yield _against(context, _MUL, _BREAK, block, _ADD)
-        yield _against(context, Block(context, (_MUL, _BREAK, _MUL), form), _ADD)
-        yield _against(context, Block(context, (Block(context.opposite, (_MUL,)),), form), _ADD)
-        raising = Block(context, (_MUL, Step(Op.RAISE)), form)
-        yield _against(context, Scope(Enclosure.TRY, (raising,)), _ADD)
+        block, opposite = Block(context.name, (MUL,), form.name), context.opposite.name
+        yield context.against(MUL, BREAK, block, ADD)
+        yield context.against(replace(block, body=(MUL, BREAK, MUL)), ADD)
+        yield context.against(replace(block, body=(Block(opposite, (MUL,)),)), ADD)
+        yield context.against(Scope("try", (replace(block, body=(MUL, Step("raise"))),)), ADD)
 
 
-def _work(kind: Enclosure) -> Step:
-    return _LAYER if kind is Enclosure.AUTOCAST else _SIN
-
-
-def _enclosure(kind: Enclosure, contexts: Contexts) -> Iterator[Program]:
-    work = _work(kind)
-    for context in Context:
-        yield _against(context, _MUL, Block(context, (Scope(kind, (work,)),)), _ADD)
+def _enclosure(enclosure: Enclosure, contexts: Contexts) -> Iterator[Program]:
+    kind, work = enclosure.name, enclosure.work
+    for context in CONTEXTS:
+        yield context.against(MUL, Block(context.name, (Scope(kind, (work,)),)), ADD)
     for context in contexts:
         # With a second use outside the block, so that a transform has something to differentiate.
-        again = replace(work, operand=Operand.EARLIER)
-        yield _against(context, Scope(kind, (Block(context, (work,)), again, _JOIN)), _ADD)
-        if kind in (Enclosure.LOOP, Enclosure.TRY, Enclosure.AUTOCAST, Enclosure.CHECKPOINT):
-            yield _against(context, Block(context, (Scope(kind, (_MUL, _BREAK, _MUL)),)), _ADD)
+        again = replace(work, operand="earlier")
+        yield context.against(Scope(kind, (Block(context.name, (work,)), again, _JOIN)), ADD)
+        if enclosure.spans_breaks:
+            yield context.against(Block(context.name, (Scope(kind, (MUL, BREAK, MUL)),)), ADD)
 
 
 def _operand(operand: Operand, contexts: Contexts) -> Iterator[Program]:
-    mul, view, update = (Step(op, operand) for op in (Op.MUL, Op.VIEW, Op.UPDATE))
-    for context in Context:
-        yield _against(context, _MUL, Block(context, (mul,)), _MUL)
+    mul, view, update = (Step(op, operand.name) for op in ("mul", operand.view, "update"))
+    for context in CONTEXTS:
+        yield context.against(MUL, Block(context.name, (mul,)), MUL)
     for context in contexts:
-        viewed = replace(view, op=Op.CHUNK) if operand is Operand.JAGGED else view
-        yield _against(context, Block(context, (viewed,)), _MUL)
-        # Eager rejects an update of a leaf with grad on, and of an inference tensor outside.
-        if context is Context.INFERENCE or not (context.turns_on or operand is Operand.INFERENCE):
-            yield _against(context, Block(context, (update,)), mul)
+        yield context.against(Block(context.name, (view,)), MUL)
+        # Eager rejects an update of a leaf with grad on.
+        if context.mode == "inference" or (operand.updatable and not context.turns_on):
+            yield context.against(Block(context.name, (update,)), mul)
 
 
 def _change(change: Change) -> Iterator[Program]:
-    inner: Body = (_MUL,)
-    if change in MODEL_CHANGES:
-        inner = (Step(Op.NORM if change is Change.TRAIN else Op.LAYER, Operand.UNTRACKED),)
-    calls = ("grad",) * 3
-    yield Program(inner, calls=calls, change=change)
-    for context in Context:
-        yield Program((Block(context, inner), *inner, _ADD), calls=calls, change=change)
+    plain = Program((change.work,), calls=("grad",) * 3, change=change.name)
+    yield plain
+    for context in CONTEXTS.names:
+        yield replace(plain, body=(Block(context, plain.body), change.work, ADD))
 
 
 def _hidden_intermediates(contexts: Contexts) -> Iterator[Program]:
     """The same expression inside and outside a block, and views of what is not returned."""
-    same = Step(Op.MUL, Operand.TRACKED, returned=False)
+    same, base = Step("mul", "x", returned=False), Step("sin", "earlier")
     for context in contexts:
-        for body in ((Block(context, (same,)), same), (same, Block(context, (same,)))):
-            program = _against(context, *body, _JOIN)
+        first, viewing, updating = (Block(context.name, (step,)) for step in (same, VIEW, UPDATE))
+        for body in ((first, same), (same, first)):
+            program = context.against(*body, _JOIN)
             yield replace(program, calls=program.calls * 2)
-        base = Step(Op.SIN, Operand.EARLIER)
-        yield _against(context, _HIDDEN, Block(context, (_VIEW,)), base)
-        yield _against(context, _HIDDEN, _VIEW, Block(context, (_VIEW,)), base)
+        yield context.against(_HIDDEN, viewing, base)
+        yield context.against(_HIDDEN, VIEW, viewing, base)
         if not context.turns_on:
-            yield _against(context, _HIDDEN, _VIEW, Block(context, (_UPDATE,)), base)
-            yield _against(context, _HIDDEN, Block(context, (_UPDATE,)), _SIN)
+            yield context.against(_HIDDEN, VIEW, updating, base)
+            yield context.against(_HIDDEN, updating, SIN)

@@ -1,62 +1,68 @@
-"""Where a program's contexts sit, in the words of the report's heat map."""
+"""Where a program's contexts sit, and what they meet: the cells of the report's heat maps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from enum import StrEnum
 
-from gradharness.grammar.functions import split_decorators
+from gradharness.grammar.constructs import CONSTRUCTS, FORMS
+from gradharness.grammar.constructs.forms import split_decorators
 from gradharness.grammar.printer import is_module
-from gradharness.grammar.tree import BareCall, Block, Context, Form, Node, Program, Scope
+from gradharness.grammar.tree import BareCall, Block, Body, Program, Scope, Step
+
+_PART, _WHOLE = "around part of the body", "around the whole body"
+_NESTED, _SEQUENCE = "nested", "in sequence"
+_DECORATOR, _BARE_DECORATOR = "decorator", "decorator, no parentheses"
+_BARE_CALL, _FORWARD = "bare call", "in a module's forward"
+
+POSITIONS = (
+    *(_PART, _WHOLE, _NESTED, _SEQUENCE, _DECORATOR, _BARE_DECORATOR),
+    *(form.position for form in FORMS if form.position),
+    *(_BARE_CALL, _FORWARD),
+)
 
 
-class Position(StrEnum):
-    PART = "around part of the body"
-    WHOLE = "around the whole body"
-    NESTED = "nested"
-    SEQUENCE = "in sequence"
-    DECORATOR = "decorator"
-    BARE_DECORATOR = "decorator, no parentheses"
-    HELPER = "decorator on a helper"
-    BARE_HELPER = "decorator on a helper, no parentheses"
-    BARE_CALL = "bare call"
-    FORWARD = "in a module's forward"
-    AROUND_CALL = "around a call"
-
-
-def placements(program: Program) -> set[tuple[Context, Position]]:
+def placements(program: Program) -> set[tuple[str, str]]:
+    """Each context with each position that it has."""
     decorators, body = split_decorators(program.body)
     found = set(_in_body(body, nested=bool(decorators)))
     for block in decorators:
-        bare = block.form is Form.BARE_DECORATOR
-        found.add((block.context, Position.BARE_DECORATOR if bare else Position.DECORATOR))
+        found.add((block.context, _DECORATOR if FORMS[block.form].parentheses else _BARE_DECORATOR))
     if is_module(program):
-        found |= {(context, Position.FORWARD) for context, _ in found}
+        found |= {(context, _FORWARD) for context, _ in found}
     return found
 
 
-def _in_body(body: tuple[Node, ...], nested: bool) -> Iterator[tuple[Context, Position]]:
+def pairs(program: Program) -> set[tuple[str, str]]:
+    """Each context with each construct, other than a basic one, that lies around or inside it."""
+    found = _pairs(program.body, (), (program.dtype, program.change))
+    return {(context, name) for context, name in found if not CONSTRUCTS[name].basic}
+
+
+def _in_body(body: Body, nested: bool) -> Iterator[tuple[str, str]]:
     blocks = sum(isinstance(node, Block) for node in body)
+    plain = _NESTED if nested else _SEQUENCE if blocks > 1 else _PART if len(body) > 1 else _WHOLE
     for node in body:
         if isinstance(node, BareCall):
-            yield node.context, Position.BARE_CALL
+            yield node.context, _BARE_CALL
         elif isinstance(node, Block):
-            yield node.context, _position(node, nested, blocks, len(body))
+            yield node.context, FORMS[node.form].position or plain
             yield from _in_body(node.body, nested=True)
         elif isinstance(node, Scope):
             yield from _in_body(node.body, nested)
 
 
-def _position(block: Block, nested: bool, blocks: int, siblings: int) -> Position:
-    by_form = {
-        Form.AROUND_CALL: Position.AROUND_CALL,
-        Form.DECORATOR: Position.HELPER,
-        Form.BARE_DECORATOR: Position.BARE_HELPER,
-    }
-    if block.form in by_form:
-        return by_form[block.form]
-    if nested:
-        return Position.NESTED
-    if blocks > 1:
-        return Position.SEQUENCE
-    return Position.PART if siblings > 1 else Position.WHOLE
+def _pairs(
+    body: Body, contexts: tuple[str, ...], around: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
+    for node in body:
+        match node:
+            case Step(op, operand):
+                yield from ((context, part) for context in contexts for part in (op, operand))
+            case BareCall(context):
+                yield from ((context, construct) for construct in around)
+            case Block(context, inner, form):
+                yield from ((context, construct) for construct in (*around, form))
+                yield from _pairs(inner, (*contexts, context), around)
+            case Scope(kind, inner):
+                yield from ((context, kind) for context in contexts)
+                yield from _pairs(inner, contexts, (*around, kind))

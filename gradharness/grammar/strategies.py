@@ -2,63 +2,57 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hypothesis import strategies as st
 
 from gradharness.core.case import AMBIENT_MODES, DEFAULT_CALLS
-from gradharness.grammar import tree
-from gradharness.grammar.tree import (
-    MODEL_CHANGES,
-    PLAIN_FORMS,
-    PLAIN_OPS,
-    TRITON_OPS,
-    WRITING_OPS,
-    BareCall,
-    Block,
-    Body,
-    Change,
-    Context,
-    Dtype,
-    Enclosure,
-    Form,
-    Node,
-    Op,
-    Operand,
-    Program,
-    Scope,
-    Step,
+from gradharness.grammar.constructs import (
+    CHANGES,
+    CONTEXTS,
+    DTYPES,
+    ENCLOSURES,
+    FORMS,
+    OPERANDS,
+    STATEMENTS,
     computes,
-    forms,
     has_state,
 )
+from gradharness.grammar.constructs.forms import basic_forms
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step, steps
+
+
+def _favoured(constructs: Iterable[Construct]) -> list[str]:
+    """Each name as often as its weight says."""
+    runs = itertools.groupby(constructs, lambda construct: construct.weight)
+    return [name for weight, run in runs for name in [each.name for each in run] * weight]
+
 
 # Repeats are weights. Triton is left out, since it is an extra.
 _OPS = st.sampled_from(
-    [*[Op.MUL] * 12, *[Op.ADD] * 4, *PLAIN_OPS * 3, *(op for op in Op if op not in TRITON_OPS)]
+    _favoured(STATEMENTS)
+    + [statement.name for statement in STATEMENTS if statement.basic] * 3
+    + [statement.name for statement in STATEMENTS if not statement.interpreted_by]
 )
-_OPERANDS = st.sampled_from(
-    [*[Operand.LAST] * 24, *[Operand.TRACKED, Operand.UNTRACKED, Operand.EARLIER] * 2, *Operand]
-)
+_OPERANDS = st.sampled_from(_favoured(OPERANDS) + OPERANDS.names)
 _KINDS = st.sampled_from([*["step"] * 12, *["block"] * 10, "bare call", "scope", "scope"])
 _MOSTLY_TRUE = st.sampled_from([True] * 5 + [False])
-_CONTEXTS = st.sampled_from(Context)
-
-_NO_OPERAND = (Op.PROBE, Op.BREAK, Op.RETURN, Op.RAISE)
-_IN_PLACE = (*WRITING_OPS, Op.DETACH_IN_PLACE)
+_CONTEXTS = st.sampled_from(CONTEXTS.names)
 
 
 @st.composite
 def statements(draw: st.DrawFn) -> Body:
     """A step, after what it most often needs for eager to accept it."""
-    op = draw(_OPS)
-    operand = Operand.LAST if op in _NO_OPERAND else draw(_OPERANDS)
+    statement = STATEMENTS[op := draw(_OPS)]
+    operand = draw(_OPERANDS) if "{a}" in statement.code else "last"
     step = Step(op, operand, draw(_MOSTLY_TRUE))
-    if operand is Operand.JAGGED:
-        # Few ops take a nested tensor, so it is not left as the latest.
-        return Step(Op.MUL, operand, step.returned), Step(Op.MUL, Operand.TRACKED)
-    if op in _IN_PLACE and draw(_MOSTLY_TRUE):
-        return Step(Op.MUL, operand, step.returned), Step(op)
+    if not OPERANDS[operand].takes_any_op:
+        return replace(step, op="mul"), Step("mul", "x")
+    if (statement.writes or statement.in_place) and draw(_MOSTLY_TRUE):
+        return replace(step, op="mul"), Step(op)
     return (step,)
 
 
@@ -81,12 +75,11 @@ def bodies(draw: st.DrawFn, size: int) -> Body:
 @st.composite
 def _around(draw: st.DrawFn, body: Body, is_scope: bool) -> Node:
     if is_scope:
-        return Scope(draw(st.sampled_from(Enclosure)), body)
+        return Scope(draw(st.sampled_from(ENCLOSURES.names)), body)
     context = draw(_CONTEXTS)
-    others = [form for form in Form if form not in PLAIN_FORMS]
-    return Block(
-        context, body, draw(st.sampled_from([Form.WITH] * 8 + forms(context) * 2 + others))
-    )
+    others = [form.name for form in FORMS if not form.basic]
+    forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + others
+    return Block(context, body, draw(st.sampled_from(forms)))
 
 
 @st.composite
@@ -97,16 +90,18 @@ def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9) -> Program:
         calls = tuple(draw(st.lists(st.sampled_from(AMBIENT_MODES), min_size=1, max_size=5)))
     program = Program(body, module=not draw(_MOSTLY_TRUE), calls=calls)
     if not draw(_MOSTLY_TRUE):
-        program = replace(program, dtype=draw(st.sampled_from(Dtype)))
+        program = replace(program, dtype=draw(st.sampled_from(DTYPES.names)))
     if not draw(_MOSTLY_TRUE):
         program = replace(program, change=draw(st.sampled_from(_changes(body))))
     return program
 
 
-def _changes(body: Body) -> list[Change]:
+def _changes(body: Body) -> list[str]:
     """The state and the other inputs have one shape, so beside them the input keeps its own."""
-    changes = [Change.INPUT_GAINS, Change.INPUT_LOSES]
-    if has_state(body):
-        return [*changes, *MODEL_CHANGES]
-    alone = all(step.operand in (Operand.LAST, Operand.TRACKED) for step in tree.steps(body))
-    return changes + [Change.SHAPE] * alone
+    stateful = has_state(body)
+    only_x = not stateful and all(step.operand in ("last", "x") for step in steps(body))
+    return [
+        change.name
+        for change in CHANGES
+        if not change.basic and (stateful or not change.of_model) and (only_x or not change.make)
+    ]

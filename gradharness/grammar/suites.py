@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin
 from gradharness.grammar import enumeration, pairwise
+from gradharness.grammar.constructs import CONTEXTS, STATEMENTS
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import Context, Op, Program, Step
+from gradharness.grammar.tree import BREAK, MUL, PROBE, SIN, UPDATE, VIEW, Program, decode, steps
 
 # The slow runners get the smoke suite and one in this many of the standard suite's other programs.
 _SLOW_SAMPLE = 8
-_RUN_INTERPRETED_KERNELS = ("eager", "script")
-_RUN_INTERPRETED_OPS = (*_RUN_INTERPRETED_KERNELS, "trace", "dynamo", "export", "export_strict")
-_TELLING_CONTEXTS = (Context.NO_GRAD, Context.ENABLE_GRAD, Context.INFERENCE)
+_TELLING_CONTEXTS = ("no_grad", "enable_grad", "inference_mode")
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,20 @@ class Suite:
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""
-        base, variants = runner_names.split(runner)
+        spec = runner_names.spec(runner)
         generated = case.origin is Origin.GENERATED
         if generated and device == "cpu" and "triton" in case.imports:
-            able = _RUN_INTERPRETED_OPS if "triton_op" in case.source else _RUN_INTERPRETED_KERNELS
-            if runner not in able:
+            used = (STATEMENTS[step.op] for step in steps(decode(case.program).body))
+            if any(runner not in s.interpreted_by for s in used if s.interpreted_by):
                 return "Triton's interpreter cannot be traced, so this runner needs --device cuda"
-        if variants and not named:
+        if runner != spec.name and not named:
             wanted = generated and case.id in self.for_variants
             return (
                 "" if wanted else "a variant that --runner does not name gets only a few programs"
             )
-        if case.id in self.script_only and base not in ("script", "trace", "eager"):
+        if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
-        if case.id in self.unsampled and base in runner_names.SLOW:
+        if case.id in self.unsampled and spec.slow:
             return (
                 f"a slow runner gets the smoke suite, the module programs, 1 in {_SLOW_SAMPLE} more"
             )
@@ -52,17 +51,17 @@ class Suite:
 def build(name: str) -> Suite:
     if name == "models":  # all of its cases are curated
         return Suite(())
-    smoke = _cases(enumeration.placed((Step(Op.MUL), Step(Op.PROBE))), enumeration.each_statement())
+    smoke = _cases(enumeration.placed((MUL, PROBE)), enumeration.each_statement())
     general, for_variants = dict(smoke), {}
     if name != "smoke":
         deep = name == "deep"
-        inners = [Op.VIEW, Op.UPDATE, Op.BREAK, Op.SIN] if deep else [Op.VIEW, Op.BREAK]
-        contexts = tuple(Context) if deep else _TELLING_CONTEXTS
+        inners = [VIEW, UPDATE, BREAK, SIN] if deep else [VIEW, BREAK]
+        contexts = [context for context in CONTEXTS if deep or context.name in _TELLING_CONTEXTS]
         general |= _cases(
             enumeration.CORE.programs(4 if deep else 3),
             enumeration.bare_calls(3 if deep else 2),
             enumeration.untracked_inputs(),
-            *(enumeration.placed((Step(op),)) for op in inners),
+            *(enumeration.placed((step,)) for step in inners),
             pairwise.programs(contexts),
         )
         for_variants = _cases(enumeration.each_statement(), pairwise.models(contexts))

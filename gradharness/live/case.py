@@ -55,5 +55,7 @@ def live_case(
     file = (scratch if out is None else out) / f"{folder.OBJECTS_STEM}.py"
     words = tuple(sorted({word for source in packed.sources for word in words_in(source)}))
     source = "\n".join(lines).rstrip() + "\n"
-    case = Case(name, source, Origin.USER, os.path.abspath(file), beyond=packed.digest, words=words)
+    case = Case(
+        name, source, Origin.USER, os.path.abspath(file), dependencies=packed.digest, words=words
+    )
     return Live(case, packed.device, packed_at)

@@ -12,7 +12,7 @@ from gradharness.report import advice, overview
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
-from gradharness.report.verdict import judge, unusable
+from gradharness.report.verdict import judge, unexplained, unusable
 from gradharness.store.run import Run
 
 # GitHub refuses a job summary of more than 1 MiB.
@@ -61,6 +61,8 @@ def junit(run: Run) -> str:
 def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
     problems = unusable(run) if run.review else run.shortfalls
     yield "run", "is whole and compared something", "error" * bool(problems), problems
+    if loose := [f"{case} on {' '.join(target)}" for case, target in sorted(unexplained(run))]:
+        yield "run", "has a finding for each mismatch", "failure", loose
     for finding in (group.first for group in groups(run)):
         name = f"{finding.id} {finding.title}"
         if finding.state is State.FIXED:

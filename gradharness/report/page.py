@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,21 +14,21 @@ from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
 from gradharness.core.result import COMPARED, FAILING, Mismatch, Status, Target
-from gradharness.grammar.constructs import CONSTRUCTS, pairs
-from gradharness.grammar.functions import SPELLING
-from gradharness.grammar.positions import Position, placements
-from gradharness.grammar.tree import Context, decode
+from gradharness.grammar.constructs import CONTEXTS, PAIRED
+from gradharness.grammar.positions import POSITIONS, pairs, placements
+from gradharness.grammar.tree import decode
 from gradharness.report import overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
+from gradharness.repro.prove import instead
 from gradharness.store.run import Run
 
 # A place is a context with a position, or with a construct.
-_POSITIONS = [(context, position) for context in Context for position in Position]
-_PAIRS = [(context, construct) for construct in CONSTRUCTS for context in Context]
+_POSITIONS = [(context, position) for context in CONTEXTS.names for position in POSITIONS]
+_PAIRS = [(context, construct.name) for construct in PAIRED for context in CONTEXTS.names]
 _NUMBERS = {place: number for number, place in enumerate([*_POSITIONS, *_PAIRS])}
 _MOST_MISMATCHES = 8
 _MOST_HIGHLIGHTED = 20_000
@@ -36,7 +37,7 @@ _MOST_HIGHLIGHTED = 20_000
 Counts = dict[int, dict[Target, tuple[int, int]]]
 
 
-def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
+def render(run: Run, tables: Tables, scripts: dict[str, str], out: Path) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gradharness.report"),
         autoescape=True,
@@ -56,9 +57,10 @@ def render(run: Run, tables: Tables, scripts: dict[str, str]) -> str:
         counts=overview.status_counts(run, tables),
         heat=_heat_map(run, counts),
         coverage=_coverage(counts),
-        contexts=[_name(context) for context in Context],
+        contexts=[context.phrase for context in CONTEXTS],
         groups=groups(run),
         scripts=scripts,
+        instead=lambda finding: instead(finding, run, out),
         gaps=gaps(run),
         name=run.name,
         presence=lambda group: presence(run, group),
@@ -99,8 +101,8 @@ def _heat_map(run: Run, counts: Counts) -> list[dict[str, Any]]:
     return [
         {
             "place": place,
-            "order": list(Context).index(context),
-            "context": _name(context),
+            "order": CONTEXTS.rank(context),
+            "context": CONTEXTS[context].phrase,
             "position": position,
             "cells": [counts[place].get(info.target, (0, 0)) for info in run.asked],
         }
@@ -116,13 +118,9 @@ def _coverage(counts: Counts) -> dict[str, Any]:
         sums = counts.get(place, {}).values()
         return place, sum(failing for failing, _ in sums), sum(compared for _, compared in sums)
 
-    rows = {c: [cell(_NUMBERS[context, c]) for context in Context] for c in CONSTRUCTS}
+    rows = {c.name: [cell(_NUMBERS[context, c.name]) for context in CONTEXTS.names] for c in PAIRED}
     covered = sum(bool(compared) for cells in rows.values() for *_, compared in cells)
     return {"rows": rows, "covered": covered, "pairs": len(_PAIRS)}
-
-
-def _name(context: Context) -> str:
-    return SPELLING[context].removeprefix("torch.")
 
 
 def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:

@@ -8,12 +8,10 @@ from enum import StrEnum
 from packaging.version import InvalidVersion, Version
 
 from gradharness.core.finding import Finding, State
-from gradharness.core.result import COMPARED, Aspect, Mismatch, Outcome
+from gradharness.core.result import COMPARED, Mismatch, Outcome
 from gradharness.report.grouped import Group
 from gradharness.store.run import Run
-
-# After one of these, the rest of a call is not compared.
-_HIDING = (Aspect.EXCEPTION, Aspect.PROCESS_STATE, Aspect.CRASH, Aspect.TIMEOUT)
+from gradharness.worker.compare.aspects import ASPECTS
 
 
 class Seen(StrEnum):
@@ -78,7 +76,7 @@ def _verdicts(run: Run, finding: Finding, env: str) -> set[Seen]:
     for member in finding.members:
         case, runner, mismatch = member.case, member.runner, run.mismatch(finding, member)
         # A runner reports only the defects of the graph that it adds, so it cannot clear its base.
-        if runner == finding.target.runner or mismatch.aspect is not Aspect.GRAPH:
+        if runner == finding.target.runner or ASPECTS[mismatch.aspect].inherited:
             shown.setdefault((case, runner), []).append(mismatch)
     verdicts = set()
     for (case, runner), mismatches in shown.items():
@@ -92,7 +90,7 @@ def _verdict(mismatches: list[Mismatch], there: Outcome) -> Seen:
     if {m.site for m in mismatches} & {m.site for m in there.mismatches}:
         return Seen.PRESENT
     ran = {c.call for c in there.calls if c.compiled or (c.raised and c.eager_raised)}
-    ran -= {m.call for m in there.mismatches if m.aspect in _HIDING}
+    ran -= {m.call for m in there.mismatches if ASPECTS[m.aspect].ends_call}
     cleared = there.status in COMPARED and {m.call for m in mismatches} <= ran
     return Seen.ABSENT if cleared else Seen.UNTESTED
 

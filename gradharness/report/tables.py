@@ -129,10 +129,11 @@ def _findings(run: Run) -> pd.DataFrame:
             " ".join(group.runners),
             " ".join(sorted({f"{f.target.device}/{f.target.env}" for f in group.sightings})),
             *presence(run, group).columns,
+            str(finding.repro.confirmed),
         )
         for group in groups(run)
     )
     contract = "finding title runner aspect severity state label grad_related cases repro link"
     extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
-    extra += ["present_in", "absent_in", "first_bad", "first_fixed"]
+    extra += ["present_in", "absent_in", "first_bad", "first_fixed", "repro_confirmed"]
     return pd.DataFrame(rows, columns=[*contract.split(), *extra])

@@ -15,6 +15,7 @@ from gradharness.report.overview import environments, status_counts, warnings
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
+from gradharness.repro.prove import instead
 from gradharness.store.run import Run
 
 _MOST_LINES = 10
@@ -46,6 +47,8 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
         yield from _section(
             f"{finding.id}: {finding.title}", list(advice.describe(finding, run)), 20
         )
+    failed = [f"{g.first.id}: {why}" for g in groups(run) if (why := instead(g.first, run, folder))]
+    yield from _section("Repros", failed)
     yield from _section("MISSING from this report", run.review.missing if run.review else [])
     lost = run.review.lost_coverage if run.review else []
     lost_lines = [f"{case} on {' '.join(target)}: {status}" for case, *target, status in lost]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gradharness.core.result import COMPARED, Status
+from gradharness.core.result import COMPARED, Status, Target
 from gradharness.core.text import counted
 from gradharness.store.run import Run
 
@@ -27,10 +27,23 @@ def judge(run: Run) -> Verdict:
     problems, failed = unusable(run), []
     if new := {finding.id for finding in run.findings if finding.fails_run}:
         failed.append(counted(len(new), "new finding"))
+    if loose := unexplained(run):
+        failed.append(f"no finding accounts for {counted(len(loose), 'differing result')}")
     if lost := run.review.lost_coverage:
         failed.append(f"lost coverage: {counted(len(lost), 'result')} that the baseline compared")
     status = UNUSABLE if problems else FAILED if failed else 0
     return Verdict(status, problems + failed or ["nothing new"])
+
+
+def unexplained(run: Run) -> set[tuple[str, Target]]:
+    """Triage leaves none, but a run of an earlier release may have some."""
+    members = ((m, f.target) for f in run.findings for m in f.members)
+    explained = {(m.case, target._replace(runner=m.runner), m.position) for m, target in members}
+    return {
+        key
+        for key, result in run.results.items()
+        if any((*key, at) not in explained for at in range(len(result.outcome.mismatches)))
+    }
 
 
 def unusable(run: Run) -> list[str]:
@@ -41,6 +54,6 @@ def unusable(run: Run) -> list[str]:
     compared = {result.target for result in results if result.outcome.status in COMPARED}
     for field in ("runner", "device"):
         used = {getattr(target, field) for target in compared}
-        named = run.header["arguments"][f"{field}s"]
+        named = getattr(run.header.arguments, f"{field}s")
         reasons += [f"{field} {name} compared nothing" for name in named if name not in used]
     return reasons or ([] if compared else ["nothing was compared"])

@@ -8,8 +8,10 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gradharness.core.finding import Finding
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import judge
+from gradharness.repro import prove, script, subject
 from gradharness.store import folder
 from gradharness.store.run import Run
 
@@ -34,22 +36,31 @@ def conclude(run: Run, out: Path) -> int:
 def write_reports(run: Run, out: Path) -> Tables:
     # Imported here, so that no worker waits for pandas before it starts.
     from gradharness.report import ci, page, tables
-    from gradharness.repro import script as repro
 
     built = tables.build(run)
     tables.write_csv(built, out)
     (out / "repros").mkdir(exist_ok=True)
-    scripts = {}
-    for finding in (group.first for group in groups(run)):
-        scripts[finding.id] = repro.script(finding, run)
-        _write(out / "repros" / f"{finding.id}.py", scripts[finding.id])
-        _write(out / "repros" / f"{finding.id}.md", repro.draft(finding, run))
-    _write(out / "index.html", page.render(run, built, scripts))
+    scripts = {group.first.id: _write_repro(group.first, run, out) for group in groups(run)}
+    _write(out / "index.html", page.render(run, built, scripts, out))
     _write(out / "summary.md", ci.markdown(run, built))
     _write(out / "junit.xml", ci.junit(run))
     whole = not run.shortfalls
-    folder.write_header(out, run.header | {"versions": run.versions, "complete": whole})
+    folder.write_header(out, run.header, versions=run.versions, complete=whole)
     return built
+
+
+def _write_repro(finding: Finding, run: Run, out: Path) -> str:
+    from gradharness.repro.draft import draft
+
+    text = finding.repro.script or script.script(finding, run)
+    if warning := prove.instead(finding, run, out):
+        text = f"{script.comment(warning)}\n{text}"
+        file, is_absent = prove.case_file(finding, out)
+        if is_absent:
+            _write(file, subject.located(finding.witness))
+    _write(out / "repros" / f"{finding.id}.py", text)
+    _write(out / "repros" / f"{finding.id}.md", draft(finding, run, text, warning))
+    return text
 
 
 def _write(path: Path, text: str) -> None:

@@ -1,154 +1,160 @@
-"""A finding as a standalone script, and as a draft of a bug report."""
+"""A finding as a standalone script: the function, its calls, and eager beside compiled."""
 
 from __future__ import annotations
 
-import functools
-import json
+import ast
 import re
-from typing import Any
+import sys
+from pathlib import Path
 
-import jinja2
-
-from gradharness.core import conventions, limits, runner_names
-from gradharness.core.case import DEFAULT_CALLS, Origin
+from gradharness.collect import imports
+from gradharness.core import runner_names
 from gradharness.core.finding import Finding
-from gradharness.core.request import Resources
-from gradharness.core.result import Aspect, Mismatch
-from gradharness.core.text import in_markdown, printable
+from gradharness.core.text import literal, printable
+from gradharness.repro import subject as subjects
+from gradharness.repro.side import CLOSE, OPEN, Side
 from gradharness.store.run import Run
+from gradharness.worker.compare.aspects import kind_of
 
-_LONGEST_GENERATED = 59
-_NUMERIC = (Aspect.VALUE, Aspect.GRADIENT, Aspect.MUTATION)
+# How the last line that a script prints starts, by which one that ran to its end is known.
+LAST_LINE = "compiled: "
+
+# A file's script has at most this many lines of its own.
+_OWN_LINES = 25
+_COMPILED = 'run(compiled="--eager" not in sys.argv)'
+_MODULES = r"sys|os|io|json|copy|random|signal|subprocess|tempfile|contextlib|unittest\.mock|numpy"
+_NAMES = r"run|f|expected|actual|compiled|seen|state|call|mode|error|made|before|Wrapper|wrapper"
+# No accident of a worker's end gives this exit status.
+_RETURNED = 42
 
 
 def script(finding: Finding, run: Run) -> str:
-    case, mismatch, outcome = finding.witness, finding.mismatch, finding.outcome
-    info = run.targets[finding.target]
-    generated = case.origin is Origin.GENERATED
-    when, reading = _reading(mismatch)
-    raises = any(call.raised or call.eager_raised for call in outcome.calls)
-    numeric = mismatch.aspect in _NUMERIC and mismatch.kind != "structure"
-    runner, variants = runner_names.split(finding.target.runner)
-    text = _render(
-        "generated.py.j2" if generated else "file.py.j2",
-        finding=finding,
-        versions=", ".join(f"{name} {version}" for name, version in info.versions.items()),
-        shims=info.shims,
-        generated=generated,
-        source=re.sub(r"\n\n\n", "\n\n", case.source.rstrip()) if generated else case.source,
-        folder=run.header["folder"],
-        default_calls=list(DEFAULT_CALLS),
-        on_device="" if finding.target.device == "cpu" else 'with torch.device("cuda"): ',
-        timeout=Resources(1, run.header["arguments"]["timeout"]).seconds_for(case) + 30,
-        aspect=str(mismatch.aspect),
-        heading=f"{mismatch.aspect} ({mismatch.where}), in the last call",
-        when=when,
-        reading=reading,
-        catches=raises or when == "inside" or mismatch.aspect is Aspect.EXCEPTION,
-        numeric=numeric and "requires_grad" not in mismatch.kind,
-        takes_index="make_inputs(call)" in case.source,
-        steady=mismatch.aspect is Aspect.OPTIMISATION and mismatch.kind != "not_frozen",
-        conventions=conventions,
-        warm_up=limits.WARM_UP_CALLS,
-        fused_elements=limits.FUSED_ELEMENTS,
-        exports=runner in runner_names.EXPORTS,
-        one_build_per_mode=runner_names.builds_once_per_mode(finding.target.runner),
-        variants=variants,
-        options="".join(f", {name}=True" for name in runner_names.compile_options(variants)),
-        **_compiler(runner),
+    case, device = finding.witness, finding.target.device
+    if case.program:
+        return "\n".join(_lines(finding, run, subjects.of_program(case, device), False)) + "\n"
+    subject = subjects.of_file(case, finding.outcome.replay, device, run.header.folder)
+    lines = _lines(finding, run, subject, looped=False)
+    if len(lines) - len(subject.code) > _OWN_LINES:
+        lines = _lines(finding, run, subject, looped=True)
+    return "\n".join(lines) + "\n"
+
+
+def comment(text: str) -> str:
+    # Python reads "coding:" in either of the first two lines as the file's encoding.
+    return "# " + re.sub(r"coding([:=])", r"coding \1", printable(text))
+
+
+def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) -> list[str]:
+    info, folder = run.targets[finding.target], run.header.folder
+    side = Side(finding, subject, patched=bool(info.shims))
+    backends = runner_names.packages([finding.target.runner])
+    setup = [f"sys.path.append({literal(folder)})"] * bool(
+        imports.neighbours(Path(folder), backends)[0]
     )
-    if generated and text.count("\n") > _LONGEST_GENERATED:
-        return re.sub(r"\n\n+", "\n", text)
-    return text
-
-
-def draft(finding: Finding, run: Run) -> str:
-    return _render(
-        "draft.md.j2",
-        finding=finding,
-        mismatch=finding.mismatch,
-        info=run.targets[finding.target],
-        script=script(finding, run),
+    setup += side.setup()
+    watching, end = (
+        _watched(finding, run)
+        if not kind_of(finding.symptom).reading
+        else ([], _compared(finding, side))
     )
-
-
-def _reading(mismatch: Mismatch) -> tuple[str, str]:
-    """At what point of a call the script reads the thing that differs, and the expression."""
-    access = mismatch.access
-    match mismatch.aspect, mismatch.kind:
-        case Aspect.MODE_AFTER, _:
-            return "inside", access
-        case Aspect.PROCESS_STATE, _:
-            return "inside", f"str({access})"
-        case Aspect.EXCEPTION, kind:
-            return "after_backward" if "backward" in kind else "after_call", "raised"
-        case Aspect.GRADIENT, _:
-            return "after_backward", f"{access}.grad"
-        case Aspect.CRASH | Aspect.TIMEOUT, _:
-            return "after_backward", '"returns"'
-        case Aspect.GRAPH, _:
-            return "after_call", "list(defects)"
-        case Aspect.IS_INFERENCE, _:
-            return "after_call", f"{access}.is_inference()"
-        case Aspect.OBSERVED_FLAG, _:
-            return "after_call", f"bool({access})"
-        case Aspect.VALUE, "structure":
-            return "after_call", "str(torch.utils._pytree.tree_structure(output))"
-        case aspect, kind if aspect is Aspect.REQUIRES_GRAD or "requires_grad" in kind:
-            return "after_call", f"{access}.requires_grad"
-    return "after_call", f"value.detach().clone() if torch.is_tensor(value := {access}) else value"
-
-
-def _compiler(runner: str) -> dict[str, str]:
-    """For a torch.compile runner, its backend as an expression and the module that it is from."""
-    if runner == "thunderfx":
-        backend = "thunder.dynamo.ThunderCompiler()"
-        return {"runner": runner, "backend": backend, "backend_module": ""}
-    backend = runner_names.backend(runner)
-    module, colon, function = backend.partition(":")
-    if colon:
-        return {"runner": runner, "backend": f"backends.{function}", "backend_module": module}
-    return {"runner": runner, "backend": backend and _python(backend), "backend_module": ""}
-
-
-def _python(value: object) -> str:
-    text = json.dumps(value)
-    # JSON writes a character beyond the basic plane as two, which Python does not join.
-    return text if "\\u" not in text else ascii(value)
-
-
-def _block(source: str) -> str:
-    """A string literal that shows the source as it is."""
-    for quotes in ("'''", '"""'):
-        if quotes not in source and source.endswith("\n"):
-            return f"r{quotes}{source}{quotes}"
-    return "(\n" + "".join(f"    {line!r}\n" for line in source.splitlines(keepends=True)) + ")"
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gradharness.repro"),
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
+    before = [*watching, *subject.prelude]
+    after = [*[""] * bool(setup and setup[0]), *setup, "", *side.function(looped), "", *end]
+    if looped:
+        # Less the header's two lines and the two imports.
+        after = _folded(after, _OWN_LINES - 4 - len(before) - len(subject.opening))
+    used = re.findall(
+        rf"(?<![\w.])({_MODULES})\.", re.sub(f"{OPEN}.*?{CLOSE}", "", "\n".join(before + after))
     )
-    environment.filters |= {
-        "python": _python,
-        "block": _block,
-        "fenced": _fenced,
-        # Python reads "coding:" in either of the first two lines as the file's encoding.
-        "comment": lambda text: re.sub(r"coding([:=])", r"coding \1", printable(text)),
-        "markdown": in_markdown,
-    }
-    return environment
+    before.insert(0, f"import {', '.join(sorted(set(used)))}")
+    taken = set() if finding.witness.program else _taken(finding.witness.source)
+    versions = ", ".join(f"{name} {version}" for name, version in info.versions.items())
+    return [
+        comment(f"{finding.id}: {finding.title}"),
+        comment(
+            f"Seen with {versions}. Exits 1 while the fault is there; --eager compiles nothing."
+        ),
+        *subject.opening,
+        _renamed(before[0], taken),
+        *subject.imports,
+        *(_renamed(line, taken) for line in before[1:]),
+        *subject.code,
+        *(_renamed(line, taken) for line in after),
+    ]
 
 
-def _render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(**values)
+def _compared(finding: Finding, side: Side) -> list[str]:
+    mismatch = finding.mismatch
+    lines = [f"expected, actual = run(compiled=False), {_COMPILED}"]
+    if not finding.witness.program:
+        output = 'subprocess.check_output([sys.executable, __file__, "--reference"])'
+        lines = [
+            'if "--reference" in sys.argv:  # eager gets its own process, and so its own state',
+            '    sys.exit(print("\\n" + json.dumps(run(compiled=False))))',
+            f"expected, actual = json.loads({output}.splitlines()[-1]), {_COMPILED}",
+        ]
+    differs = (
+        "(actual is None) != (expected is None)" if side.reading.catches else "actual != expected"
+    )
+    if "$numbers" in side.reading.value and (mismatch.numbers or mismatch.gap):
+        # Half of the difference that was found is still more than rounding.
+        tolerance = (
+            f"rtol=0, atol={mismatch.gap / 2:.3g}" if mismatch.gap else "rtol=0.01, atol=1e-5"
+        )
+        tensors = "*map(torch.DoubleTensor, (actual, expected))"
+        differs = f"not torch.allclose({tensors}, {tolerance}, equal_nan=True)"
+    shown = re.sub(f"[{OPEN}{CLOSE}]", "", side.value)
+    heading = (
+        shown if "$access" in side.reading.value[:12] else f"{mismatch.aspect} of {mismatch.where}"
+    )
+    sides = f'f"eager:    {{expected}}", f"{LAST_LINE}{{actual}}"'
+    return [
+        *lines,
+        f'print({OPEN}{literal(heading)}{CLOSE}, {sides}, sep="\\n")',
+        f"sys.exit({differs})",
+    ]
+
+
+def _watched(finding: Finding, run: Run) -> tuple[list[str], list[str]]:
+    """For a crash or a hang, which may come as the file loads: the script's start, and its end."""
+    start = [
+        'if "--child" not in sys.argv:',
+        f'    returned = subprocess.call([sys.executable, *sys.argv, "--child"]) == {_RETURNED}',
+        f'    print("{LAST_LINE}" + ("returns" if returned else "does not return"))',
+        "    sys.exit(not returned)",
+    ]
+    if finding.symptom.aspect == "timeout":
+        seconds = run.header.arguments.resources.seconds_for(finding.witness)
+        start.append(f"signal.alarm({round(seconds) + 1})")
+    quietly = ["with contextlib.suppress(Exception):", f"    {_COMPILED}"]
+    return start, [*quietly, f"sys.exit({_RETURNED})"]
+
+
+def _folded(lines: list[str], room: int) -> list[str]:
+    """With no empty line, and as few as it takes of the statements on the line before them."""
+    text = "\n".join(filter(None, lines)) + "\n"
+    simple = r"(?!(?:if|for|with|try|except|def|class)\b)\S"
+    only_child = rf"(?m)^( *)([^#\n]*:)\n\1    ({simple}.*)\n(?!\1 )"
+    next_line = rf"(?m)^( *)({simple}[^#\n]*)\n\1({simple}.*)\n"
+    for pattern, joined in 2 * [(only_child, r"\1\2 \3\n"), (next_line, r"\1\2; \3\n")]:
+        if (excess := text.count("\n") - room) > 0:
+            text = re.sub(pattern, joined, text, count=excess)
+    return text.splitlines()
+
+
+def _taken(source: str) -> set[str]:
+    """The names to which a file gives a meaning of its own."""
+    body = imports.parse(source).body
+    plain = {a.name for n in body if isinstance(n, ast.Import) for a in n.names if not a.asname}
+    return imports.bound(source) - (plain & {"numpy", *sys.stdlib_module_names})
+
+
+def _renamed(line: str, taken: set[str]) -> str:
+    """With an underscore after each of the script's names that the file uses too."""
+
+    def rename(found: re.Match[str]) -> str:
+        if (name := found["name"]) not in taken:
+            return found["own"] or found[0]
+        return f"{name} as {name}_" if line.startswith("import ") else f"{name}_"
+
+    name = rf"(?<![\w.\-\"])(?P<name>{_NAMES}|{_MODULES})\b(?!\")"
+    return re.sub(rf"{OPEN}(?P<own>.*?){CLOSE}|  # .*|{name}", rename, line)

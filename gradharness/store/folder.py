@@ -11,19 +11,19 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from io import FileIO
 from pathlib import Path
-from typing import Any
 
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
+from gradharness.core.result import fields_of
 from gradharness.store import journal
-from gradharness.store.run import Run
+from gradharness.store.run import Header, Run
 
 # Where `check` leaves the objects that its repros load.
 OBJECTS_STEM = "repros/objects"
 
 _RUN_FILES = re.compile(
     r"index\.html|(results|calls|mismatches|findings)\.csv|run\.json|journal\.jsonl"
-    r"|summary\.md|junit\.xml|repros/gh-[0-9a-f]{10}\.(py|md)"
+    r"|summary\.md|junit\.xml|repros/gh-[0-9a-f]{10}(\.py|\.md|-case\.py)"
     rf"|{OBJECTS_STEM}\.pt"
 )
 # Left by a file manager or by running a repro; neither replaced nor in the way.
@@ -57,7 +57,7 @@ def locked(folder: Path) -> Iterator[FileIO]:
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, header: dict[str, Any], may_resume: Callable[[Run], None] | None = None
+    folder: Path, header: Header, may_resume: Callable[[Run], None] | None = None
 ) -> Iterator[journal.Journal]:
     """Replaces an earlier run; or goes on with it, if `may_resume` is given and does not raise."""
     check_run_folder(folder)
@@ -84,8 +84,9 @@ def _whole_lines(file: FileIO) -> int:
         return text.rfind(b"\n") + 1
 
 
-def write_header(folder: Path, header: dict[str, Any]) -> None:
-    (folder / "run.json").write_text(json.dumps(header, indent=2) + "\n", encoding="utf-8")
+def write_header(folder: Path, header: Header, **more: object) -> None:
+    text = json.dumps(fields_of(header) | more, indent=2, default=fields_of)
+    (folder / "run.json").write_text(text + "\n", encoding="utf-8")
 
 
 def write_cases(folder: Path, cases: Sequence[Case]) -> None:

@@ -7,35 +7,39 @@ import threading
 from collections.abc import Callable, Iterator
 from io import FileIO
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding
-from gradharness.core.result import Evaluation, Outcome, Result, Target, fields_of
-from gradharness.store.run import Plan, Review, Run, TargetInfo
+from gradharness.core.result import Evaluation, Result, fields_of
+from gradharness.store import migrations
+from gradharness.store.run import Header, Plan, Review, Run, TargetInfo
 
 NAME = "journal.jsonl"
-# Format 1 has no plan, no evaluations and one header, and is read by the same code.
-FORMAT = 2
+FORMAT = 3
 
 Entry = Case | Plan | TargetInfo | Result | Evaluation | Finding | Review
 
-_KINDS = {
-    Case: "case",
-    Plan: "plan",
-    TargetInfo: "target",
-    Result: "result",
-    Evaluation: "evaluation",
-    Finding: "finding",
-    Review: "review",
+# Each line is an object with one of these keys.
+_RECORDS: dict[str, type[Header | Entry]] = {
+    "run": Header,
+    "case": Case,
+    "plan": Plan,
+    "target": TargetInfo,
+    "result": Result,
+    "evaluation": Evaluation,
+    "finding": Finding,
+    "review": Review,
 }
+_KINDS = {record: kind for kind, record in _RECORDS.items()}
 _EVALUATION = b'{"evaluation":'
 
 
 class Journal:
     def __init__(
-        self, header: dict[str, Any], file: FileIO | None = None, earlier: Run | None = None
+        self, header: Header, file: FileIO | None = None, earlier: Run | None = None
     ) -> None:
         """With no file, it only builds the run. With `earlier`, it goes on from there."""
         self._file = file
@@ -44,6 +48,10 @@ class Journal:
         self.run = earlier or Run(header)
         self._write("run", header)
         _restart(self.run, header)
+
+    @property
+    def is_kept(self) -> bool:
+        return self._file is not None
 
     def add(self, entry: Entry) -> None:
         with self._lock:
@@ -69,7 +77,7 @@ def read(folder: Path) -> Run:
     """The run as it last stood. What triage evaluated on the way is no part of it."""
     run: Run | None = None
     for entry in _entries(folder, lambda line: not line.startswith(_EVALUATION)):
-        if isinstance(entry, dict):
+        if isinstance(entry, Header):
             _restart(run := run or Run(entry), entry)
         elif run is None:
             raise InputError(f"{folder / NAME}:1: damaged: it does not start with a run's header")
@@ -77,6 +85,7 @@ def read(folder: Path) -> Run:
             _apply(run, entry)
     if run is None:
         raise InputError(f"{folder / NAME}: empty")
+    run.findings = [migrations.with_script(finding, folder) for finding in run.findings]
     return run
 
 
@@ -85,7 +94,7 @@ def evaluations(folder: Path) -> Iterator[Evaluation]:
     return (entry for entry in entries if isinstance(entry, Evaluation))
 
 
-def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Entry | dict[str, Any]]:
+def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Header | Entry]:
     path = folder / NAME
     if not path.is_file():
         raise InputError(f"{folder}: not a run's folder, since it has no {NAME}")
@@ -94,41 +103,22 @@ def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Entry | 
             if not line.strip() or not wanted(line):
                 continue
             try:
-                ((kind, data),) = json.loads(line.decode("utf-8-sig", "replace")).items()
-                newer = kind == "run" and data["format"] > FORMAT
-                entry = _parse(kind, data)
+                # Not msgspec's parser, which refuses the lone surrogates of undecodable names.
+                ((kind, data),) = json.loads(line, object_hook=migrations.upgrade).items()
+                if kind == "run" and data["format"] > FORMAT:
+                    raise InputError(
+                        f"{path}: written in format {data['format']}; upgrade gradharness"
+                    )
+                yield msgspec.convert(data, _RECORDS[kind], dec_hook=lambda cls, text: cls(text))
+            except InputError:
+                raise
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 if line.endswith(b"\n"):
                     raise InputError(f"{path}:{number}: damaged: {error!r}") from error
                 return  # a last line with no end was being written when the run was killed
-            if newer:
-                raise InputError(f"{path}: written in format {data['format']}; upgrade gradharness")
-            yield entry
 
 
-def _parse(kind: str, data: Any) -> Entry | dict[str, Any]:
-    match kind:
-        case "run":
-            return dict(data)
-        case "case":
-            return Case.from_json(data)
-        case "plan":
-            return Plan(**data)
-        case "target":
-            return TargetInfo(**{**data, "target": Target(*data["target"])})
-        case "result":
-            return Result(data["case"], Target(*data["target"]), Outcome.from_json(data["outcome"]))
-        case "evaluation":
-            digest, target, fresh, outcome = data
-            return Evaluation(digest, Target(*target), fresh, Outcome.from_json(outcome))
-        case "finding":
-            return Finding.from_json(data)
-        case "review":
-            return Review(**data)
-    raise KeyError(kind)
-
-
-def _restart(run: Run, header: dict[str, Any]) -> None:
+def _restart(run: Run, header: Header) -> None:
     """A later header marks a resume, which keeps the results and makes the findings anew."""
     run.header, run.findings, run.review = header, [], None
 

@@ -14,11 +14,9 @@ from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding
 from gradharness.core.result import Target
 from gradharness.store import journal
-from gradharness.store.run import Plan, Review, Run, TargetInfo
+from gradharness.store.run import Header, Part, Plan, Review, Run, TargetInfo
 
 Named = Sequence[tuple[Path, Run]]
-# What a merged header keeps of each run that went into it, so that it can be merged again.
-Part = dict[str, Any]
 
 
 def merge(named: Named) -> Run:
@@ -37,24 +35,18 @@ def merge(named: Named) -> Run:
 
 def _parts(path: Path, run: Run) -> list[Part]:
     header = run.header
-    return header.get("parts") or [
-        {
-            "folder": str(path),
-            "suite_hash": header["suite_hash"],
-            # Format 1 has neither shards nor the baseline's hash.
-            "shard": header["arguments"].get("shard", [1, 1]),
-            "baseline_hash": header.get("baseline_hash"),
-            "targets": [list(info.target) for info in run.asked],
-            "finished": run.review is not None,
-        }
-    ]
+    shard, targets = header.arguments.shard, [info.target for info in run.asked]
+    whole = Part(
+        str(path), header.suite_hash, shard, header.baseline_hash, targets, bool(run.review)
+    )
+    return list(header.parts or [whole])
 
 
 def _by_target(parts: Iterable[Part]) -> dict[Target, list[Part]]:
     found = defaultdict(list)
     for part in parts:
-        for target in part["targets"]:
-            found[Target(*target)].append(part)
+        for target in part.targets:
+            found[target].append(part)
     return found
 
 
@@ -62,13 +54,13 @@ def _conflicts(named: Named, parts: list[Part]) -> Iterator[str]:
     for target, having in _by_target(parts).items():
         first, *others = having
         for other in others:
-            both = f"{first['folder']} and {other['folder']}"
-            if max(first["shard"][1], other["shard"][1]) > 1:
-                if first["suite_hash"] != other["suite_hash"]:
+            both = f"{first.folder} and {other.folder}"
+            if max(first.shard[1], other.shard[1]) > 1:
+                if first.suite_hash != other.suite_hash:
                     yield f"{both} are shards of different cases (another suite, seed or file)"
-                if first["shard"][1] != other["shard"][1]:
-                    yield f"{both} are split {first['shard'][1]} and {other['shard'][1]} ways"
-            if len({first["baseline_hash"], other["baseline_hash"]} - {None}) > 1:
+                if first.shard[1] != other.shard[1]:
+                    yield f"{both} are split {first.shard[1]} and {other.shard[1]} ways"
+            if len({first.baseline_hash, other.baseline_hash} - {None}) > 1:
                 yield f"{both} judged {target.runner} against different baselines"
     said: dict[object, tuple[Path, object]] = {}
     ran: dict[tuple[str, Target], Path] = {}
@@ -83,7 +75,7 @@ def _conflicts(named: Named, parts: list[Part]) -> Iterator[str]:
 
 
 def _claims(run: Run) -> Iterator[tuple[str, object]]:
-    yield "how finding ids are made; run the older one again", run.header["id_scheme"]
+    yield "how finding ids are made; run the older one again", run.header.id_scheme
     for env, versions in run.versions.items():
         for library in versions.keys() - {"python"}:
             yield (
@@ -94,29 +86,30 @@ def _claims(run: Run) -> Iterator[tuple[str, object]]:
         yield f"the source of {case.id}", case.source
 
 
-def _header(runs: list[Run], parts: list[Part]) -> dict[str, Any]:
-    first = min((run.header for run in runs), key=lambda header: header["started"])
-    arguments = dict(first["arguments"], shard=[1, 1])
-    for key in ("paths", "runners", "devices", "pythons"):
-        values = (value for run in runs for value in run.header["arguments"][key])
-        arguments[key] = list(dict.fromkeys(values))
-    return first | {
-        "gradharness": __version__,
-        "format": journal.FORMAT,
-        "arguments": arguments,
-        "environments": list(dict.fromkeys(env for run in runs for env in run.versions)),
-        "parts": parts,
+def _header(runs: list[Run], parts: list[Part]) -> Header:
+    first = min((run.header for run in runs), key=lambda header: header.started)
+    united: dict[str, Any] = {
+        key: tuple(dict.fromkeys(v for run in runs for v in getattr(run.header.arguments, key)))
+        for key in ("paths", "runners", "devices", "pythons")
     }
+    return replace(
+        first,
+        gradharness=__version__,
+        format=journal.FORMAT,
+        arguments=replace(first.arguments, shard=(1, 1), **united),
+        environments=list(dict.fromkeys(env for run in runs for env in run.versions)),
+        parts=tuple(parts),
+    )
 
 
 def _cases(runs: list[Run]) -> tuple[dict[str, Case], Plan]:
     """In the order of an unsharded run, and one suite after another."""
-    suites = list(dict.fromkeys(run.header["suite_hash"] for run in runs))
+    suites = list(dict.fromkeys(run.header.suite_hash for run in runs))
     placed: dict[str, tuple[int, int, Case]] = {}
     for run in runs:
         for position, case in enumerate(run.cases.values()):
             position = run.plan.positions[case.id] if run.plan else position
-            placed.setdefault(case.id, (suites.index(run.header["suite_hash"]), position, case))
+            placed.setdefault(case.id, (suites.index(run.header.suite_hash), position, case))
     ordered = sorted(placed.values(), key=lambda entry: entry[:2])
     return {case.id: case for *_, case in ordered}, Plan({c.id: at for _, at, c in ordered})
 
@@ -166,7 +159,7 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
     met = [finding for finding in merged.findings if finding.present]
     ids, names = {f.id for f in met}, {f.known.name for f in met}
     warnings = [warning for review in reviews for warning in review.warnings]
-    if len({part["suite_hash"] for part in parts}) > 1:
+    if len({part.suite_hash for part in parts}) > 1:
         warnings.append("these runs had different cases (another suite, seed or file)")
     return Review(
         lost_coverage=union(row for review in reviews for row in review.lost_coverage),
@@ -180,12 +173,12 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
 def _missing(parts: list[Part]) -> Iterator[str]:
     absent = defaultdict(list)
     for target, having in _by_target(parts).items():
-        count = having[0]["shard"][1]
-        for index in set(range(1, count + 1)) - {part["shard"][0] for part in having}:
+        count = having[0].shard[1]
+        for index in set(range(1, count + 1)) - {part.shard[0] for part in having}:
             absent[target.env, target.device, index, count].append(target.runner)
     for (env, device, index, count), runners in sorted(absent.items()):
         some = f" for {', '.join(runners)}" * (len(runners) < 4)
         yield f"shard {index}/{count} is missing{some} on {device} in {env}"
     for part in parts:
-        if not part["finished"]:
-            yield f"{part['folder']} was interrupted; finish it with --resume"
+        if not part.finished:
+            yield f"{part.folder} was interrupted; finish it with --resume"

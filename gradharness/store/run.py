@@ -4,11 +4,40 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
 
 from gradharness.core.case import Case
 from gradharness.core.finding import Finding, Member
+from gradharness.core.request import Request
 from gradharness.core.result import Mismatch, Result, Target
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a merged run keeps of each run that went into it, so that it can be merged again."""
+
+    folder: str
+    suite_hash: str
+    shard: tuple[int, int]
+    baseline_hash: str | None
+    targets: list[Target]
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    gradharness: str
+    format: int
+    id_scheme: int
+    started: str
+    # The working directory.
+    folder: str
+    arguments: Request
+    seed: int
+    suite_hash: str
+    # Format 1 has neither of these two.
+    environments: list[str] = field(default_factory=list)
+    baseline_hash: str | None = None
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,7 +81,7 @@ class Plan:
 @dataclass
 class Run:
     # The contents of run.json.
-    header: dict[str, Any]
+    header: Header
     cases: dict[str, Case] = field(default_factory=dict)
     targets: dict[Target, TargetInfo] = field(default_factory=dict)
     results: dict[tuple[str, Target], Result] = field(default_factory=dict)

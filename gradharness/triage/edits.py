@@ -42,9 +42,9 @@ def slices(program: Program) -> Iterator[frozenset[int]]:
 
 
 def each_node(
-    program: Program, rewrite: Callable[[Node, Body], Iterator[Body]]
-) -> Iterator[Program]:
-    """`rewrite` gets each node and its later siblings, and yields what could replace them."""
+    rewrite: Callable[[Node, Body], Iterator[Body]],
+) -> Callable[[Program], Iterator[Program]]:
+    """A pass. `rewrite` gets a node and its later siblings, and yields what could replace them."""
 
     def visit(body: Body) -> Iterator[Body]:
         for index, node in enumerate(body):
@@ -53,10 +53,24 @@ def each_node(
             if isinstance(node, Block | Scope):
                 yield from ((*before, replace(node, body=b), *rest) for b in visit(node.body))
 
-    return (replace(program, body=body) for body in visit(program.body))
+    return lambda program: (replace(program, body=body) for body in visit(program.body))
 
 
-def each_step(program: Program, change: Callable[[Step], Step]) -> Program:
+def with_steps(program: Program, **changes: Any) -> Program:
+    return _each_step(program, lambda step: replace(step, **changes))
+
+
+def with_operand(program: Program, old: str, new: str) -> Program:
+    return _each_step(program, lambda s: replace(s, operand=new) if s.operand == old else s)
+
+
+def without_contexts(program: Program) -> Program:
+    """The same statements, with no context in or around them."""
+    kept = {n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step | Scope)}
+    return replace(restrict(program, kept), calls=("grad",) * len(program.calls))
+
+
+def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:
     def visit(body: Body) -> Iterator[Node]:
         for node in body:
             if isinstance(node, Block | Scope):
@@ -65,7 +79,3 @@ def each_step(program: Program, change: Callable[[Step], Step]) -> Program:
                 yield change(node) if isinstance(node, Step) else node
 
     return replace(program, body=tuple(visit(program.body)))
-
-
-def with_steps(program: Program, **changes: Any) -> Program:
-    return each_step(program, lambda step: replace(step, **changes))

@@ -1,4 +1,4 @@
-"""From a run's failing results to its confirmed findings."""
+"""From a run's failing results to its confirmed findings. Every mismatch ends in one."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gradharness.core.finding import Finding, Member
-from gradharness.core.result import Result, Symptom, Target
+from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine, repeated
 from gradharness.execute.progress import track
 from gradharness.store.journal import Journal
-from gradharness.triage.grouping import Fault, confirm, faults_of
+from gradharness.triage.confirm import Members, confirm
+from gradharness.triage.grouping import Fault, Grouping
 from gradharness.triage.ladder import Evaluate
-from gradharness.triage.shrink import Roots
 
 Explained = dict[Result, list[list[Fault]]]
 
@@ -21,35 +21,42 @@ def find(engine: Engine, journal: Journal) -> list[Finding]:
     fresh = engine.evaluate_fresh
     failing = [result for result in journal.run.results.values() if result.outcome.mismatches]
     explained = _explain(engine, journal, engine.evaluate, failing)
-    findings, doubtful = _confirm(engine, engine.evaluate, fresh, explained)
-    if doubtful:
+    findings, doubtful = _confirm(engine, engine.evaluate, explained)
+    repeating: set[Result] = set()
+    while doubtful:
         # What a reused worker showed, a fresh one did not. So these results are run again, and
-        # those that repeat are shrunk again with a fresh process for every step.
-        for result in doubtful:
+        # those that repeat are shrunk again with a fresh process for every step. If even that
+        # leads nowhere, the case itself is the witness.
+        for result in repeating.intersection(doubtful):
+            case, found = journal.run.cases[result.case], result.outcome.mismatches
+            explained[result] = [[Fault(case, m.call, m.symptom, result.target)] for m in found]
+        untried = [result for result in doubtful if result not in repeating]
+        for result in untried:
             del explained[result]
-        rerun = _rerun(engine, journal, fresh, doubtful)
-        explained |= _explain(engine, journal, fresh, [r for r in rerun if r.outcome.mismatches])
-        findings, _ = _confirm(engine, fresh, fresh, explained)
+        rerun = [r for r in _rerun(engine, journal, untried) if r.outcome.mismatches]
+        repeating.update(rerun)
+        explained |= _explain(engine, journal, fresh, rerun)
+        findings, doubtful = _confirm(engine, fresh, explained)
     return findings
 
 
 def _explain(
     engine: Engine, journal: Journal, evaluate: Evaluate, results: Sequence[Result]
 ) -> Explained:
-    known: Roots = {}
+    grouping = Grouping(evaluate)
 
     def explain(result: Result) -> list[list[Fault]]:
-        return faults_of(evaluate, journal.run.cases[result.case], result, known)
+        return grouping.faults_of(journal.run.cases[result.case], result)
 
     return dict(track("shrinking", engine.map(explain, results), len(results)))
 
 
 def _confirm(
-    engine: Engine, evaluate: Evaluate, fresh: Evaluate, explained: Explained
+    engine: Engine, evaluate: Evaluate, explained: Explained
 ) -> tuple[list[Finding], list[Result]]:
     """The findings, and the results behind the faults that did not show in a fresh process."""
     faults: dict[tuple[str, Target], set[Fault]] = defaultdict(set)
-    members: dict[tuple[str, Target], list[tuple[Member, Symptom]]] = defaultdict(list)
+    members: dict[tuple[str, Target], Members] = defaultdict(list)
     results: dict[tuple[str, Target], list[Result]] = defaultdict(list)
     for result, per_mismatch in explained.items():
         for position, behind in enumerate(per_mismatch):
@@ -62,8 +69,8 @@ def _confirm(
                 members[key].append((member, symptom))
 
     def confirm_one(key: tuple[str, Target]) -> Finding | None:
-        smallest = min(faults[key], key=lambda fault: fault.size)
-        return confirm(evaluate, fresh, smallest, members[key])
+        smallest = min(faults[key], key=lambda fault: (fault.size, not fault.minimal))
+        return confirm(evaluate, engine.evaluate_fresh, smallest, members[key])
 
     confirmed = dict(track("confirming", engine.map(confirm_one, sorted(faults)), len(faults)))
     doubtful = (result for key in sorted(faults) if not confirmed[key] for result in results[key])
@@ -71,11 +78,9 @@ def _confirm(
     return findings, list(dict.fromkeys(doubtful))
 
 
-def _rerun(
-    engine: Engine, journal: Journal, fresh: Evaluate, results: Iterable[Result]
-) -> list[Result]:
+def _rerun(engine: Engine, journal: Journal, results: Iterable[Result]) -> list[Result]:
     def again(result: Result) -> Result:
-        outcome = fresh(journal.run.cases[result.case], result.target)
+        outcome = engine.evaluate_fresh(journal.run.cases[result.case], result.target)
         return Result(result.case, result.target, repeated(result.outcome, outcome))
 
     rerun = [result for _, result in engine.map(again, results)]

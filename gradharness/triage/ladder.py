@@ -12,15 +12,15 @@ Evaluate = Callable[[Case, Target], Outcome]
 
 
 def ladder(target: Target) -> list[Target]:
-    """The targets that this one stands on, and then itself."""
-    names = (*runner_names.below(target.runner), target.runner)
+    """The target's base compilers, and then itself."""
+    names = (*runner_names.bases(target.runner), target.runner)
     return [target._replace(runner=name) for name in names]
 
 
 def blame(evaluate: Evaluate, case: Case, target: Target, mismatch: Mismatch) -> Target:
-    if mismatch.kind == IN_EAGER:
-        return target._replace(runner="eager")
-    for base in ladder(target)[:-1]:
+    # Importing a compiler can be enough to kill an eager run, so even that is put to the test.
+    eager = [target._replace(runner="eager")] * (mismatch.kind == IN_EAGER)
+    for base in (*eager, *ladder(target)[:-1]):
         if any(other.site == mismatch.site for other in evaluate(case, base).mismatches):
             return base
     return target

@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gradharness.core import limits
 from gradharness.core.case import curated_folder
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import UNTESTED, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
+from gradharness.store import baseline as baselines
+from gradharness.store import known
+from gradharness.store.baseline import Baseline
 from gradharness.store.run import Review, Run
-from gradharness.triage import baseline as baselines
-from gradharness.triage import known
-from gradharness.triage.baseline import Baseline
-from gradharness.triage.grouping import ID_SCHEME, faults_of
+from gradharness.triage import labels
+from gradharness.triage.grouping import ID_SCHEME, Grouping
 from gradharness.triage.ladder import ladder
 
 
@@ -42,16 +44,18 @@ def against_baseline(
     in_scope |= {finding.target for finding in findings}
     accepted = [old for old in baseline.findings if old.target in in_scope]
     met = {(finding.id, finding.target) for finding in findings}
+    ids_hold = baseline.id_scheme == ID_SCHEME or met <= {(f.id, f.target) for f in accepted}
+    grouping = Grouping(engine.evaluate)
 
     def rerun(old: Finding) -> Outcome:
         return engine.evaluate(old.witness, old.target)
 
     def keys(old: Finding) -> set[tuple[str, Target]]:
-        if baseline.id_scheme == ID_SCHEME:
+        if ids_hold:
             return {(old.id, old.target)}
         result = Result(old.witness.id, old.target, rerun(old))
-        behind = faults_of(engine.evaluate, old.witness, result)
-        return {
+        behind = grouping.faults_of(old.witness, result)
+        return {(old.id, old.target)} | {
             (fault.id, fault.target)
             for mismatch, faults in zip(result.outcome.mismatches, behind, strict=True)
             if mismatch.symptom == old.symptom
@@ -75,22 +79,28 @@ def against_baseline(
 
 
 def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
-    return [replace(f, known=known.label(f, expected.entries, run)) for f in findings]
+    return [replace(f, known=labels.label(f, expected.entries, run)) for f in findings]
 
 
 def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review:
     baseline, entries = expected.baseline, expected.entries
     present = [finding for finding in run.findings if finding.present]
-    stale = [[entry.known.name, entry.file] for entry in known.stale(entries, present, run)]
+    stale = [[entry.known.name, entry.file] for entry in labels.stale(entries, present, run)]
+    warnings = [
+        f"shrinking {f.id} ran out of its {limits.SHRINK_STEPS} steps, so its witness may not be "
+        "the smallest, and it may be another finding's fault"
+        for f in present
+        if not f.minimal
+    ]
     if baseline is None:
-        return Review(stale=stale)
+        return Review(stale=stale, warnings=warnings)
     lost = sorted(
         [case, *target, str(result.outcome.status)]
         for (case, target), result in run.results.items()
         if result.outcome.status in UNTESTED and (case, target) in baseline.coverage
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
-    warnings = [
+    warnings += [
         f"the baseline has nothing for {device} in {env}, so every finding there is new"
         for device, env in sorted({info.target[1:] for info in run.asked} - covered)
     ]

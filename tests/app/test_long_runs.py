@@ -21,6 +21,8 @@ import gradharness
 from gradharness.execute.connection import private_cluster
 from gradharness.store import journal
 
+pytestmark = pytest.mark.integration
+
 # A backend that lies in the working directory, where a Ray node cannot see it.
 BACKEND = """
 def backend(module, inputs):

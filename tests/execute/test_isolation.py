@@ -11,6 +11,8 @@ import pytest
 from gradharness.core.result import Target
 from gradharness.grammar import suites
 
+pytestmark = pytest.mark.integration
+
 FINE = "def fn(x): return x * 2"
 HOSTILE = {
     "segfaults": ("import ctypes\ndef fn(x): ctypes.string_at(0)", "crash", "SIGSEGV"),

@@ -3,17 +3,13 @@ import sys
 
 from hypothesis import given, settings
 
+from gradharness.grammar.constructs import STATEMENTS
 from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.printer import to_source
 from gradharness.grammar.strategies import programs
 from gradharness.grammar.tree import (
     Block,
-    Context,
-    Enclosure,
-    Form,
-    Op,
-    Operand,
     Program,
     Scope,
     Step,
@@ -25,8 +21,8 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 
 
 def test_a_helper_takes_and_returns_only_what_it_needs():
-    inner = (Step(Op.MUL, Operand.UNTRACKED, returned=False), Step(Op.ADD), Step(Op.PROBE))
-    body = (Block(Context.NO_GRAD, inner, Form.BARE_DECORATOR), Step(Op.VIEW))
+    inner = (Step("mul", "data", returned=False), Step("add"), Step("probe"))
+    body = (Block("no_grad", inner, "bare_decorator"), Step("view"))
     program = Program(body, module=True, calls=("no_grad",))
     assert (
         case_id(program) == "gen/module(bare_decorator.no_grad(_mul_data+add+probe)+view)@no_grad"
@@ -66,11 +62,11 @@ def make_inputs():
 
 
 def test_control_flow_binds_what_is_read_after_it():
-    early = Block(Context.NO_GRAD, (Step(Op.MUL), Step(Op.RETURN)), Form.STORED)
+    early = Block("no_grad", (Step("mul"), Step("return")), "stored")
     body = (
-        Scope(Enclosure.LOOP, (Step(Op.SIN),)),
-        Scope(Enclosure.IF_GRAD, (early,)),
-        Step(Op.ADD),
+        Scope("loop", (Step("sin"),)),
+        Scope("if_grad", (early,)),
+        Step("add"),
     )
     assert """
 def fn(x):
@@ -112,7 +108,7 @@ def test_a_program_survives_the_journal(program):
 
 
 def test_a_long_id_is_cut_and_stays_unique():
-    long = (Block(Context.GRAD_OFF, (Step(Op.MUL),)),) * 20
-    ids = {case_id(Program((*long, Step(op)))) for op in Op}
-    assert len(ids) == len(Op)
+    long = (Block("set_grad_enabled_false", (Step("mul"),)),) * 20
+    ids = {case_id(Program((*long, Step(op)))) for op in STATEMENTS.names}
+    assert len(ids) == len(STATEMENTS.names)
     assert max(map(len, ids)) < 140

@@ -6,25 +6,26 @@ import pytest
 
 from gradharness.core import runner_names
 from gradharness.grammar import enumeration, suites
-from gradharness.grammar.constructs import CONSTRUCTS, pairs
+from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id
-from gradharness.grammar.positions import Position, placements
+from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import BARE_DECORATORS, FAILURES, TRITON_OPS, Context, decode, steps
+from gradharness.grammar.tree import decode, steps
 
 
-@pytest.mark.parametrize("runner", runner_names.DEFAULT)
+@pytest.mark.parametrize("runner", runner_names.defaults())
 def test_smoke_gives_every_runner_every_context_in_every_position(runner):
     smoke = suites.build("smoke")
     given = [case for case in smoke.cases if not smoke.leaves_out(case, runner)]
     covered = set().union(*(placements(decode(case.program)) for case in given))
-    bare = (Position.BARE_DECORATOR, Position.BARE_HELPER)
+    bare = ("no_grad", "enable_grad", "inference_mode")
+    assert len(POSITIONS) == 11
     assert covered == {
         (context, position)
-        for context in Context
-        for position in Position
-        if position not in bare or context in BARE_DECORATORS
+        for context in CONTEXTS.names
+        for position in POSITIONS
+        if "no parentheses" not in position or context in bare
     }
 
 
@@ -70,12 +71,12 @@ def test_standard_pairs_every_construct_with_every_context(runner, device):
     standard = suites.build("standard")
     given = [case for case in standard.cases if not standard.leaves_out(case, runner, device)]
     covered = set().union(*(pairs(decode(case.program)) for case in given))
-    assert covered == {(context, construct) for context in Context for construct in CONSTRUCTS}
+    assert covered == {(context, each.name) for context in CONTEXTS.names for each in PAIRED}
 
 
 def test_fuzzing_draws_every_construct_but_triton():
     drawn = {construct for program in draw_programs(1000, 0) for _, construct in pairs(program)}
-    assert drawn == set(CONSTRUCTS) - set(TRITON_OPS)
+    assert drawn == {each.name for each in PAIRED} - {"triton_op", "triton_function"}
 
 
 def test_a_variant_gets_everything_only_when_it_is_named():
@@ -102,7 +103,9 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
                 with ambient(mode):
                     namespace["fn"](*args)
             except (RuntimeError, ValueError):
-                return not any(step.op in FAILURES for step in steps(decode(case.program).body))
+                return not any(
+                    STATEMENTS[step.op].fails for step in steps(decode(case.program).body)
+                )
         return False
 
     fuzzed = origin == "fuzz"

@@ -15,7 +15,7 @@ import gradharness
 from gradharness import strategies
 
 # An assertion that fails in the worker is an eager error, and so a warning here.
-pytestmark = pytest.mark.filterwarnings("error:eager itself raises")
+pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("error:eager itself raises")]
 
 
 def arrives(fn, *args):

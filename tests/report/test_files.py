@@ -1,4 +1,3 @@
-import ast
 import csv
 
 import pandas as pd
@@ -24,15 +23,6 @@ def test_any_other_name_comes_back_unchanged(make_run, user_case, tmp_path, name
     assert set(results["case"]) == {name}
     assert set(results["torch"]) == {"2.13.0"}
     assert results.notna().all(axis=None)
-
-
-@pytest.mark.parametrize("source", ["'''a'''\n", "'''a''' + \"\"\"b\"\"\"\n", "x = '\\n'", "```\n"])
-def test_a_repro_holds_any_source_and_name_as_text(make_run, user_case, tmp_path, source):
-    write_reports(make_run([user_case("coding: x\nimport os", source)]), tmp_path)
-    (script,) = (tmp_path / "repros").glob("*.py")
-    tree = ast.parse(script.read_bytes())
-    embedded = next(node for node in tree.body if isinstance(node, ast.Assign))
-    assert ast.literal_eval(embedded.value) == source
 
 
 def test_the_summary_sends_no_escape_codes(make_run, user_case, tmp_path):

@@ -4,12 +4,14 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.constructs import CONTEXTS, PAIRED
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import Block, Context, Op, Program, Step
+from gradharness.grammar.tree import Block, Program, Step
 from gradharness.report.write import write_reports
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -21,8 +23,8 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER)
+    with playwright.sync_playwright() as running:
+        yield running.chromium.launch(executable_path=BROWSER)
 
 
 @pytest.fixture
@@ -105,8 +107,8 @@ def test_a_hundred_thousand_results_make_one_page_of_rows(show, make_run, user_c
 
 
 def test_the_page_shows_which_pairs_were_compared(show, make_run):
-    hooked = to_case(Program((Block(Context.NO_GRAD, (Step(Op.HOOK),)),)))
-    page = show(make_run([hooked], [to_case(Program((Step(Op.MUL),)))]))
-    page.get_by_text(f"1 of {len(Context) * len(CONSTRUCTS)} pairs compared").click()
+    hooked = to_case(Program((Block("no_grad", (Step("hook"),)),)))
+    page = show(make_run([hooked], [to_case(Program((Step("mul"),)))]))
+    page.get_by_text(f"1 of {len(CONTEXTS.names) * len(PAIRED)} pairs compared").click()
     page.locator("#coverage tr", has_text="hook").get_by_role("link", name="1/2").click()
     expect(page.locator("#result-rows button")).to_have_text([hooked.id] * 2)

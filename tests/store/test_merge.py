@@ -8,7 +8,7 @@ import pytest
 
 from gradharness.core.errors import InputError
 from gradharness.core.finding import State
-from gradharness.core.result import Aspect, Outcome, Status
+from gradharness.core.result import Outcome, Status
 from gradharness.execute import resume
 from gradharness.execute.schedule import shard
 from gradharness.grammar.suites import Suite
@@ -28,8 +28,8 @@ def on(make_run, user_case):
         if status == "unsupported":
             ((key, result),) = run.results.items()
             run.results[key] = replace(result, outcome=Outcome(Status.UNSUPPORTED, "declined"))
-        run.header["arguments"]["shard"] = header.pop("shard", [1, 1])
-        run.header |= header
+        arguments = replace(run.header.arguments, shard=tuple(header.pop("shard", (1, 1))))
+        run.header = replace(run.header, arguments=arguments, **header)
         return run
 
     return make
@@ -101,11 +101,11 @@ def test_shards_are_disjoint_complete_and_balanced(smoke_cases, count):
 
 @pytest.mark.parametrize(
     ("key", "value", "message"),
-    [("seed", 1, "--seed 0, and this one has 1"), ("shard", [1, 2], "--shard 1/1")],
+    [("seed", 1, "--seed 0, and this one has 1"), ("shard", (1, 2), "--shard 1/1")],
 )
 def test_a_resume_with_other_arguments_is_refused(on, key, value, message):
     earlier = on("2.8.0")
-    header = earlier.header | {"arguments": earlier.header["arguments"] | {key: value}}
+    header = replace(earlier.header, arguments=replace(earlier.header.arguments, **{key: value}))
     with pytest.raises(InputError, match=message):
         resume.check(earlier, header, Suite(()), engine=None)
 
@@ -124,7 +124,7 @@ def test_ci_files_fail_as_the_run_does_and_keep_text_as_text(on, state, failures
 def test_a_clean_reexport_does_not_clear_a_defect_of_the_first_export(make_run, user_case):
     old = make_run([user_case("a")], runners=("reexport",), torch="2.8.0")
     ((key, result),) = old.results.items()
-    defect = replace(result.outcome.mismatches[0], aspect=Aspect.GRAPH)
+    defect = replace(result.outcome.mismatches[0], aspect="graph")
     old.results[key] = replace(result, outcome=replace(result.outcome, mismatches=(defect,)))
     old.findings = [replace(old.findings[0], target=key[1]._replace(runner="export"))]
     new = make_run([], [user_case("a")], runners=("reexport",))

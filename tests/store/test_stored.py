@@ -1,5 +1,7 @@
 """What users stored with each earlier format still opens, whole."""
 
+import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -7,8 +9,8 @@ import pytest
 
 import gradharness
 from gradharness.report.write import write_reports
-from gradharness.store import journal
-from gradharness.triage import baseline, known
+from gradharness.store import baseline, journal, known
+from gradharness.store import folder as folders
 
 FOLDERS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 
@@ -39,3 +41,48 @@ def test_a_whole_folder_of_an_earlier_release_opens_and_merges(cli, tmp_path):
 def test_every_format_has_a_stored_example():
     newest = max(journal.FORMAT, baseline.FORMAT, known.FORMAT)
     assert [folder.name for folder in FOLDERS] == [f"format{n + 1}" for n in range(newest)]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="objects.pt holds 3.11's bytecode")
+def test_a_stored_check_folder_opens_and_its_repros_run(cli, tmp_path, run_repro, monkeypatch):
+    """As release 3c189da wrote it, but with its paths made relative. One runner is a plugin's."""
+    stored = shutil.copytree(FOLDERS[1] / "check", tmp_path / "check")
+    monkeypatch.chdir(tmp_path)
+    scripts = {path: path.read_text() for path in (stored / "repros").glob("*.py")}
+    then = pd.read_csv(stored / "findings.csv")
+    assert cli(tmp_path, "report", "check", "--out", "check").code == 1
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "findings.csv")[then.columns], then)
+    assert len(scripts) == 2
+    for path, text in scripts.items():
+        assert path.read_text() == text
+        assert run_repro(path, plugins=True) == 1
+
+
+def test_a_name_that_is_no_utf_8_survives_the_journal(make_run, user_case, tmp_path):
+    case = user_case("caf\udce9")
+    with folders.open_run(tmp_path, make_run([]).header) as written:
+        written.add(case)
+    assert journal.read(tmp_path).cases == {case.id: case}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"origin":"user"', '"origin":"mine"', r"journal.jsonl:2: damaged: .*\$.origin"),
+        ('"format":3', '"format":99', "written in format 99; upgrade gradharness"),
+    ],
+)
+def test_a_journal_that_does_not_fit_its_records_is_refused(tmp_path, old, new, message):
+    text = (FOLDERS[2] / journal.NAME).read_text()
+    (tmp_path / journal.NAME).write_text(text.replace(old, new))
+    with pytest.raises(gradharness.InputError, match=message):
+        journal.read(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_baseline_is_written_as_it_was_read(tmp_path, encoding):
+    text = (FOLDERS[0] / "baseline.json").read_text()
+    (file := tmp_path / "baseline.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    baseline.write(stored := baseline.load(file), file)
+    assert baseline.load(file) == stored
+    assert stored.findings

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gradharness.core.case import Case, Origin
-from gradharness.core.result import Aspect, Mismatch
+from gradharness.core.result import Mismatch
 from gradharness.worker import runners
 from gradharness.worker.compare import conditioning
-from gradharness.worker.compare.aspects import Pair, compare, mutation
+from gradharness.worker.compare.aspects.results import mutation
+from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.calls import Observation, Side, Transcript
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.load import InvalidCase
@@ -52,7 +53,7 @@ class Build:
                 seen.cache_miss = again.cache_miss
                 seen.failed_when_repeated |= not again.left_process_clean
             # A skip is the placement's doing only if the call is frozen under an outer no_grad.
-            if seen.freezing is Freezing.SKIPPED:
+            if seen.skipped_freezing:
                 (outer,) = self._compiled(single_call=(seen.call, "no_grad"))
                 seen.failed_when_repeated |= not outer.left_process_clean
                 if outer.freezing is not Freezing.DONE:
@@ -88,7 +89,7 @@ class Build:
         again = self._observer(self._side).observations
         pairs = zip(self.reference.observations, again, strict=False)
         options = self.reference.options
-        return [found for want, got in pairs for found in compare(Pair(want, got, options))]
+        return [found for want, got in pairs for found in Pair(want, got, options).mismatches()]
 
     def mismatches(self) -> list[Mismatch]:
         found: list[Mismatch] = []
@@ -102,7 +103,7 @@ class Build:
                 excuse = "the compiler draws other random numbers than eager"
             exact = functools.partial(self._exact_call, want.call)
             pair = Pair(want, got, self.reference.options, exact, not excuse, probes)
-            differences = compare(pair)
+            differences = pair.mismatches()
             if noise := self._magnified_noise(pair, differences):
                 drifted = f"an update in call {want.call} magnifies rounding noise, in eager too"
                 self.notes.append(f"{noise[0].where} was not compared: {drifted}")
@@ -131,7 +132,8 @@ class Build:
         updated = [
             found
             for found in differences
-            if found.symptom == (Aspect.MUTATION, "wrong") and expected[found.where].requires_grad
+            if found.symptom == ("mutation", "wrong")
+            and expected[found.where].properties.get("requires_grad")
         ]
         # No generated program has an optimizer.
         if not updated or self._job.case.origin is Origin.GENERATED:

@@ -27,6 +27,7 @@ _SIGNAL = 0.01
 _CHUNK = 1 << 15
 # The typical size of a larger tensor's elements is taken from about this many of them.
 _SAMPLE = 1 << 18
+_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -96,18 +97,30 @@ def exceeds_rounding(
     return outliers(exact, actual, allowed)
 
 
+def shown_part(tensor: torch.Tensor, mask: torch.Tensor | None) -> slice:
+    """All of a small tensor; of a large one, the elements from the first that differs."""
+    large = tensor.numel() > _SHOWN
+    start = int(mask.flatten().to(torch.uint8).argmax()) if mask is not None and large else 0
+    return slice(start, start + _SHOWN)
+
+
 def show(tensor: torch.Tensor, mask: torch.Tensor | None = None) -> str:
-    """A small tensor in full; of a large one, the elements from the first that differs."""
-    flat, start = tensor.flatten(), 0
-    if mask is not None and len(flat) > 6:
-        start = int(mask.flatten().to(torch.uint8).argmax())
+    flat, part = tensor.flatten(), shown_part(tensor, mask)
     numbers = ", ".join(
         f"{number:.7g}" if isinstance(number, float | complex) else str(number)
-        for number in flat[start : start + 6].tolist()
+        for number in flat[part].tolist()
     )
-    if len(flat) <= 6:
-        return f"[{numbers}]"
-    return f"[{numbers}] from element {start} of {len(flat)}"
+    return f"[{numbers}]" + f" from element {part.start} of {len(flat)}" * (len(flat) > _SHOWN)
+
+
+def spelled(expression: str, tensor: torch.Tensor, part: slice) -> str:
+    """The Python that gives that part of the tensor as a list of real numbers."""
+    flat = f"{expression}.flatten()" + f"[{part.start}:{part.stop}]" * (tensor.numel() > _SHOWN)
+    return (
+        f"torch.view_as_real({flat}.resolve_conj()).tolist()"
+        if tensor.is_complex()
+        else f"{flat}.tolist()"
+    )
 
 
 def _outside(want: torch.Tensor, got: torch.Tensor, tolerance: Tolerance) -> torch.Tensor:

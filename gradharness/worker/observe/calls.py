@@ -14,6 +14,7 @@ import torch
 from gradharness.core.case import Case
 from gradharness.core.conventions import CALL_SEED, INPUT_SEED, LOAD_SEED
 from gradharness.core.options import Options
+from gradharness.core.result import Replay
 from gradharness.worker import runners
 from gradharness.worker.observe import gpu, steady
 from gradharness.worker.observe.randomness import draws_since, reseed
@@ -24,7 +25,7 @@ from gradharness.worker.state import modes
 from gradharness.worker.state.backward import backward, gradients_taken
 from gradharness.worker.state.failure import Failure, classify, describe, is_from_triton_interpreter
 from gradharness.worker.state.load import Inputs, InvalidCase, LoadedCase
-from gradharness.worker.state.snapshot import Snapshot, leaves, snapshot
+from gradharness.worker.state.snapshot import Observers, Snapshot, leaves, snapshot
 from gradharness.worker.state.spill import Spill
 from gradharness.worker.state.walk import Place
 from gradharness.worker.state.watched import State, leaves_behind
@@ -90,6 +91,10 @@ class Observation:
         return self.failure is None or self.failure.stage == "backward"
 
     @property
+    def skipped_freezing(self) -> bool:
+        return self.freezing is Freezing.SKIPPED
+
+    @property
     def left_process_clean(self) -> bool:
         failed = self.failure or self.failed_when_repeated
         return not (failed or self.changed_internals or self.modes_after != self.modes_before)
@@ -99,25 +104,27 @@ class Observation:
 class Transcript:
     options: Options
     observations: list[Observation]
-    watched: tuple[str, ...]
+    replay: Replay
 
 
-def observe(side: Side, announce: Callable[..., None]) -> Transcript:
+def observe(side: Side, observers: Observers, announce: Callable[..., None]) -> Transcript:
     """`announce` tells the controller what is about to run, in case the process never returns."""
     announce(runner=side.runner, call=0, ambient="grad")
     with default_dtype_kept():
-        session = _Session(side)
+        session = _Session(side, observers)
         calls = session.loaded.options.calls
         only = calls[0] if side.only == "first" else side.only
         wanted = [index for index, mode in enumerate(calls) if only in (None, mode)]
         if side.single_call:
             index, mode = side.single_call
             calls, wanted = (mode,) * (index + 1), [index]
-        observations = []
+        observations, replay = [], None
         for index in range(wanted[-1] + 1):
             # Also for another build's calls, since make_inputs may change the model.
             inputs = session.make_inputs(index)
             if index in wanted:
+                if replay is None:
+                    announce(replay=(replay := session.replay(inputs)))
                 announce(runner=side.runner, call=index, ambient=calls[index])
                 observations.append(session.call(index, calls[index], inputs))
                 if observations[-1].broke_process:
@@ -128,17 +135,21 @@ def observe(side: Side, announce: Callable[..., None]) -> Transcript:
                 if seen.compiled and not seen.failure:
                     announce(runner=side.runner, call=seen.call, ambient=seen.ambient)
                     seen.cache_miss = session.cache_miss(seen)
-    return Transcript(session.loaded.options, observations, session.watched)
+    assert replay is not None
+    return Transcript(session.loaded.options, observations, replay)
 
 
 class _Session:
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, observers: Observers) -> None:
         self._side = side
+        self._snapshot = functools.partial(
+            snapshot, spill=(spill := Spill(side.spill)), observers=observers
+        )
         self._runner = runners.load(side.runner)
         self._runner.reset()
         self._compiled: Compiled | None = None
         self._build_failure: Failure | None = None
-        self._spill = Spill(side.spill)
+        self._spill = spill
         self._tensors: dict[Place, torch.Tensor] = {}
         if side.device == "cuda":
             gpu.start()
@@ -146,7 +157,6 @@ class _Session:
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
             self.loaded = LoadedCase(side.case, side.device)
-        self.watched = tuple(place.access for place in State.of(self.loaded.fn).outermost())
 
     def make_inputs(self, index: int) -> Inputs:
         reseed(INPUT_SEED + index)
@@ -155,6 +165,27 @@ class _Session:
                 tensor.grad = None
         with modes.ambient("grad"):
             return self.loaded.inputs(index)
+
+    def replay(self, inputs: Inputs) -> Replay:
+        reached = State.of(self.loaded.fn).outermost().items()
+        tensors = State.of(self.loaded.fn, inputs).tensors.values()
+
+        def of_type(cls: type, but: type | tuple[()] = ()) -> tuple[str, ...]:
+            return tuple(
+                p.access for p, v in reached if isinstance(v, cls) and not isinstance(v, but)
+            )
+
+        return Replay(
+            calls=self.loaded.options.calls,
+            takes_index=self.loaded.takes_index,
+            positional=len(inputs.args),
+            keywords=tuple(inputs.kwargs),
+            namespace=inputs.namespace,
+            modules=of_type(torch.nn.Module),
+            parameters=of_type(torch.nn.Parameter),
+            buffers=of_type(torch.Tensor, but=torch.nn.Parameter),
+            elements=sum(t.numel() for t in tensors if not torch.nn.parameter.is_lazy(t)),
+        )
 
     def call(self, index: int, mode: str, inputs: Inputs) -> Observation:
         seen = Observation(index, mode)
@@ -178,9 +209,9 @@ class _Session:
             seen.drew = draws_since(CALL_SEED + index)
 
         outputs = list(leaves(_OUTPUT, output)) if seen.returned else []
-        seen.outputs = {place.name: snapshot(place, value, self._spill) for place, value in outputs}
+        seen.outputs = {place.name: self._snapshot(place, value) for place, value in outputs}
         state = State.of(self.loaded.fn, inputs).tensors
-        seen.state = {place.name: snapshot(place, t, self._spill) for place, t in state.items()}
+        seen.state = {place.name: self._snapshot(place, t) for place, t in state.items()}
         seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
         self._tensors = state | sources
 

@@ -10,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradharness.core.case import Case, Origin, curated_folder
-from gradharness.core.result import Aspect, CallResult, Mismatch, Outcome, Status
+from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status
+from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Job, Observer, builds_of
-from gradharness.worker.observe.calls import Observation, observe
+from gradharness.worker.observe.calls import Observation
 from gradharness.worker.process.channel import Channel
-from gradharness.worker.process.isolated import observe_isolated
+from gradharness.worker.process.isolated import observe_here, observe_isolated
+from gradharness.worker.process.script import run_script
 from gradharness.worker.state.backward import cotangent_seed
 from gradharness.worker.state.failure import headline
 from gradharness.worker.state.load import InvalidCase
@@ -28,11 +30,13 @@ class NeedsCleanProcess(Exception):
 
 def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
     """The outcome, and whether this process is fit for another case."""
+    if job.case.origin is Origin.REPRO:
+        return run_script(job.case.source, eagerly=job.runner == "eager"), True
     for package, remedy in _requirements(job.case):
         if importlib.util.find_spec(package) is None:
             return Outcome(Status.UNAVAILABLE, remedy), True
     if job.case.shares_process:
-        return _evaluate(job, functools.partial(observe, announce=channel.announce))
+        return _evaluate(job, functools.partial(observe_here, channel=channel))
     with tempfile.TemporaryFile() as spill:
         return _evaluate(
             job,
@@ -62,7 +66,7 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
                 break
         if in_process and not job.thorough:
             _vouch_for_process(ran)
-        outcome = _settle(ran)
+        outcome = _settle(job, ran)
     except InvalidCase as error:
         return Outcome(Status.INVALID, str(error)), not in_process
     clean = all(seen.left_process_clean for build in ran for seen in build.actual)
@@ -82,7 +86,7 @@ def _vouch_for_process(builds: list[Build]) -> None:
             raise NeedsCleanProcess from None
 
 
-def _settle(builds: list[Build]) -> Outcome:
+def _settle(job: Job, builds: list[Build]) -> Outcome:
     mismatches = sorted((m for build in builds for m in build.mismatches()), key=lambda m: m.call)
     pairs = sorted(
         (pair for b in builds for pair in zip(b.reference.observations, b.actual, strict=False)),
@@ -107,24 +111,30 @@ def _settle(builds: list[Build]) -> Outcome:
         ),
         mismatches=tuple(mismatches),
         eager_error=headline(eager_errors[0]) if eager_errors else "",
-        watched=builds[0].reference.watched,
-        outputs=_backward_roots([want for want, _ in pairs], builds[0]) if mismatches else (),
+        replay=_replay(job, [want for want, _ in pairs], builds[0]),
     )
 
 
-def _backward_roots(expected: list[Observation], build: Build) -> tuple[tuple[int, str], ...]:
+def _replay(job: Job, expected: list[Observation], build: Build) -> Replay:
     options = build.reference.options
     outputs = {name: seen for call in expected for name, seen in call.outputs.items()}
-    return tuple(
-        (cotangent_seed(name), seen.access)
+    roots = tuple(
+        (cotangent_seed(name), seen.dense.format(seen.access))
         for name, seen in outputs.items()
         if options.backward and seen.kind == "tensor" and not options.ignores(name)
+    )
+    return replace(
+        build.reference.replay,
+        one_build_per_mode=runners.load(job.runner).one_build_per_mode,
+        drew=any(call.drew for call in expected),
+        returns_tensors=all(seen.kind == "tensor" for seen in outputs.values()),
+        outputs=roots if outputs else None,
     )
 
 
 def _verdict(mismatches: list[Mismatch], actual: list[Observation]) -> tuple[Status, str]:
     for found in mismatches:
-        if found.aspect is Aspect.EXCEPTION and "raises" in found.kind:
+        if found.aspect == "exception" and "raises" in found.kind:
             return Status.ERROR, f"call {found.call} ({found.ambient}): {headline(found.actual)}"
     if mismatches:
         more = f" (and {len(mismatches) - 1} more)" if len(mismatches) > 1 else ""

@@ -17,12 +17,18 @@ import traceback
 from pathlib import Path
 from typing import IO, NoReturn
 
+from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.observe.calls import Side, Transcript, observe
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.settings import configure
 from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.spill import release_pages
+
+
+def observe_here(side: Side, channel: Channel) -> Transcript:
+    observers = {aspect.name: aspect.observe for aspect in ASPECTS if aspect.observe}
+    return observe(side, observers, channel.announce)
 
 
 def observe_isolated(side: Side, channel: Channel, forks: bool) -> Transcript:
@@ -69,7 +75,7 @@ def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
 def _answer(side: Side, channel: Channel, exchange: IO[bytes]) -> NoReturn:
     try:
         try:
-            answer: Transcript | InvalidCase = observe(side, channel.announce)
+            answer: Transcript | InvalidCase = observe_here(side, channel)
         except InvalidCase as error:
             answer = error
         pickle.dump(answer, exchange)

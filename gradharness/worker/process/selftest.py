@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from gradharness.core.case import Case, Origin
-from gradharness.core.result import Aspect, Status
+from gradharness.core.result import Status
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.process.channel import Channel
@@ -46,6 +46,6 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
         return f"the self-test gave {outcome.status}: {outcome.detail}"
     if not any(call.compiled for call in outcome.calls):
         return "the self-test ran no compiled code"
-    if any(mismatch.aspect is Aspect.PROCESS_STATE for mismatch in outcome.mismatches):
+    if any(mismatch.aspect == "process_state" for mismatch in outcome.mismatches):
         return f"the self-test broke its process: {outcome.detail}"
     return ""

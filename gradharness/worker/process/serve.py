@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, Origin
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.observe import gpu
@@ -49,7 +49,8 @@ def serve(channel: Channel) -> None:
                 _, status = os.waitpid(request["pid"], 0)
                 channel.send(code=os.waitstatus_to_exitcode(status))
             case "evaluate":
-                job = Job(Case.from_json(request.pop("case")), **request)
+                case = request.pop("case")
+                job = Job(Case(**case | {"origin": Origin(case["origin"])}), **request)
                 try:
                     outcome, reusable = evaluate(job, channel)
                     channel.send(outcome=outcome, reusable=reusable)

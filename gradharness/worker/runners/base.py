@@ -129,8 +129,9 @@ def resolve(reference: str) -> Any:
 
 @functools.cache
 def load(name: str) -> Runner:
-    reference, arguments = runner_names.implementation(name)
-    runner = resolve(reference)(*arguments)
+    spec = runner_names.spec(name := runner_names.canonical(name))
+    reference = re.sub(r"^\.", f"{__package__}.", spec.implementation)
+    runner = resolve(reference)(*spec.arguments, *name.split("+")[1:])
     if not isinstance(runner, Runner):
         raise TypeError(f"{reference} is not a subclass of gradharness.worker.runners.Runner")
     return runner

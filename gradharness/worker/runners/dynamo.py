@@ -16,7 +16,7 @@ import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
-from gradharness.core.runner_names import compile_options
+from gradharness.core.runner_specs import OPTIONS
 from gradharness.worker.runners import caches, cudagraphs
 from gradharness.worker.runners.base import (
     Backend,
@@ -80,6 +80,10 @@ class TorchCompile(Runner):
         if "cudagraphs" in self.variants:
             compiled = cudagraphs.recorded(compiled)
         return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled
+
+
+def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:
+    return {option.name: True for option in OPTIONS if option.name in variants}
 
 
 def configure_dynamo() -> None:

@@ -13,9 +13,13 @@ import torch
 import torch._dynamo
 
 from gradharness.core.conventions import NAMED_TENSOR_METHODS
-from gradharness.core.runner_names import compile_options
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import GRAPH_BREAK, configure_dynamo, import_ahead
+from gradharness.worker.runners.dynamo import (
+    GRAPH_BREAK,
+    compile_options,
+    configure_dynamo,
+    import_ahead,
+)
 
 
 def _placeholder(name: str) -> Callable[..., None]:

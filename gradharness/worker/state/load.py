@@ -9,7 +9,7 @@ import inspect
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class Inputs:
     kwargs: dict[str, Any]
     # Each argument as (name, expression, value).
     named: tuple[tuple[str, str, Any], ...]
+    namespace: bool = False
 
     @classmethod
     def of(cls, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
@@ -48,7 +49,7 @@ class LoadedCase:
         self.fn: Callable[..., Any] = self._callable("fn")
         self._make_inputs = self._callable("make_inputs")
         self._names = functools.cache(self._argument_names)
-        self._takes_index = _accepts(self._make_inputs, 1, ())
+        self.takes_index = _accepts(self._make_inputs, 1, ())
         try:
             self.options = Options.read(vars(self.module))
         except BadOption as bad:
@@ -56,7 +57,7 @@ class LoadedCase:
 
     def inputs(self, call: int) -> Inputs:
         with self._case_code("make_inputs failed"), torch.enable_grad():
-            made = self._make_inputs(call) if self._takes_index else self._make_inputs()
+            made = self._make_inputs(call) if self.takes_index else self._make_inputs()
         args: tuple[Any, ...]
         if isinstance(made, dict):
             args, kwargs = (), made
@@ -70,7 +71,8 @@ class LoadedCase:
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
             )
-        return Inputs.of(self._names(len(args), tuple(kwargs)), args, kwargs)
+        inputs = Inputs.of(self._names(len(args), tuple(kwargs)), args, kwargs)
+        return replace(inputs, namespace=isinstance(made, types.SimpleNamespace))
 
     def _argument_names(self, count: int, keywords: tuple[str, ...]) -> list[str]:
         if _is_plain(self.fn) and not _accepts(self.fn, count, keywords):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import enum
 import types
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from gradharness.worker.state.walk import Place, children, is_container
 _PLAIN = (str, bytes, int, complex, type(None), torch.dtype, torch.device, enum.Enum, range, slice)
 _CODE = (type, types.FunctionType, types.ModuleType, types.MethodType)
 
+Observers = Mapping[str, Callable[[torch.Tensor], object]]
+
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
@@ -25,8 +27,10 @@ class Snapshot:
     form: str
     access: str
     numbers: torch.Tensor | Spilled | None = None
-    requires_grad: bool = False
-    is_inference: bool = False
+    # For a tensor, what each aspect observed of it.
+    properties: Mapping[str, object] = field(default_factory=dict)
+    # How a repro makes an ordinary tensor of it.
+    dense: str = "torch.as_tensor({}, dtype=torch.float64)"
 
     @property
     def data(self) -> torch.Tensor | None:
@@ -51,10 +55,12 @@ def leaves(place: Place, value: Any, above: tuple[int, ...] = ()) -> Iterator[tu
         yield from leaves(child_place, child, (*above, id(value)))
 
 
-def snapshot(place: Place, value: Any, spill: Spill) -> Snapshot:
+def snapshot(
+    place: Place, value: Any, spill: Spill, observers: Observers | None = None
+) -> Snapshot:
     access = place.access
     if isinstance(value, torch.Tensor):
-        return _of_tensor(access, value, spill)
+        return _of_tensor(access, value, spill, observers or {})
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
         if value.ndim == 0:
             return snapshot(place, value.tolist(), spill)
@@ -74,15 +80,24 @@ def snapshot(place: Place, value: Any, spill: Spill) -> Snapshot:
     return Snapshot("opaque", f"a {type(value).__name__} object", access)
 
 
-def _of_tensor(access: str, tensor: torch.Tensor, spill: Spill) -> Snapshot:
+def _of_tensor(access: str, tensor: torch.Tensor, spill: Spill, observers: Observers) -> Snapshot:
     if torch.nn.parameter.is_lazy(tensor):
         return Snapshot("plain", "an uninitialised tensor", access)
     shape = _nested_shape(tensor) if tensor.is_nested else None
     form = f"{str(tensor.dtype).removeprefix('torch.')}{shape or list(tensor.shape)}"
     if tensor.device.type != "cpu":
         form += f" on {tensor.device.type}"
-    return Snapshot(
-        "tensor", form, access, _copy(tensor, spill), tensor.requires_grad, tensor.is_inference()
+    properties = {name: observe(tensor) for name, observe in observers.items()}
+    return Snapshot("tensor", form, access, _copy(tensor, spill), properties, _densely(tensor))
+
+
+def _densely(tensor: torch.Tensor) -> str:
+    if tensor.is_nested:
+        return "torch.cat([part.flatten() for part in {}.unbind()])"
+    return (
+        "{}"
+        + ".to_dense()" * (tensor.layout != torch.strided)
+        + ".dequantize()" * tensor.is_quantized
     )
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import keyword
+import math
 import types
+import unicodedata
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -23,7 +26,12 @@ class Place(NamedTuple):
         return Place(f"{self.name}[{key!r}]", f"{self.access}[{key!r}]")
 
     def attribute(self, name: str) -> Place:
-        if name.isidentifier():
+        # Python's parser normalises the letters of a name.
+        if (
+            name.isidentifier()
+            and not keyword.iskeyword(name)
+            and unicodedata.is_normalized("NFKC", name)
+        ):
             return Place(f"{self.name}.{name}", f"{self.access}.{name}")
         return Place(f"{self.name}.{name}", f"getattr({self.access}, {name!r})")
 
@@ -36,11 +44,15 @@ def children(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
     """A container's items, or any other object's attributes."""
     if isinstance(value, Mapping):
         for index, (key, item) in enumerate(list(value.items())):
-            if isinstance(key, str | int | float | None):
+            access = f"list({place.access}.values())[{index}]"
+            if type(key) in (str, int, bool, type(None)) or (
+                type(key) is float and math.isfinite(key)
+            ):
                 yield place.item(key), item
+            elif isinstance(key, str | int | float):  # its repr, as an enum's, is no Python
+                yield place.item(key)._replace(access=access), item
             else:
                 # An optimizer keys its state by tensor, whose repr would differ between runs.
-                access = f"list({place.access}.values())[{index}]"
                 yield Place(f"{place.name}[#{index}]", access), item
     elif is_container(value):
         for index, item in enumerate(value):

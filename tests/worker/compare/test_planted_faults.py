@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradharness.core.result import Aspect, Status
+from gradharness.core.result import Status
 
 PROGRAMS = {
     "requires_grad": "def fn(x):\n  with torch.no_grad(): return x * 2",
@@ -16,7 +16,17 @@ PROGRAMS = {
     "process_state": "def fn(x): return x.t()",
     "crash": "def fn(x): return x.t()",
 }
-WHERE = {"value": "output['nested'][0][0]", "gradient": "x", "mutation": "steps"}
+WHERE = {
+    **dict.fromkeys(("requires_grad", "is_inference"), "output"),
+    "observed_flag": "output[1]",
+    "mode_after": "grad mode",
+    "value": "output['nested'][0][0]",
+    "gradient": "x",
+    "mutation": "steps",
+    "exception": "call",
+    "process_state": "torch.get_default_dtype()",
+    "crash": "process",
+}
 
 
 @pytest.mark.parametrize("aspect", PROGRAMS)
@@ -26,23 +36,23 @@ def test_a_planted_fault_is_caught(evaluate, aspect):
     outcome = evaluate(case, f"compile:planted:{aspect}")
     assert outcome.status == {"exception": "error", "crash": "crash"}.get(aspect, "mismatch")
     assert outcome.mismatches[0].aspect == aspect
-    assert outcome.mismatches[0].where == WHERE.get(aspect, outcome.mismatches[0].where)
+    assert outcome.mismatches[0].where == WHERE[aspect]
 
 
 def test_a_plugin_runner_reports_a_malformed_graph(evaluate):
     outcome = evaluate("def fn(x): return x * 2", "malformed_graph")
-    assert [mismatch.aspect for mismatch in outcome.mismatches] == [Aspect.GRAPH]
+    assert [mismatch.aspect for mismatch in outcome.mismatches] == ["graph"]
 
 
 @pytest.mark.parametrize("body", ["x.softmax(-1)", "x * 2, x * -2"])
 def test_a_wrong_gradient_does_not_cancel(evaluate, body):
     outcome = evaluate(f"def fn(x): return {body}", "compile:planted:gradient")
-    assert {mismatch.aspect for mismatch in outcome.mismatches} == {Aspect.GRADIENT}
+    assert {mismatch.aspect for mismatch in outcome.mismatches} == {"gradient"}
 
 
 def test_a_gradient_sent_to_the_wrong_elements_is_caught(evaluate):
     outcome = evaluate("def fn(x): return x * 2", "compile:planted:flipped_gradient")
-    assert {mismatch.aspect for mismatch in outcome.mismatches} == {Aspect.GRADIENT}
+    assert {mismatch.aspect for mismatch in outcome.mismatches} == {"gradient"}
 
 
 def test_a_teacher_reached_through_a_closure_is_watched(evaluate):
@@ -115,7 +125,7 @@ def test_a_wrong_gradient_below_the_absolute_tolerance_is_caught(evaluate):
         def make_inputs(): return (torch.randn(600, 600, requires_grad=True),)
     """
     outcome = evaluate(case, "compile:planted:gradient")
-    assert {mismatch.aspect for mismatch in outcome.mismatches} == {Aspect.GRADIENT}
+    assert {mismatch.aspect for mismatch in outcome.mismatches} == {"gradient"}
 
 
 def test_the_float64_run_keeps_aliases_and_so_does_not_excuse_their_loss(evaluate):

@@ -4,9 +4,9 @@ import pytest
 
 from gradharness.core import runner_names
 from gradharness.core.result import Status
-from gradharness.core.runner_names import EXPORTS
 
-EVERY_RUNNER = ["eager", *runner_names.DEFAULT, "compile:aot_eager_decomp_partition"]
+EXPORTS = ("export", "export_strict", "reexport")
+EVERY_RUNNER = ["eager", *runner_names.defaults(), "compile:aot_eager_decomp_partition"]
 
 BATCH_NORM = """
     fn = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))

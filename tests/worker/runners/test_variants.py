@@ -6,7 +6,7 @@ from gradharness.core import runner_names
 from gradharness.core.errors import InputError
 from gradharness.core.result import Status, Target
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import Op, Program, Step
+from gradharness.grammar.tree import Program, Step
 
 TEACHER = """
     CALLS = ["no_grad", "grad"]
@@ -27,7 +27,7 @@ autograd_cache.autograd_cache_key = lambda *args, **kwargs: ("aalways", [])
 def test_a_name_has_one_spelling_and_a_ladder():
     name = runner_names.canonical("Inductor+FREEZING+dynamic")
     assert name == "inductor+dynamic+freezing"
-    assert runner_names.below(name) == (
+    assert runner_names.bases(name) == (
         *("dynamo", "dynamo+dynamic", "aot_eager", "aot_eager+dynamic", "inductor"),
     )
 
@@ -97,9 +97,9 @@ def test_a_tracer_is_not_held_to_a_later_eval(evaluate, runner):
 @pytest.mark.parametrize(
     ("op", "runner", "status"),
     [
-        (Op.TRITON_OP, "dynamo", Status.AGREE),
-        (Op.TRITON_FUNCTION, "eager", Status.AGREE),
-        (Op.TRITON_OP, "aot_eager", Status.UNSUPPORTED),
+        ("triton_op", "dynamo", Status.AGREE),
+        ("triton_function", "eager", Status.AGREE),
+        ("triton_op", "aot_eager", Status.UNSUPPORTED),
     ],
 )
 def test_a_triton_kernel_runs_through_the_interpreter(engine, op, runner, status):
@@ -109,7 +109,7 @@ def test_a_triton_kernel_runs_through_the_interpreter(engine, op, runner, status
     assert (outcome.status, outcome.eager_error) == (status, ""), outcome.detail
 
 
-@pytest.mark.parametrize("op", [Op.TRITON_OP, Op.TRITON_FUNCTION])
+@pytest.mark.parametrize("op", ["triton_op", "triton_function"])
 @pytest.mark.gpu
 def test_a_triton_kernel_compiles_on_a_gpu(engine, op):
     outcome = engine.evaluate(to_case(Program((Step(op),))), Target("inductor", "cuda", "here"))

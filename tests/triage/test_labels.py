@@ -8,7 +8,8 @@ from gradharness.core.case import curated_folder
 from gradharness.core.errors import InputError
 from gradharness.grammar import suites
 from gradharness.report.verdict import judge
-from gradharness.triage import baseline, known, review
+from gradharness.store import baseline, known
+from gradharness.triage import labels, review
 
 ENTRY = """
 [[known]]
@@ -77,12 +78,12 @@ def test_a_file_saved_on_windows_is_read(load, encoding):
     ("old", "new", "message"),
     [
         ("name =", "name", r"not valid TOML.*line 3"),
-        ("[[known]]", "[known]", r"key 'known': must be a list of tables"),
-        ("reason", "raeson", r"entry 1 \(mine\): key 'raeson': unknown"),
-        ('runner = "aot_eager"', "", "key 'runner': is required"),
+        ("[[known]]", "[known]", r"Expected `array`, got `object` - at `\$.known`"),
+        ("reason", "raeson", r"entry 1 \(mine\): Object contains unknown field `raeson`"),
+        ('runner = "aot_eager"', "", "missing required field `runner`"),
         ("aot_eager", "aot", "key 'runner': unknown runner 'aot'"),
         ('"intended"', '"fine"', "key 'label': must be 'bug' or 'intended'"),
-        ('">=2.8,<2.14"', "2.13", "key 'torch': must be a string"),
+        ('">=2.8,<2.14"', "2.13", r"Expected `str`, got `float` - at `\$.torch`"),
         (">=2.8,<2.14", "2.8-2.13", "key 'torch': .* not a version range"),
         ("evidence", "workaround", "key 'evidence'"),
         ('evidence = "', 'link = "javascript:', "key 'link'"),
@@ -102,12 +103,16 @@ def test_every_finding_in_the_committed_baseline_is_triaged():
     versions = {"torch": "2.13.0", "thunder": "0.2.6"}
     assert accepted.findings
     for finding in accepted.findings:
-        applying = [entry for entry in entries if entry.applies(finding.target.runner, versions)]
-        assert any(m.holds(finding) for entry in applying for m in entry.matches), finding.title
+        applying = [
+            entry for entry in entries if labels.applies(entry, finding.target.runner, versions)
+        ]
+        assert any(labels.holds(m, finding) for entry in applying for m in entry.match), (
+            finding.title
+        )
 
 
 def test_every_built_in_entry_can_be_found_stale():
     cases = {case.id for case in suites.build("standard").cases}
     cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None, None, 0).cases}
     for entry in known.load(curated_folder() / "known.toml"):
-        assert {match.example or match.case for match in entry.matches} <= cases, entry.known.name
+        assert {match.example or match.case for match in entry.match} <= cases, entry.known.name

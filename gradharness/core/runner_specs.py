@@ -1,0 +1,220 @@
+"""One record for each runner: its class, what it stands on, its variants and its repro's lines.
+
+The classes are in `worker/runners`, since they import the compilers and the controller never does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+
+from gradharness.core.conventions import NAMED_TENSOR_METHODS
+from gradharness.core.registry import Registry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines:
+    """How a repro uses a compiler, as templates. A variant's lines are added to its runner's.
+
+    `$fn` is the function, `$module` a module around it, `$args` and `$kwargs` the first call's
+    inputs, and `$inputs` all of those as one tuple. `$small` is whether they have few elements.
+    `$options` are the variants' keywords, and in a variant `$built` is its runner's `build`.
+    """
+
+    build: str = "$built"
+    # Turns what was built into something to call, which the script names `f`.
+    finish: str = "$built"
+    # At the top of the script; `patches` before that, and only where the runner needed any.
+    setup: str = ""
+    patches: str = ""
+    before_call: str = ""
+    # Expressions for how often `f` has been compiled, and for what is malformed in its graph.
+    compiles: str = "0"
+    defects: str = "[]"
+    # Whether building makes a real call, whose effects must be undone, and takes only tensors back.
+    traces: bool = False
+    # Whether it traces only the module's own copies of tensors, so that `fn` must be given those.
+    swaps_state: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    lines: Lines = Lines()
+    _: KW_ONLY
+    # Where it runs without being named, on a runner that has it in `by_default`.
+    suites: tuple[str, ...] = ("standard", "deep")
+    devices: tuple[str, ...] = ("cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    name: str
+    # The class, as `module:name`; a module that starts with a dot is in `worker/runners`.
+    implementation: str
+    lines: Lines
+    _: KW_ONLY
+    # For a class that serves several runners, what it is given before the variants' names.
+    arguments: tuple[str, ...] = ()
+    # The compilers whose faults this one inherits, lowest first.
+    bases: tuple[str, ...] = ()
+    # A base compiler only for programs with no context, which the two take in differently.
+    shares_executor_with: str = ""
+    variants: tuple[Variant, ...] = ()
+    by_default: tuple[Variant, ...] = ()
+    # Whether it runs when no runner is named, gets only a sample of the standard suite, and gets
+    # the programs in TorchScript's subset.
+    default: bool = True
+    slow: bool = False
+    scriptable: bool = False
+
+
+# Keywords of torch.compile.
+OPTIONS = (Variant("fullgraph"), Variant("dynamic"))
+_FREEZING = Variant("freezing", Lines(setup="torch._inductor.config.freezing = True"))
+_CUDAGRAPHS = Variant(
+    "cudagraphs",
+    Lines(
+        setup="torch._inductor.config.triton.cudagraphs = True",
+        before_call="torch.compiler.cudagraph_mark_step_begin()",
+    ),
+    devices=("cuda",),
+)
+_WARM_CACHES = """\
+def warm_caches(*call):  # under the other two modes, on copies
+    os.environ["TORCHINDUCTOR_CACHE_DIR"], torch._inductor.config.fx_graph_cache = tempfile.mkdtemp(), True
+    for inference, grad in {(False, True), (False, False), (True, False)} - {(torch.is_inference_mode_enabled(), torch.is_grad_enabled())}:
+        with torch.inference_mode(False):
+            fn, args, kwargs = copy.deepcopy(call)
+            output = torch.inference_mode(inference)(torch.set_grad_enabled(grad)(torch.compile(fn$options)))(*args, **kwargs)
+            torch.autograd.backward([out.sum() for out in torch.utils._pytree.tree_leaves(output) if getattr(out, "requires_grad", False)])
+        torch.compiler.reset()"""  # noqa: E501
+_CACHED = Variant(
+    "cached",
+    Lines(setup=_WARM_CACHES, build="warm_caches($fn, $args, $kwargs) or $built"),
+    suites=("deep",),
+)
+_SAVE_AND_LOAD = """\
+def save_and_load(program):  # with the original tensors put back, so that their gradients can be read
+    torch.export.save(program, file := io.BytesIO())
+    loaded = torch.export.load(io.BytesIO(file.getvalue()))
+    loaded.state_dict.update(kv for kv in program.state_dict.items() if kv[1].requires_grad == loaded.state_dict[kv[0]].requires_grad)
+    return loaded"""  # noqa: E501
+_EXPORT_VARIANTS = (
+    Variant("decomposed", Lines(build="$built.run_decompositions()")),
+    Variant("saved", Lines(setup=_SAVE_AND_LOAD, build="save_and_load($built)")),
+    Variant("once"),
+)
+
+_DYNAMO = Lines(compiles='torch._dynamo.utils.counters["stats"]["unique_graphs"]')
+_INDUCTOR = """\
+torch._inductor.config.fallback_random = True
+torch._inductor.config.fx_graph_cache = False"""
+_FUSER = """\
+torch._C._jit_override_can_fuse_on_cpu($small)
+torch._C._jit_set_te_must_use_llvm_cpu(False)"""
+_THUNDER = f"""\
+for name in {{"{'", "'.join(NAMED_TENSOR_METHODS)}"}} - set(dir(torch.Tensor)):
+    setattr(torch.Tensor, name, type(name, (), {{}}))  # Thunder looks up these removed methods"""
+
+
+def on_dynamo(name: str, backend: str, setup: str = "", **more: object) -> RunnerSpec:
+    """torch.compile with a backend, which torch has registered or `module:function` names."""
+    module, colon, function = backend.partition(":")
+    spelled = f"backends.{function}" if colon else f'"{backend}"'
+    lines = replace(
+        _DYNAMO,
+        setup=f"import {module} as backends" if colon else setup,
+        build=f"torch.compile($fn, backend={spelled}$options)",
+    )
+    spec = RunnerSpec(name, ".dynamo:TorchCompile", lines, arguments=(backend,))
+    return replace(spec, **{"bases": ("dynamo",), "variants": OPTIONS, **more})  # type: ignore[arg-type]
+
+
+def from_plugin(name: str, implementation: str) -> RunnerSpec:
+    """It exists only as a gradharness runner, so its repros import gradharness."""
+    subject = "runners.Subject($fn, $args, $kwargs, state.State.of($fn))"
+    lines = Lines(
+        setup="from gradharness.worker import runners, state",
+        build=f"(built := runners.load({name!r}).build({subject})).call",
+        compiles="built.compiles()",
+        defects="list(built.graph_defects)",
+    )
+    return RunnerSpec(name, implementation, lines, default=False)
+
+
+def _export(name: str, cls: str, build: str, **more: tuple[object, ...]) -> RunnerSpec:
+    empty = 'all(node.op in ("placeholder", "output") for node in part.graph.nodes)'
+    defects = f'[name for name, part in f.named_modules() if hasattr(part, "graph") and {empty}]'
+    lines = Lines(
+        build=build, finish="$built.module()", defects=defects, swaps_state="strict=False" in build
+    )
+    return RunnerSpec(name, f".export:{cls}", lines, variants=_EXPORT_VARIANTS, **more)  # type: ignore[arg-type]
+
+
+_EXPORT = "torch.export.export($module, $inputs, strict=False)"
+
+# Cheap runners first, so that most results arrive early.
+RUNNERS = Registry(
+    RunnerSpec("eager", ".eager:Eager", Lines(build="$fn"), default=False, scriptable=True),
+    RunnerSpec(
+        "script",
+        ".script:Script",
+        Lines(setup=_FUSER, build="torch.jit.script($fn)", before_call="$follow_training"),
+        scriptable=True,
+    ),
+    RunnerSpec(
+        "trace",
+        ".script:Trace",
+        Lines(
+            setup=_FUSER,
+            build="torch.jit.trace($module, $inputs, check_trace=False, strict=False)",
+            traces=True,
+        ),
+        shares_executor_with="script",
+        scriptable=True,
+    ),
+    on_dynamo("dynamo", "eager", bases=()),
+    _export("export", "Export", _EXPORT, by_default=_EXPORT_VARIANTS),
+    _export(
+        "reexport", "Reexport", _EXPORT.replace("$module", f"{_EXPORT}.module()"), bases=("export",)
+    ),
+    _export(
+        "export_strict",
+        "StrictExport",
+        _EXPORT.replace("False", "True"),
+        bases=("dynamo", "export"),
+    ),
+    on_dynamo("aot_eager", "aot_eager", by_default=OPTIONS),
+    RunnerSpec(
+        "thunder",
+        ".thunder:Thunder",
+        Lines(
+            patches=_THUNDER,
+            setup="import thunder",
+            build="thunder.jit($fn)",
+            compiles="thunder.cache_misses(f)",
+        ),
+    ),
+    RunnerSpec(
+        "thunderfx",
+        ".thunder:ThunderFX",
+        replace(
+            _DYNAMO,
+            patches=f"{_THUNDER}\ntorch._dynamo.config.use_lazy_graph_module = False",
+            setup="import thunder.dynamo",
+            build="torch.compile($fn, backend=thunder.dynamo.ThunderCompiler()$options)",
+        ),
+        bases=("dynamo", "thunder"),
+        variants=OPTIONS,
+        slow=True,
+    ),
+    on_dynamo(
+        "inductor",
+        "inductor",
+        _INDUCTOR,
+        bases=("dynamo", "aot_eager"),
+        variants=(*OPTIONS, _FREEZING, _CUDAGRAPHS, _CACHED),
+        by_default=(_FREEZING, _CUDAGRAPHS, _CACHED),
+        slow=True,
+    ),
+)

@@ -1,0 +1,51 @@
+"""One record for each construct, by kind. Every stage reads these, and lists none of its own."""
+
+from __future__ import annotations
+
+import itertools
+
+from gradharness.core.registry import Registry
+from gradharness.grammar.constructs.contexts import CONTEXTS
+from gradharness.grammar.constructs.enclosures import ENCLOSURES
+from gradharness.grammar.constructs.forms import FORMS
+from gradharness.grammar.constructs.operands import OPERANDS
+from gradharness.grammar.constructs.options import CHANGES, DTYPES
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.constructs.statements import STATEMENTS
+from gradharness.grammar.tree import Body, Program, nodes, steps
+
+__all__ = [
+    "CHANGES",
+    "CONSTRUCTS",
+    "CONTEXTS",
+    "DTYPES",
+    "ENCLOSURES",
+    "FORMS",
+    "OPERANDS",
+    "PAIRED",
+    "STATEMENTS",
+    "computes",
+    "has_state",
+    "used",
+]
+
+CONSTRUCTS: Registry[Construct] = Registry(
+    *itertools.chain(CONTEXTS, FORMS, ENCLOSURES, STATEMENTS, OPERANDS, DTYPES, CHANGES)
+)
+# Those that the standard suite pairs with every context.
+PAIRED = [construct for construct in CONSTRUCTS if not construct.basic]
+
+
+def used(program: Program) -> list[Construct]:
+    """In the order of `CONSTRUCTS`."""
+    parts = (program, *nodes(program.body))
+    names = {value for part in parts for value in vars(part).values() if isinstance(value, str)}
+    return [CONSTRUCTS[name] for name in sorted(names, key=CONSTRUCTS.rank)]
+
+
+def computes(body: Body) -> bool:
+    return any(STATEMENTS[step.op].computes for step in steps(body))
+
+
+def has_state(body: Body) -> bool:
+    return any(STATEMENTS[step.op].state or OPERANDS[step.operand].state for step in steps(body))

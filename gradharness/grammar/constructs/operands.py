@@ -1,0 +1,89 @@
+"""The tensors that a statement can work on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gradharness.core.registry import Registry
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import Program, Step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operand(Construct):
+    """The last of its `plainer` is the basic input that is most like it."""
+
+    # For an input, the lines of `make_inputs` that make it. `{tracked}` is x's `requires_grad`.
+    make: str = ""
+    # For a module's tensor, the line of `__init__` that makes it.
+    state: str = ""
+    # The statement by which the suites view it, and whether they update it outside inference mode.
+    view: str = "view"
+    updatable: bool = True
+    # Few ops take a nested tensor, so the fuzzer does not leave one as the latest.
+    takes_any_op: bool = True
+
+    def plainest(self) -> Program:
+        return Program((Step("mul", self.name),))
+
+
+_LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
+
+OPERANDS = Registry(
+    # The latest tensor made, which at first is x.
+    Operand("last", "", basic=True, word="", weight=24),
+    Operand(
+        "x",
+        "",
+        make=f"x = torch.tensor({_LOW}{{dtype}}, requires_grad={{tracked}})",
+        plainer=("last",),
+        basic=True,
+        word="",
+        weight=2,
+    ),
+    Operand(
+        "data",
+        "an untracked input",
+        make=f"data = torch.tensor({_HIGH}{{dtype}})",
+        plainer=("last",),
+        basic=True,
+        word="untracked",
+        weight=2,
+    ),
+    # The tensor that was the latest before that one.
+    Operand("earlier", "an earlier tensor", plainer=("last", "x"), weight=2),
+    Operand(
+        "weight",
+        "a parameter",
+        state="self.weight = torch.nn.Parameter(torch.tensor([[0.4, 0.3], [0.2, 0.1]]))",
+        plainer=("last", "x"),
+    ),
+    Operand(
+        "buffer",
+        "a buffer",
+        state='self.register_buffer("buffer", torch.tensor([[0.8, 0.7], [0.6, 0.5]]))',
+        plainer=("last", "data"),
+    ),
+    Operand(
+        "nonleaf",
+        "a non-leaf input",
+        make=f"nonleaf = torch.tensor({_LOW}{{dtype}}, requires_grad=True) * 2",
+        plainer=("last", "x"),
+    ),
+    Operand(
+        "cached",
+        "an inference tensor",
+        make=f"with torch.inference_mode():\n    cached = torch.tensor({_HIGH}{{dtype}})",
+        plainer=("last", "data"),
+        updatable=False,
+    ),
+    Operand(
+        "jagged",
+        "a nested tensor",
+        make="rows = [torch.full((2, 2), 0.1{dtype}), torch.full((3, 2), 0.2{dtype})]\n"
+        "jagged = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)",
+        plainer=("last", "x"),
+        view="chunk",
+        takes_any_op=False,
+    ),
+)

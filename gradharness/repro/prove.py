@@ -1,0 +1,77 @@
+"""Runs each repro before it is handed out, and says what to run in place of one that fails."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gradharness.core import limits
+from gradharness.core.case import Case, Origin
+from gradharness.core.finding import Confirmed, Finding, Repro
+from gradharness.core.result import Outcome, Status
+from gradharness.execute.engine import Engine
+from gradharness.execute.progress import track
+from gradharness.repro.script import LAST_LINE, script
+from gradharness.store.run import Run
+
+
+def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
+    def proven(finding: Finding) -> Repro:
+        text = script(finding, run)
+        if not finding.present:
+            return Repro(text)
+        problem = _problem(
+            engine, finding, Case(finding.id, text, Origin.REPRO, finding.witness.path)
+        )
+        return Repro(text, Confirmed.NO if problem else Confirmed.YES, problem)
+
+    repros = dict(track("repros", engine.map(proven, findings), len(findings)))
+    return [replace(finding, repro=repros[finding]) for finding in findings]
+
+
+def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:
+    """The file that shows the fault under `gradharness run`, and whether it has to be written."""
+    if os.path.isfile(finding.witness.path):
+        return Path(finding.witness.path), False
+    return out / "repros" / f"{finding.id}-case.py", True
+
+
+def instead(finding: Finding, run: Run, out: Path) -> str:
+    """What to tell the reader of a repro that did not show its fault, or nothing."""
+    if finding.repro.confirmed is not Confirmed.NO:
+        return ""
+    asked, (runner, device, env) = run.header.arguments, finding.target
+    words = ["gradharness", "run", os.path.abspath(case_file(finding, out)[0]), "--runner", runner]
+    words += ["--device", device] * (device != "cpu")
+    if len(asked.pythons) == len(run.header.environments):
+        words += ["--python", asked.pythons[run.header.environments.index(env)]]
+    words += ["--timeout", f"{asked.timeout:g}"] if asked.timeout else []
+    words += ["--memory", f"{asked.memory:g}"] * (asked.memory != limits.DEFAULT_MEMORY_GIB)
+    # The default folder may be this run's, which would be replaced.
+    command = shlex.join([*words, "--out", f"reports/{finding.id}"])
+    return f"The repro did not show the fault: {finding.repro.problem}. This does: {command}"
+
+
+def _problem(engine: Engine, finding: Finding, repro: Case) -> str:
+    """On the eager runner, the engine gives a script `--eager`."""
+    outcome = engine.evaluate(repro, finding.target)
+    if outcome.status is not Status.MISMATCH or LAST_LINE not in outcome.detail:
+        return _ending(outcome)
+    error = finding.mismatch.actual.partition(":")[0]
+    if "raises" in finding.symptom.kind and error not in outcome.detail:
+        return f"it raised something other than {error}"
+    # A generated program has nothing that could differ between two eager runs. A file may.
+    if not finding.witness.program and finding.target.runner != "eager":
+        control = engine.evaluate(repro, finding.target._replace(runner="eager"))
+        if control.status is not Status.AGREE:
+            return f"with --eager {_ending(control)}"
+    return ""
+
+
+def _ending(outcome: Outcome) -> str:
+    if outcome.status is Status.AGREE:
+        return "it exited 0"
+    return f"it ended with {outcome.detail.rpartition(chr(10))[2][:200]!r}"

@@ -1,0 +1,125 @@
+"""Known differences: TOML entries that label findings. They hide nothing."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from gradharness.core import limits, runner_names
+from gradharness.core.errors import InputError
+from gradharness.core.finding import Known, Label
+from gradharness.grammar.trigger import WORDS
+from gradharness.store.textfile import read_text
+from gradharness.worker.compare.aspects import ASPECTS
+
+FORMAT = 1
+
+
+class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """One way in which an entry shows. Every key that is given must hold."""
+
+    finding: str = ""
+    symptom: str = ""
+    trigger: frozenset[str] | None = None
+    case: str = ""
+    # Text that the compiled side's error holds.
+    message: str = ""
+    # A case that gives the finding, so that a run which holds it can tell that the entry is stale.
+    example: str = ""
+
+    def __post_init__(self) -> None:
+        for key, value in msgspec.structs.asdict(self).items():
+            setattr(self, key, value.strip() if isinstance(value, str) else value)
+
+
+class Match(_Keys):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for word in sorted((self.trigger or set()) - WORDS):
+            raise _bad(
+                "trigger", f"unknown word {word!r}; the words are {', '.join(sorted(WORDS))}"
+            )
+        if self.finding and not re.fullmatch(r"gh-[0-9a-f]+", self.finding):
+            raise _bad("finding", f"{self.finding!r} is not an id from findings.csv")
+        if self.symptom and self.symptom.partition(":")[0] not in ASPECTS:
+            raise _bad("symptom", f"must start with an aspect: {', '.join(ASPECTS.names)}")
+        narrowed = self.trigger is not None or self.case or self.message
+        if not self.finding and not (self.symptom and narrowed):
+            raise _bad(
+                "symptom", "too wide: give finding, or symptom with trigger, case or message"
+            )
+
+
+class Entry(_Keys, kw_only=True, dict=True):
+    """Once it is read, `match` holds its own keys too, as one more match."""
+
+    name: str
+    label: str
+    reason: str
+    runner: str
+    torch: str
+    thunder: str = ""
+    link: str = ""
+    evidence: str = ""
+    workaround: str = ""
+    match: list[Match] = []
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in msgspec.structs.fields(self):
+            if field.required and not getattr(self, field.name):
+                raise _bad(field.name, "is required")
+        if self.label.lower() not in (Label.BUG, Label.INTENDED):
+            raise _bad("label", f"must be 'bug' or 'intended', not {self.label!r}")
+        label = Label(self.label.lower())
+        if label is Label.INTENDED and not (self.evidence or self.link):
+            raise _bad("evidence", "an intended difference needs the doc or source that says so")
+        if self.link and not re.fullmatch(r"https?://\S+", self.link):
+            raise _bad("link", "must be an http or https address")
+        try:
+            self.runner = runner_names.canonical(self.runner)
+        except InputError as error:
+            raise _bad("runner", str(error)) from error
+        own = {key: getattr(self, key) for key in _Keys.__struct_fields__}
+        if any(own.values()) or not self.match:
+            self.match = [Match(**own), *self.match]
+        self.file = ""
+        self.known = Known(self.name, label, self.reason, self.link, self.evidence, self.workaround)
+        ranges = {"torch": self.torch, "thunder": self.thunder}
+        self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal[1] = 1
+    # Read one by one, so that an error can name its entry.
+    known: list[dict[str, Any]] = []
+
+
+def load(path: Path) -> list[Entry]:
+    place, entries = str(path), []
+    try:
+        file = msgspec.toml.decode(read_text(path, limits.KNOWN_BYTES), type=_File)
+        for number, table in enumerate(file.known, 1):
+            place = f"{path}: entry {number} ({table.get('name', 'no name')})"
+            entries.append(entry := msgspec.convert(table, Entry))
+            entry.file = path.name
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place}: {error}. docs/triage.md lists the keys.") from error
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+    return entries
+
+
+def _range(key: str, text: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(text)
+    except InvalidSpecifier as error:
+        raise _bad(key, f"{text!r} is not a version range such as '>=2.8,<2.14'") from error
+
+
+def _bad(key: str, cause: str) -> ValueError:
+    return ValueError(f"key {key!r}: {cause}")

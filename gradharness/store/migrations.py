@@ -1,0 +1,31 @@
+"""Brings what journals of formats 1 and 2 hold up to the present records.
+
+Format 1 differs from 2 only by what it lacks, for which the records have defaults.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gradharness.core.finding import Finding, Repro
+
+
+def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
+    """Takes each JSON object of a line."""
+    if "beyond" in fields and "source" in fields:
+        fields["dependencies"] = fields.pop("beyond")
+    elif "watched" in fields and "mismatches" in fields:
+        calls = [call["ambient"] for call in fields["calls"]]
+        outputs = fields.pop("outputs") or None
+        fields["replay"] = {"calls": calls, "modules": fields.pop("watched"), "outputs": outputs}
+    return fields
+
+
+def with_script(finding: Finding, folder: Path) -> Finding:
+    """Their repros are not in the journal, and are kept as that release wrote them."""
+    file = folder / "repros" / f"{finding.id}.py"
+    if finding.repro.script or not file.is_file():
+        return finding
+    return replace(finding, repro=Repro(file.read_text(encoding="utf-8", errors="replace")))

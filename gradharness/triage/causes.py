@@ -1,0 +1,121 @@
+"""What a reduced witness may be only another face of. The records say what accounts for what.
+
+Since the witness is minimal, whatever else goes wrong in it, or in a part of it, is something that
+its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradharness.core import runner_names
+from gradharness.core.result import Symptom
+from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
+from gradharness.grammar.constructs.record import Check
+from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, contexts, steps
+from gradharness.triage import passes, symptoms
+from gradharness.triage.edits import each_node, with_steps
+from gradharness.triage.ladder import Evaluate, ladder
+from gradharness.triage.reduce import simpler
+from gradharness.triage.witness import Witness
+from gradharness.worker.compare.aspects import ASPECTS, kind_of
+
+
+def nearby_cause(evaluate: Evaluate, witness: Witness) -> Witness | None:
+    """A witness of something deeper, in the same program or in one that is an edit away."""
+    candidates = itertools.chain(
+        _same_symptom(witness), _accounting_symptoms(evaluate, witness), _mirror_images(witness)
+    )
+    return next((c for c in candidates if c != witness and c.holds(evaluate)), None)
+
+
+def failed_checks(evaluate: Evaluate, witness: Witness) -> Iterator[tuple[Witness, bool]]:
+    """Of the constructs that the program needs, the failures that account for its symptom.
+
+    With each, whether the construct is a basic one.
+    """
+    needed = used(witness.program)
+    underneath = [CONSTRUCTS[name] for construct in needed for name in construct.built_on]
+    for construct in sorted(dict.fromkeys(underneath + needed), key=lambda c: not c.basic):
+        for check in construct.checks(witness.program.calls[-1]):
+            if _accounts_for(check, witness.symptom):
+                yield from ((found, construct.basic) for found in _run(evaluate, check, witness))
+
+
+def _parts(program: Program) -> list[Program]:
+    """The programs with one node less."""
+    smaller = (passes.drop_node, passes.lift_context, passes.repeat_call)
+    returning = with_steps(program, returned=True)
+    return [near for part in simpler(returning, smaller) for near in (part, *_other_modes(part))]
+
+
+def _likenesses(program: Program) -> list[Program]:
+    plainer = (passes.plain_statement, passes.plain_form)
+    near = (proposal for propose in plainer for proposal in propose(program))
+    return [with_steps(program, returned=True), *near, *_other_modes(program)]
+
+
+def _other_modes(program: Program) -> Iterator[Program]:
+    yield replace(program, calls=("grad",))
+    # With grad on, eager rejects a write to the tracked input, which hides what it does.
+    yield from passes.write_tracked(program)
+
+
+def _same_symptom(witness: Witness) -> Iterator[Witness]:
+    """On a base compiler, or in a part that the reducer would not have tried."""
+    program, target = witness.program, witness.target
+    for near, lower in itertools.product((program, *_parts(program)), ladder(target)):
+        yield replace(witness.with_program(near), target=lower)
+    if (other := runner_names.spec(target.runner).shares_executor_with) and not contexts(
+        program.body
+    ):
+        yield replace(witness, target=target._replace(runner=other))
+
+
+def _accounting_symptoms(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
+    program, effect = witness.program, witness.symptom
+    parts = _parts(program)
+    reported = {STATEMENTS[step.op].reports.get(str(effect)) for step in steps(program.body)}
+    for near in dict.fromkeys([program, *parts, *_likenesses(program)]):
+        for target in ladder(witness.target):
+            there = replace(witness.with_program(near), target=target)
+            present = sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)})
+            causes = symptoms.causes(effect, present, upstream=near in parts)
+            causes += [symptom for symptom in present if str(symptom) in reported]
+            yield from (replace(there, symptom=cause) for cause in causes)
+
+
+def _mirror_images(witness: Witness) -> Iterator[Witness]:
+    """A context that fails in both directions is one fault."""
+
+    @each_node
+    def flip(node: Node, rest: Body) -> Iterator[Body]:
+        if isinstance(node, Block | BareCall) and (mirror := CONTEXTS[node.context].mirror):
+            yield (replace(node, context=mirror), *rest)
+
+    symptom, program = witness.symptom, witness.program
+    mirrored = symptom._replace(kind=kind_of(symptom).mirror or symptom.kind)
+    for flipped in flip(replace(program, calls=("grad",) * len(program.calls))):
+        yield replace(witness, program=flipped, symptom=mirrored)
+
+
+def _accounts_for(check: Check, symptom: Symptom) -> bool:
+    if check.accounts_for is not None:
+        return symptoms.matches(symptom, check.accounts_for)
+    # An op that is lost leaves its block empty, so a malformed graph can follow too.
+    return ASPECTS[symptom.aspect].about_results or symptom.aspect == "graph"
+
+
+def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness]:
+    """The ways in which the check's first call fails, the worst first."""
+    for target in ladder(witness.target) if check.inherited else [witness.target]:
+        there = Witness(check.program, 0, witness.symptom, target)
+        shown = {mismatch.symptom for mismatch in there.mismatches(evaluate)}
+        for symptom in sorted(shown, key=lambda s: (symptoms.severity([s]).rank, s)):
+            counts = ASPECTS[symptom.aspect].about_results and symptoms.matches(
+                symptom, check.fails_as
+            )
+            if counts and (found := replace(there, symptom=symptom)).holds(evaluate):
+                yield found

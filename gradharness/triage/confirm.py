@@ -1,0 +1,92 @@
+"""Makes a finding of a fault, if its witness shows it in a fresh process."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gradharness.collect import case_source
+from gradharness.core.finding import Finding, Member
+from gradharness.core.result import IN_EAGER, Outcome, Symptom
+from gradharness.grammar import trigger
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import decode
+from gradharness.triage import edits, passes, symptoms, titles
+from gradharness.triage.grouping import Fault
+from gradharness.triage.ladder import Evaluate, ladder
+from gradharness.triage.reduce import reduce
+from gradharness.worker.compare.aspects import ASPECTS
+
+Members = list[tuple[Member, Symptom]]
+
+
+def confirm(evaluate: Evaluate, fresh: Evaluate, fault: Fault, members: Members) -> Finding | None:
+    for witness in dict.fromkeys([_trimmed(evaluate, fault), fault]):
+        # Crashes and hangs have been run in a fresh process already, and a hang is slow to repeat.
+        outcome = (evaluate if _kills_worker(fault) else fresh)(witness.case, witness.target)
+        if witness.shown_by(outcome):
+            return replace(finding_of(evaluate, witness, outcome, members), size=fault.size)
+    return None
+
+
+def finding_of(evaluate: Evaluate, fault: Fault, outcome: Outcome, members: Members) -> Finding:
+    case, target, mismatch = fault.case, fault.target, fault.shown_by(outcome)
+    assert mismatch is not None
+    calls = outcome.replay.calls or (mismatch.ambient,)
+    if case.program:
+        program = decode(case.program)
+        title = titles.for_program(target.runner, mismatch, program)
+        words = trigger.of_program(program) if fault.trigger is None else fault.trigger
+    else:
+        title = titles.for_file(target.runner, mismatch, case.id)
+        words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
+    below = [(base.runner, str(evaluate(case, base).status)) for base in ladder(target)[:-1]]
+    return Finding(
+        id=fault.id,
+        title=title,
+        target=target,
+        symptom=fault.symptom,
+        trigger=words,
+        severity=symptoms.severity([fault.symptom, *(symptom for _, symptom in members)]),
+        grad_related=_needs_a_context(evaluate, fault, len(calls)),
+        witness=case,
+        outcome=outcome,
+        mismatch=mismatch,
+        ladder=(*below, (target.runner, str(outcome.status))),
+        members=tuple(sorted(member for member, _ in members)),
+        size=fault.size,
+        minimal=fault.minimal,
+    )
+
+
+def _kills_worker(fault: Fault) -> bool:
+    return ASPECTS[fault.symptom.aspect].compare is None
+
+
+def _needs_a_context(evaluate: Evaluate, fault: Fault, calls: int) -> bool:
+    """By the control, which is the witness with every context taken away."""
+    if fault.symptom.kind == IN_EAGER:
+        return False
+    if fault.case.program:
+        control = to_case(edits.without_contexts(decode(fault.case.program)))
+        return not fault.shown_by(evaluate(control, fault.target))
+    plain = case_source.without_contexts(fault.case, calls)
+    return not (plain and fault.shown_by(evaluate(plain, fault.target)))
+
+
+def _trimmed(evaluate: Evaluate, fault: Fault) -> Fault:
+    """A program without its spare outputs, or a file without its spare calls."""
+    if fault.case.program:
+        witness = reduce(evaluate, fault.witness, [passes.drop_output]).witness
+        return replace(fault, case=to_case(witness.program))
+    if _kills_worker(fault):
+        return fault
+    calls = evaluate(fault.case, fault.target).replay.calls
+    last = calls[fault.call : fault.call + 1]
+    pairs = ((earlier, *last) for earlier in calls[: fault.call])
+    for fewer in dict.fromkeys([last, *pairs, calls[: fault.call + 1]]):
+        if fewer and fewer != calls:
+            case = case_source.with_calls(fault.case, fewer)
+            candidate = replace(fault, case=case, call=len(fewer) - 1)
+            if candidate.shown_by(evaluate(case, fault.target)):
+                return candidate
+    return fault

@@ -1,0 +1,78 @@
+"""Shrinks a witness to the simplest program that shows the same symptom on the same compiler.
+
+Every step depends only on the program and on what the compilers do with it, never on which other
+cases were run. That is what makes an id the same across seeds, suites and job counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
+
+from gradharness.core import limits
+from gradharness.grammar.tree import Block, Program, Scope, nodes
+from gradharness.triage import edits
+from gradharness.triage.ladder import Evaluate
+from gradharness.triage.order import sort_key
+from gradharness.triage.passes import Pass
+from gradharness.triage.witness import Witness
+
+
+class Reduced(NamedTuple):
+    witness: Witness
+    # False if the steps ran out first.
+    minimal: bool = True
+
+
+def reduce(evaluate: Evaluate, witness: Witness, passes: Sequence[Pass]) -> Reduced:
+    # Look-ups count too, so that where it stops does not depend on what happens to be memoised.
+    steps = limits.SHRINK_STEPS
+    while True:
+        for candidate in map(witness.with_program, simpler(witness.program, passes)):
+            if not steps:
+                return Reduced(witness, minimal=False)
+            steps -= 1
+            if candidate.holds(evaluate):
+                witness = candidate
+                break
+        else:
+            return Reduced(witness)
+
+
+def simpler(program: Program, passes: Sequence[Pass]) -> Iterator[Program]:
+    """The proposals that sort before the program.
+
+    Each comes first with all its results returned, which shows the first thing that goes wrong and
+    is how the suites spell it.
+    """
+    key, seen = sort_key(program), set()
+    for proposal in (proposal for propose in passes for proposal in propose(program)):
+        for spelling in (edits.with_steps(proposal, returned=True), proposal):
+            if proposal.body and spelling not in seen and sort_key(spelling) < key:
+                seen.add(spelling)
+                yield spelling
+
+
+def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
+    """Each part of the program that shows the symptom by itself, so that none can hide another."""
+    program = witness.program
+    every = list(nodes(program.body))
+    blocks = {number for number, node in enumerate(every) if isinstance(node, Block | Scope)}
+    left = set(range(len(every)))
+
+    def holds(kept: Set[int]) -> bool:
+        part = edits.restrict(program, kept)
+        return bool(part.body) and witness.with_program(part).holds(evaluate)
+
+    while True:
+        # One statement and its contexts is usually enough, and usually a look-up.
+        kept = next((set(s) for s in edits.slices(program) if s <= left and holds(s)), None)
+        if kept is None:
+            kept = set(left)
+            for number in sorted(left - blocks, reverse=True):
+                if holds(kept - {number}):
+                    kept.remove(number)
+        yield witness.with_program(edits.restrict(program, kept))
+        left -= kept - blocks
+        if not holds(left):
+            return

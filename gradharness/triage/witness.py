@@ -1,0 +1,36 @@
+"""A generated program that shows a symptom, and the test of whether it does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gradharness.core.result import Mismatch, Symptom, Target
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import Program
+from gradharness.triage.ladder import Evaluate, blame
+
+
+@dataclass(frozen=True)
+class Witness:
+    program: Program
+    call: int
+    symptom: Symptom
+    target: Target
+
+    def with_program(self, program: Program) -> Witness:
+        """With other calls, the symptom is sought in the last."""
+        same = program.calls == self.program.calls
+        return replace(self, program=program, call=self.call if same else len(program.calls) - 1)
+
+    def mismatches(self, evaluate: Evaluate) -> list[Mismatch]:
+        """All that its call shows."""
+        outcome = evaluate(to_case(self.program), self.target)
+        return [mismatch for mismatch in outcome.mismatches if mismatch.call == self.call]
+
+    def holds(self, evaluate: Evaluate) -> bool:
+        """Whether the symptom shows on the target, and on none of its base compilers."""
+        return any(
+            mismatch.symptom == self.symptom
+            and blame(evaluate, to_case(self.program), self.target, mismatch) == self.target
+            for mismatch in self.mismatches(evaluate)
+        )

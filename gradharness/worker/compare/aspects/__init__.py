@@ -1,0 +1,16 @@
+"""One record for each aspect: its comparison, what it accounts for, its severity and its repro.
+
+The controller reads these too, so nothing here imports torch. A `Pair` does the tensor work.
+"""
+
+from __future__ import annotations
+
+from gradharness.core.result import Symptom
+from gradharness.worker.compare.aspects import call, results
+from gradharness.worker.compare.aspects.record import ASPECTS, Kind
+
+__all__ = ["ASPECTS", "call", "kind_of", "results"]
+
+
+def kind_of(symptom: Symptom) -> Kind:
+    return ASPECTS[symptom.aspect].kind(symptom.kind)

@@ -1,0 +1,213 @@
+"""The aspects of a call as a whole: how it ends, what it leaves behind, and what it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gradharness.core.finding import Severity
+from gradharness.core.result import AUTOGRAD_CHECK
+from gradharness.worker.compare.aspects.record import (
+    ASPECTS,
+    AUTOGRAD_CHECKS,
+    Aspect,
+    Difference,
+    Kind,
+    Reading,
+)
+
+if TYPE_CHECKING:
+    from gradharness.worker.compare.pair import Pair
+
+
+def exception(pair: Pair) -> Iterator[Difference]:
+    """One side raises and the other does not. When both do, type and wording do not matter."""
+    want, got = pair.expected.failure, pair.actual.failure
+    if got and got.refused:
+        return
+    # Raising only in backward is not the same as raising in the call, so compare how far each got.
+    if want and got and pair.expected.returned == pair.actual.returned:
+        return
+    if got and (want is None or pair.expected.returned):
+        kind = f"{'backward_raises' if pair.actual.returned else 'raises'}:{got.type}"
+        yield Difference(kind, got.stage, "no exception", got.message)
+    elif want:
+        kind = "backward_accepts" if pair.expected.returned else "accepts"
+        yield Difference(kind, want.stage, want.message, "no exception")
+
+
+_IN_CALL = Reading("None", catches=True)
+_IN_BACKWARD = Reading("None", catches=True, backward=True)
+_ABANDONED = ("mode_after:*", "process_state:*")
+ASPECTS.add(
+    Aspect(
+        "exception",
+        exception,
+        Severity.MEDIUM,
+        (
+            Kind(
+                f"raises:{AUTOGRAD_CHECK}",
+                "{subject} fails an autograd check that eager passes",
+                _IN_CALL,
+                accounts_for=_ABANDONED,
+            ),
+            Kind("raises:*", "{subject} raises {error}", _IN_CALL, accounts_for=_ABANDONED),
+            Kind(
+                f"*:{AUTOGRAD_CHECK}",
+                "backward through {subject} fails an autograd check",
+                _IN_BACKWARD,
+            ),
+            Kind("backward_raises:*", "backward through {subject} raises {error}", _IN_BACKWARD),
+            Kind("accepts", "{subject} runs where eager raises", _IN_CALL),
+            Kind(
+                "backward_accepts",
+                "backward through {subject} runs where eager raises",
+                _IN_BACKWARD,
+            ),
+        ),
+        ends_call=True,
+    )
+)
+
+
+def mode_after(pair: Pair) -> Iterator[Difference]:
+    """The grad, inference or autocast mode that the caller is left with."""
+    expected, actual = pair.expected, pair.actual
+    for access, want in expected.modes_after.items():
+        got = actual.modes_after[access]
+        # A compiler that gave up before the function ran rightly leaves the mode as it was.
+        gave_up = not actual.returned and (expected.returned or not actual.compiled)
+        if got == want or (gave_up and got == actual.modes_before[access]):
+            continue
+        mode = next(name for name in ("grad", "inference", "autocast") if name in access)
+        kind = f"{mode}_{'kept' if got == actual.modes_before[access] else 'leaked'}"
+        yield Difference(kind, f"{mode} mode", want, got, access)
+
+
+def _mode(mode: str, **effects: tuple[str, ...]) -> Iterator[Kind]:
+    for kind, sentence in (
+        ("leaked", f"leaves {mode} mode changed for the caller"),
+        ("kept", f"does not change the caller's {mode} mode"),
+    ):
+        reading = Reading("$access", in_mode=True)
+        yield Kind(f"{mode}_{kind}", f"{{subject}} {sentence}", reading, **effects)  # type: ignore[arg-type]
+
+
+# A switch that is missed can make what follows wrong either way.
+_SWITCHED = ("requires_grad:*", "gradient:*", "observed_flag:*", "mode_after:grad_*")
+ASPECTS.add(
+    Aspect(
+        "mode_after",
+        mode_after,
+        Severity.HIGH,
+        (
+            *_mode("grad", leads_to=_SWITCHED + AUTOGRAD_CHECKS),
+            *_mode("inference", accounts_for=("mode_after:grad_*",)),
+            *_mode("autocast"),
+        ),
+        about_results=False,
+    )
+)
+
+
+def process_state(pair: Pair) -> Iterator[Difference]:
+    """State outside the function that the compiler changed and eager did not."""
+    for access, got in pair.actual.changed_internals.items():
+        if pair.expected.changed_internals.get(access) != got:
+            want = pair.actual.internals_before.get(access, "works")
+            yield Difference("changed", access, want, got, access)
+
+
+ASPECTS.add(
+    Aspect(
+        "process_state",
+        process_state,
+        Severity.HIGH,
+        (
+            Kind(
+                "*",
+                "{subject} leaves the process's state changed",
+                Reading("str($access)", in_mode=True),
+            ),
+        ),
+        about_results=False,
+        ends_call=True,
+    )
+)
+
+ASPECTS.add(
+    Aspect(
+        "crash",
+        None,
+        Severity.MEDIUM,
+        (Kind("*", "{subject} kills the process", None),),
+        about_results=False,
+        ends_call=True,
+    )
+)
+ASPECTS.add(
+    Aspect(
+        "timeout",
+        None,
+        Severity.MEDIUM,
+        (Kind("*", "{subject} hangs", None),),
+        about_results=False,
+        ends_call=True,
+    )
+)
+
+
+def graph(pair: Pair) -> Iterator[Difference]:
+    for defect in pair.actual.graph_defects:
+        yield Difference("malformed", "graph", "a well-formed graph", defect)
+
+
+ASPECTS.add(
+    Aspect(
+        "graph",
+        graph,
+        Severity.MEDIUM,
+        (Kind("*", "{subject} leaves a malformed graph", Reading("$defects if compiled else []")),),
+        about_results=False,
+        inherited=False,
+    )
+)
+
+
+def optimisation(pair: Pair) -> Iterator[Difference]:
+    """Right results, at a price that the grad state should not have cost."""
+    if pair.actual.skipped_freezing:
+        want = "frozen, as with no_grad around the call"
+        yield Difference("not_frozen", "freezing", want, "not frozen")
+    if kind := pair.actual.cache_miss:
+        want, got = "no recompile and no fallback", f"a {kind} after warm-up"
+        yield Difference(kind, "repeated call", want, got)
+
+
+_FROZEN = Reading(
+    "compiled and not freezing.freeze.called",
+    setup="from torch._inductor import freezing\n"
+    "freezing.freeze = unittest.mock.Mock(wraps=freezing.freeze)",
+)
+_RECOMPILED = Reading("compiled and $compiles > before", before="before = compiled and $compiles")
+_FELL_BACK = Reading(
+    'any(event.name == "fallback_function" for event in profile.function_events)',
+    around="torch.autograd.profiler.profile() as profile",
+)
+ASPECTS.add(
+    Aspect(
+        "optimisation",
+        optimisation,
+        Severity.LOW,
+        (
+            Kind(
+                "not_frozen",
+                "{subject} is not frozen, as it is with no_grad around the call",
+                _FROZEN,
+            ),
+            Kind("recompile", "{subject} is compiled again on every call", _RECOMPILED),
+            Kind("fallback", "{subject} falls back on every call", _FELL_BACK),
+        ),
+        about_results=False,
+    )
+)

@@ -1,0 +1,257 @@
+"""The aspects of what a call gives: its outputs, the state after it, and the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gradharness.core.finding import Severity
+from gradharness.worker.compare.aspects.record import (
+    ASPECTS,
+    AUTOGRAD_CHECKS,
+    Aspect,
+    Difference,
+    Kind,
+    Reached,
+    Reading,
+)
+
+if TYPE_CHECKING:
+    from gradharness.worker.compare.pair import Pair
+
+_NO_GRADIENT = "no gradient"
+_TRACKED = Reading("$access.requires_grad")
+_FORM = 'str([type(v := {}), getattr(v, "dtype", None), getattr(v, "shape", None)])'
+
+ASPECTS.add(
+    Aspect(
+        "requires_grad",
+        lambda pair: pair.flag("outputs", "requires_grad"),
+        Severity.HIGH,
+        (
+            Kind(
+                "gained",
+                "{output} requires grad",
+                _TRACKED,
+                accounts_for=(
+                    *(
+                        "gradient:unexpected",
+                        "gradient:zeros",
+                        "gradient:wrong",
+                        "is_inference:lost",
+                    ),
+                    *("mutation:requires_grad_gained", "mode_after:grad_kept"),
+                    *("exception:backward_raises:*", *AUTOGRAD_CHECKS),
+                ),
+                leads_to=("requires_grad:*",),
+                mirror="lost",
+            ),
+            Kind(
+                "lost",
+                "{output} does not require grad",
+                _TRACKED,
+                accounts_for=(
+                    *("gradient:missing", "gradient:wrong", "is_inference:gained"),
+                    *("mutation:requires_grad_lost", "mode_after:grad_kept", *AUTOGRAD_CHECKS),
+                ),
+                leads_to=("requires_grad:*",),
+                mirror="gained",
+            ),
+        ),
+        needs=Reached.RETURN,
+        observe=lambda tensor: tensor.requires_grad,
+    )
+)
+
+ASPECTS.add(
+    Aspect(
+        "is_inference",
+        lambda pair: pair.flag("outputs", "is_inference"),
+        Severity.HIGH,
+        tuple(
+            Kind(
+                kind,
+                f"{{output}} {verb} an inference tensor",
+                Reading("$access.is_inference()"),
+                accounts_for=AUTOGRAD_CHECKS,
+                leads_to=("requires_grad:*", "gradient:*"),
+                mirror=mirror,
+            )
+            for kind, verb, mirror in (("gained", "is", "lost"), ("lost", "is not", "gained"))
+        ),
+        needs=Reached.RETURN,
+        observe=lambda tensor: tensor.is_inference(),
+    )
+)
+
+
+def observed_flag(pair: Pair) -> Iterator[Difference]:
+    """What the function saw when it read a mode."""
+    for where, want, got in pair.paired("outputs"):
+        seen, saw = pair.as_flag(want), pair.as_flag(got)
+        if None not in (seen, saw) and seen != saw and want.kind == got.kind:
+            yield Difference("reads_true" if saw else "reads_false", where, seen, saw, want.access)
+
+
+ASPECTS.add(
+    Aspect(
+        "observed_flag",
+        observed_flag,
+        Severity.HIGH,
+        tuple(
+            Kind(
+                kind,
+                "{subject} reads the wrong mode",
+                Reading("bool($access)"),
+                accounts_for=("value:*",),
+                mirror=mirror,
+            )
+            for kind, mirror in (("reads_true", "reads_false"), ("reads_false", "reads_true"))
+        ),
+        needs=Reached.RETURN,
+    )
+)
+
+
+def value(pair: Pair) -> Iterator[Difference]:
+    """The structure, dtypes, shapes and numbers of the outputs."""
+    expected, actual = pair.expected.outputs, pair.actual.outputs
+    for where in expected | actual:
+        if where not in expected or where not in actual:
+            want, got = (s[where].form if where in s else "absent" for s in (expected, actual))
+            yield Difference("structure", where, want, got, "output")
+    flags = {difference.where for difference in observed_flag(pair)}
+    for where, _, _ in pair.paired("outputs"):
+        if where not in flags:
+            yield from pair.contents("outputs", where)
+
+
+_STRUCTURE = Reading("str(torch.utils._pytree.tree_structure(output))")
+_WRONG_GRADIENT = ("gradient:wrong",)
+ASPECTS.add(
+    Aspect(
+        "value",
+        value,
+        Severity.CRITICAL,
+        (
+            Kind(
+                "wrong",
+                "{output} has wrong values",
+                Reading("$numbers"),
+                accounts_for=_WRONG_GRADIENT,
+                # An op that is dropped is not checked either.
+                leads_to=("exception:*accepts",),
+            ),
+            Kind(
+                "form",
+                "{output} has the wrong dtype or shape",
+                Reading(_FORM.format("$access")),
+                accounts_for=_WRONG_GRADIENT,
+            ),
+            Kind(
+                "structure",
+                "{subject} returns another structure",
+                _STRUCTURE,
+                accounts_for=_WRONG_GRADIENT,
+            ),
+        ),
+        needs=Reached.RETURN,
+    )
+)
+
+
+def mutation(pair: Pair) -> Iterator[Difference]:
+    """The inputs, parameters and buffers after the call."""
+    for where, want in pair.expected.state.items():
+        if where in pair.actual.state:
+            yield from pair.contents("state", where)
+        else:
+            yield Difference("absent", where, want.form, "absent", want.access)
+    for kind, where, had, has, access, *_ in pair.flag("state", "requires_grad"):
+        shown = f"requires_grad={had}", f"requires_grad={has}"
+        yield Difference(f"requires_grad_{kind}", where, *shown, access)
+
+
+_WRONG_STATE = "{subject} leaves wrong values in {state}"
+ASPECTS.add(
+    Aspect(
+        "mutation",
+        mutation,
+        Severity.CRITICAL,
+        (
+            Kind(
+                "requires_grad_gained",
+                "{subject} makes {state} require grad",
+                _TRACKED,
+                accounts_for=("gradient:unexpected", "gradient:wrong"),
+                mirror="requires_grad_lost",
+                severity=Severity.HIGH,
+            ),
+            Kind(
+                "requires_grad_lost",
+                "{subject} leaves {state} not requiring grad",
+                _TRACKED,
+                accounts_for=("gradient:missing", "gradient:wrong"),
+                mirror="requires_grad_gained",
+                severity=Severity.HIGH,
+            ),
+            Kind(
+                "wrong",
+                _WRONG_STATE,
+                Reading("$numbers"),
+                accounts_for=("value:wrong", "gradient:wrong", "exception:*accepts"),
+            ),
+            Kind("*", _WRONG_STATE, Reading(_FORM.format("$access"))),
+        ),
+        needs=Reached.RETURN,
+        persists=True,
+    )
+)
+
+
+def gradient(pair: Pair) -> Iterator[Difference]:
+    """The `.grad` of the inputs, parameters and buffers after backward."""
+    expected, actual = pair.expected.gradients, pair.actual.gradients
+    for where, either in (actual | expected).items():
+        if where in expected and where in actual:
+            yield from pair.contents("gradients", where, ".grad")
+        elif where in expected:
+            yield Difference("missing", where, pair.show(either), _NO_GRADIENT, either.access)
+        else:
+            kind = "zeros" if either.data is not None and not either.data.any() else "unexpected"
+            yield Difference(kind, where, _NO_GRADIENT, pair.show(either), either.access)
+
+
+_HAS_GRADIENT = Reading("$access.grad is not None", backward=True)
+_GIVES_WRONG = "{subject} gives {state} a wrong gradient"
+ASPECTS.add(
+    Aspect(
+        "gradient",
+        gradient,
+        Severity.CRITICAL,
+        (
+            Kind(
+                "unexpected",
+                "{subject} gives {state} a gradient where eager gives none",
+                _HAS_GRADIENT,
+                accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
+                mirror="missing",
+            ),
+            Kind(
+                "missing",
+                "{subject} gives {state} no gradient",
+                _HAS_GRADIENT,
+                accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
+                mirror="unexpected",
+            ),
+            Kind(
+                "zeros",
+                "{subject} gives {state} a zero gradient where eager gives none",
+                _HAS_GRADIENT,
+            ),
+            Kind("wrong", _GIVES_WRONG, Reading("$numbers", backward=True)),
+            Kind("form", _GIVES_WRONG, Reading(_FORM.format("$access.grad"), backward=True)),
+        ),
+        needs=Reached.BACKWARD,
+    )
+)

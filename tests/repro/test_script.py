@@ -1,0 +1,160 @@
+"""What is printed, for every runner and symptom. Only eager runs here."""
+
+import ast
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gradharness.core import conventions, runner_names
+from gradharness.core.case import Case, Origin
+from gradharness.core.result import Replay
+from gradharness.repro.script import script
+from gradharness.worker.compare.aspects import ASPECTS
+from gradharness.worker.state.backward import backward, cotangent_seed
+from gradharness.worker.state.walk import Place
+
+RUNNERS = [*runner_names.defaults("standard"), "compile:my.backends:mine", "from_a_plugin"]
+SYMPTOMS = [(a.name, kind.pattern.replace("*", "Error")) for a in ASPECTS for kind in a.kinds]
+FILE = """\
+import torch
+
+teacher, student = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+
+
+def fn(x):
+    return student(x) - teacher(x)
+
+
+def make_inputs():
+    return (torch.randn(2),)
+"""
+
+
+@pytest.fixture
+def printed(make_run):
+    def print_script(
+        case, runner="aot_eager", symptom=("requires_grad", "gained"), device="cpu", **replay
+    ):
+        run = make_run([case], runners=(runner,))
+        (finding,) = run.findings
+        replay = Replay(**{"calls": ("grad",), "outputs": ((1, "output"),), **replay})
+        aspect, kind = symptom
+        mismatch = replace(
+            finding.mismatch,
+            aspect=aspect,
+            kind=kind,
+            call=len(replay.calls) - 1,
+            ambient=replay.calls[-1],
+        )
+        target = finding.target._replace(device=device)
+        run.targets[target] = replace(run.targets[finding.target], shims=["patched"])
+        outcome = replace(finding.outcome, replay=replay)
+        return script(
+            replace(
+                finding, target=target, symptom=mismatch.symptom, mismatch=mismatch, outcome=outcome
+            ),
+            run,
+        )
+
+    return print_script
+
+
+def undefined_names(folder, scripts):
+    for number, text in enumerate(scripts):
+        (folder / f"repro{number}.py").write_text(text)
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F82", folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode and done.stdout[:3000] + done.stderr
+
+
+def fitting(runner, symptom):
+    """Only Inductor freezes."""
+    return symptom[1] != "not_frozen" or runner == "inductor+freezing"
+
+
+@pytest.mark.parametrize("calls", [("no_grad",), ("no_grad", "inference", "grad")])
+def test_a_files_script_is_short_whole_and_has_no_exec(printed, user_case, tmp_path, calls):
+    scripts = {
+        (runner, symptom): printed(
+            user_case("case", FILE),
+            runner,
+            symptom,
+            calls=calls,
+            modules=("teacher", "student"),
+            one_build_per_mode=runner == "trace",
+        )
+        for runner in RUNNERS
+        for symptom in SYMPTOMS
+        if fitting(runner, symptom)
+    }
+    extra = {key: text.count("\n") - FILE.count("\n") for key, text in scripts.items()}
+    assert {key: count for key, count in extra.items() if count > 25} == {}
+    assert not [key for key, text in scripts.items() if "exec(" in text or "eval(" in text]
+    assert not undefined_names(tmp_path, scripts.values())
+
+
+def test_a_generated_script_is_whole_on_any_device(printed, smoke_cases, tmp_path):
+    module = next(case for case in smoke_cases if "module" in case.id)
+    scripts = [
+        printed(case, runner, symptom, device, modules=("fn",) * (case is module))
+        for case, device in ((smoke_cases[0], "cpu"), (module, "cuda"))
+        for runner in [*RUNNERS, "inductor+cudagraphs+cached"]
+        for symptom in SYMPTOMS
+    ]
+    assert not undefined_names(tmp_path, scripts)
+
+
+@pytest.mark.parametrize("text", ["x = '''a\n\n\n\tb'''", 'x = "\\n" + """é\x0c"""', "# ```"])
+def test_a_script_holds_any_source_and_name_as_text(printed, user_case, text):
+    tree = ast.parse(printed(user_case("coding: x\nimport os", f"{text}\n{FILE}")).encode())
+    own = [ast.dump(node) for node in ast.parse(f"{text}\n{FILE}").body]
+    assert [ast.dump(node) for node in tree.body][3 : 3 + len(own)] == own
+
+
+def test_a_script_keeps_its_names_apart_from_the_files(printed, tmp_path):
+    source = """\
+\"\"\"A docstring.\"\"\"
+from __future__ import annotations
+from random import random
+import pathlib, torch
+from neighbour import f
+
+CALLS = ["grad"]
+run, expected, json, sys = 1, 2, 3, 4
+scale = float((pathlib.Path(__file__).parent / "scale.txt").read_text())
+
+def fn(x: Undefined):
+    assert (run, expected, json, sys, scale) == (1, 2, 3, 4, 5)
+    return f(x) * random()
+
+def make_inputs(): return (torch.randn(2),)
+
+if __name__ == "__main__":
+    raise SystemExit("a repro must not run this")
+"""
+    (folder := tmp_path / "it's here").mkdir()
+    (folder / "scale.txt").write_text("5")
+    (folder / "neighbour.py").write_text("import torch\nf = torch.nn.Linear(2, 2)")
+    case = Case("case", source, Origin.USER, str(folder / "case.py"))
+    text = printed(case, symptom=("value", "wrong"), calls=("grad", "grad"), modules=("f",))
+    (tmp_path / "repro.py").write_text(text)
+    environ = os.environ | {"PYTHONPATH": ""}
+    done = subprocess.run(
+        [sys.executable, tmp_path / "repro.py", "--eager"],
+        capture_output=True,
+        text=True,
+        env=environ,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "compiled: tensor(" in done.stdout
+
+
+def test_a_script_starts_backward_from_the_workers_weights():
+    out = torch.zeros(3, 5, requires_grad=True)
+    backward([(Place("output", "output"), out)], lambda _: False)
+    names = {"torch": torch, "out": out, "seed": cotangent_seed("output")}
+    assert torch.equal(out.grad, eval(conventions.COTANGENT, names))
