@@ -31,17 +31,16 @@ def nearby_cause(evaluate: Evaluate, witness: Witness) -> Witness | None:
     return next((c for c in candidates if c != witness and c.holds(evaluate)), None)
 
 
-def failed_checks(evaluate: Evaluate, witness: Witness) -> Iterator[tuple[Witness, bool]]:
-    """Of the constructs that the program needs, the failures that account for its symptom.
-
-    With each, whether the construct is a basic one.
-    """
+def failed_checks(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
+    """Of the constructs that the program needs, the failures that account for its symptom."""
     needed = used(witness.program)
     underneath = [CONSTRUCTS[name] for construct in needed for name in construct.built_on]
-    for construct in sorted(dict.fromkeys(underneath + needed), key=lambda c: not c.basic):
-        for check in construct.checks(witness.program.calls[-1]):
-            if _accounts_for(check, witness.symptom):
-                yield from ((found, construct.basic) for found in _run(evaluate, check, witness))
+    mode = witness.program.calls[-1]
+    checks = (check for construct in underneath + needed for check in construct.checks(mode))
+    # The narrow ones first, which are of the contexts and of what else every program rests on.
+    for check in sorted(dict.fromkeys(checks), key=lambda check: check.accounts_for is None):
+        if _accounts_for(check, witness.symptom):
+            yield from _run(evaluate, check, witness)
 
 
 def _parts(program: Program) -> list[Program]:
@@ -59,8 +58,8 @@ def _likenesses(program: Program) -> list[Program]:
 
 def _other_modes(program: Program) -> Iterator[Program]:
     yield replace(program, calls=("grad",))
-    # With grad on, eager rejects a write to the tracked input, which hides what it does.
-    yield from passes.write_tracked(program)
+    # With grad on, eager rejects an update of the tracked input, which hides what it does.
+    yield from passes.update_tracked(program)
 
 
 def _same_symptom(witness: Witness) -> Iterator[Witness]:

@@ -10,10 +10,9 @@ from gradharness.core.result import IN_EAGER, Outcome, Symptom
 from gradharness.grammar import trigger
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode
-from gradharness.triage import edits, passes, symptoms, titles
+from gradharness.triage import edits, symptoms, titles
 from gradharness.triage.grouping import Fault
 from gradharness.triage.ladder import Evaluate, ladder
-from gradharness.triage.reduce import reduce
 from gradharness.worker.compare.aspects import ASPECTS
 
 Members = list[tuple[Member, Symptom]]
@@ -76,17 +75,26 @@ def _needs_a_context(evaluate: Evaluate, fault: Fault, calls: int) -> bool:
 def _trimmed(evaluate: Evaluate, fault: Fault) -> Fault:
     """A program without its spare outputs, or a file without its spare calls."""
     if fault.case.program:
-        witness = reduce(evaluate, fault.witness, [passes.drop_output]).witness
+        witness = fault.witness
+        while fewer := next(
+            (
+                w
+                for w in map(witness.with_program, edits.with_an_output_less(witness.program))
+                if w.holds(evaluate)
+            ),
+            None,
+        ):
+            witness = fewer
         return replace(fault, case=to_case(witness.program))
     if _kills_worker(fault):
         return fault
     calls = evaluate(fault.case, fault.target).replay.calls
     last = calls[fault.call : fault.call + 1]
     pairs = ((earlier, *last) for earlier in calls[: fault.call])
-    for fewer in dict.fromkeys([last, *pairs, calls[: fault.call + 1]]):
-        if fewer and fewer != calls:
-            case = case_source.with_calls(fault.case, fewer)
-            candidate = replace(fault, case=case, call=len(fewer) - 1)
+    for kept in dict.fromkeys([last, *pairs, calls[: fault.call + 1]]):
+        if kept and kept != calls:
+            case = case_source.with_calls(fault.case, kept)
+            candidate = replace(fault, case=case, call=len(kept) - 1)
             if candidate.shown_by(evaluate(case, fault.target)):
                 return candidate
     return fault

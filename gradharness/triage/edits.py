@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any
 
+from gradharness.grammar.constructs import STATEMENTS
 from gradharness.grammar.tree import Block, Body, Node, Program, Scope, Step, nodes
 
 
@@ -68,6 +69,21 @@ def without_contexts(program: Program) -> Program:
     """The same statements, with no context in or around them."""
     kept = {n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step | Scope)}
     return replace(restrict(program, kept), calls=("grad",) * len(program.calls))
+
+
+def with_an_output_less(program: Program) -> Iterator[Program]:
+    """Never the only one, since a function that returns nothing makes a puzzling repro."""
+
+    def is_output(node: Node) -> bool:
+        return isinstance(node, Step) and node.returned and STATEMENTS[node.op].makes_output
+
+    @each_node
+    def hide(node: Node, rest: Body) -> Iterator[Body]:
+        if isinstance(node, Step) and is_output(node):
+            yield (replace(node, returned=False), *rest)
+
+    if sum(map(is_output, nodes(program.body))) > 1:
+        yield from hide(program)
 
 
 def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:

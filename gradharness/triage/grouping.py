@@ -98,10 +98,10 @@ class Grouping:
 
     def _fault_of(self, witness: Witness) -> Fault:
         root, minimal = self._deepest(witness)
-        for failure, basic in causes.failed_checks(self._evaluate, root):
+        for failure in causes.failed_checks(self._evaluate, root):
             deeper = self._deepest(self._up_to_its_call(failure))
             # Unless the fault there is in the plain statements around the construct.
-            if basic or not all(construct.basic for construct in used(deeper.witness.program)):
+            if _is_basic(failure) or not _is_basic(deeper.witness):
                 root, minimal = deeper
                 break
         # A fault that needs no statement at all has countless minimal spellings. Any of them makes
@@ -133,6 +133,10 @@ class Grouping:
                     if symptom in shown:
                         return next(self._shrunk(replace(witness, symptom=symptom)))
         return fault
+
+
+def _is_basic(witness: Witness) -> bool:
+    return all(construct.basic for construct in used(witness.program))
 
 
 def _cause_in_file(fault: Fault, seen: list[Fault]) -> Fault:

@@ -37,7 +37,7 @@ def sort_key(program: Program) -> Key:
         program.module,
         _rank([*contexts(program.body), *(b.form for b in blocks), *(s.kind for s in scopes)]),
         tuple(not isinstance(node, BareCall) for node in every),
-        sum(step.returned for step in steps),
+        sum(not step.returned for step in steps),
     )
 
 

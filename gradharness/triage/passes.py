@@ -79,6 +79,8 @@ def plain_statement(node: Node, rest: Body) -> Iterator[Body]:
     if isinstance(node, Step):
         statement = STATEMENTS[node.op]
         for plainer in (
+            # That shows the first thing that goes wrong, and is how the suites spell a program.
+            replace(node, returned=True),
             *(replace(node, operand=operand) for operand in OPERANDS[node.operand].plainer),
             *(replace(node, op=op) for op in (MUL.op, *statement.plainer)),
             *statement.resembles,
@@ -111,9 +113,9 @@ def switch_first(program: Program) -> Iterator[Program]:
     return (replace(program, body=(n, MUL)) for n in program.body if isinstance(n, BareCall))
 
 
-def write_tracked(program: Program) -> Iterator[Program]:
-    """Eager allows a write to an untracked input with grad on, and to the tracked one without."""
-    if program.calls == ("grad",) and any(STATEMENTS[s.op].writes for s in steps(program.body)):
+def update_tracked(program: Program) -> Iterator[Program]:
+    """Eager allows an update of an untracked input with grad on, and of the tracked one without."""
+    if program.calls == ("grad",) and any(step.op == "update" for step in steps(program.body)):
         yield with_operand(replace(program, calls=("no_grad",)), "data", "last")
 
 
@@ -134,7 +136,7 @@ def plain_ambient(program: Program) -> Iterator[Program]:
 
 def sink_ambient(program: Program) -> Iterator[Program]:
     """Says the same with grad on: `no_grad` around what was outside the `enable_grad` blocks."""
-    if program.calls == ("no_grad",):
+    if program.calls == ("no_grad",) and "enable_grad" in contexts(program.body):
         parts = (
             n.body
             if isinstance(n, Block) and n.context == "enable_grad"
@@ -170,27 +172,12 @@ def empty_block(program: Program) -> Iterator[Program]:
         yield Program((Block("no_grad", ()),), calls=("grad",))
 
 
-def drop_output(program: Program) -> Iterator[Program]:
-    """Never the only one, since a function that returns nothing makes a puzzling repro."""
-
-    def is_output(node: Node) -> bool:
-        return isinstance(node, Step) and node.returned and STATEMENTS[node.op].makes_output
-
-    @each_node
-    def hide(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Step) and is_output(node):
-            yield (replace(node, returned=False), *rest)
-
-    if sum(map(is_output, nodes(program.body))) > 1:
-        yield from hide(program)
-
-
 # These leave the calls as they are, so in an enumerated suite their proposals have been run.
 BODY_PASSES: tuple[Pass, ...] = (
     *(plain_options, drop_node, as_function),
     *(plain_form, plain_context, plain_statement),
 )
 ALL_PASSES: tuple[Pass, ...] = (
-    *(drop_call, *BODY_PASSES, plain_operand, plain_filler, switch_first, write_tracked),
+    *(drop_call, *BODY_PASSES, plain_operand, plain_filler, switch_first, update_tracked),
     *(plain_ambient, sink_ambient, untrack_operand, lift_context, repeat_call),
 )

@@ -40,17 +40,9 @@ def reduce(evaluate: Evaluate, witness: Witness, passes: Sequence[Pass]) -> Redu
 
 
 def simpler(program: Program, passes: Sequence[Pass]) -> Iterator[Program]:
-    """The proposals that sort before the program.
-
-    Each comes first with all its results returned, which shows the first thing that goes wrong and
-    is how the suites spell it.
-    """
-    key, seen = sort_key(program), set()
-    for proposal in (proposal for propose in passes for proposal in propose(program)):
-        for spelling in (edits.with_steps(proposal, returned=True), proposal):
-            if proposal.body and spelling not in seen and sort_key(spelling) < key:
-                seen.add(spelling)
-                yield spelling
+    key = sort_key(program)
+    proposals = (proposal for propose in passes for proposal in propose(program))
+    return (proposal for proposal in proposals if proposal.body and sort_key(proposal) < key)
 
 
 def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:

@@ -162,7 +162,8 @@ def test_a_notebook_cell_on_the_compilers(tmp_path):
 @settings(max_examples=10, derandomize=True, database=None, deadline=None)
 @given(strategies.cases(max_size=4))
 def test_a_drawn_case_can_be_checked_or_loaded(case):
-    assert list(gradharness.check(case, runners=["eager"]).results["case"]) == [case.id]
+    (result,) = gradharness.check(case, runners=["eager"]).results.itertuples()
+    assert (result.case, result.status) == (case.id, "agree")
     module = case.load()
     assert set(module.CALLS) <= {"grad", "no_grad", "inference"}
     assert callable(module.fn)

@@ -68,6 +68,16 @@ def ignore_no_grad(graph, node):
         graph.erase_node(node)
 
 
+def ignore_on(graph, node):
+    if node.args == (True,):
+        ignore_no_grad(graph, node)
+
+
+def ignore_off(graph, node):
+    if node.args == (False,):
+        ignore_no_grad(graph, node)
+
+
 def drop_update(graph, node):
     if node.target == "add_":
         node.replace_all_uses_with(node.args[0])
@@ -103,6 +113,8 @@ def _as_ordinary(value):
 
 _EDITS = [
     ignore_no_grad,
+    ignore_on,
+    ignore_off,
     drop_update,
     shift_sums,
     fail_on_views,

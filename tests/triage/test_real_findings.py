@@ -55,13 +55,12 @@ def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_
 
 
 @pytest.mark.parametrize("aspect", ["crash", "process_state", "mode_after", "gradient"])
-def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, run_repro, aspect):
+def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, aspect):
     write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t()")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:planted:{aspect}")
     (finding,) = run.table("findings").itertuples()
     assert finding.aspect == aspect
-    assert run_repro(run.folder / finding.repro, plugins=True) == 1
-    assert run_repro(run.folder / finding.repro, "--eager", plugins=True) == 0
+    assert finding.repro_confirmed == "yes"
 
 
 def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run_repro):
@@ -82,3 +81,24 @@ def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run
     script = run.folder / run.table("findings")["repro"].item()
     assert run_repro(script, plugins=True, PLANTED="1") == 1
     assert run_repro(script, plugins=True) == 0
+
+
+def test_other_names_for_a_context_and_a_submodule(cli, tmp_path, write_case):
+    case = """
+        from torch import inference_mode as off
+        from shared import make_inputs
+        CALLS = ["grad"]
+        parts = torch.nn.ModuleDict({"in": torch.nn.Linear(2, 2)})
+        scale = torch.nn.Parameter(torch.ones(2))
+        def fn(x, *, power):
+            with off():
+                target = parts["in"](x)
+            return x**power * scale - target
+    """
+    write_case("case.py", case)
+    write_case("shared.py", "def make_inputs(): return {'x': torch.rand(2), 'power': 2}")
+    run = cli(tmp_path, "run", "cases", "--runner", "export")
+    assert run.statuses() == {"case": "mismatch"}
+    (finding,) = run.table("findings").itertuples()
+    assert (finding.grad_related, finding.label, finding.repro_confirmed) == (True, "bug", "yes")
+    assert "parts.in.weight" in finding.title

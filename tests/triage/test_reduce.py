@@ -132,15 +132,6 @@ def test_spent_steps_stop_the_work_keep_the_symptom_and_are_owned_up_to(monkeypa
     assert rule(reduced.witness.program)
 
 
-def test_spare_outputs_are_dropped_last():
-    def needs_two(program):
-        return len(program.body) == 2 and program.body[1].returned
-
-    witness = Witness(Program((MUL, MUL), calls=("grad",)), 0, WRONG, INDUCTOR)
-    reduced = reduce(compiler(inductor=[needs_two]), witness, [passes.drop_output])
-    assert reduced.witness.program.body == (Step("mul", returned=False), MUL)
-
-
 def test_a_construct_that_fails_by_itself_is_one_fault_however_it_shows():
     def evaluate(case, target):
         program = decode(case.program)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import SILENT, Check, Construct
-from gradharness.grammar.tree import MUL, Block, Node, Program
+from gradharness.grammar.constructs.record import Check, Construct, ignores
+from gradharness.grammar.tree import Node, Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,8 @@ class Context(Construct):
     mirror: str = ""
     # Whether a call of it switches the mode without being entered.
     switches_when_called: bool = False
+    # Whether leaving it is the opposite switch, as opposed to the end of a guard.
+    switches_back: bool = True
 
     @property
     def code(self) -> str:
@@ -45,13 +47,10 @@ class Context(Construct):
         return Program(body, calls=(self.opposite.mode,) * 2, **options)
 
     def checks(self, mode: str) -> Iterator[Check]:
-        def around_an_op(context: Context, mode: str) -> Program:
-            return Program((Block(context.name, (MUL,)),), calls=(mode,))
-
-        # A block is two switches. Where the second is ignored, the block's mode stays on.
-        ignored = ("requires_grad:*",)
-        yield Check(around_an_op(self, mode), ignored, SILENT, inherited=True)
-        yield Check(around_an_op(self.opposite, self.mode), ignored, ("mode_after:grad_leaked",))
+        yield ignores(self.name, mode, inherited=True)
+        if self.switches_back:
+            # Where the switch at its end is ignored, the block's mode stays on.
+            yield ignores(self.opposite.name, self.mode, "mode_after:grad_leaked")
 
 
 CONTEXTS = Registry(
@@ -72,12 +71,19 @@ CONTEXTS = Registry(
         mirror="set_grad_enabled_false",
         switches_when_called=True,
     ),
-    Context("inference_mode", "inference_mode()", mode="inference", plainer=("no_grad",)),
+    Context(
+        "inference_mode",
+        "inference_mode()",
+        mode="inference",
+        plainer=("no_grad",),
+        switches_back=False,
+    ),
     Context(
         "inference_mode_false",
         "inference_mode(False)",
         mode="grad",
         plainer=("enable_grad",),
         mirror="inference_mode",
+        switches_back=False,
     ),
 )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, indent
-from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.constructs.record import Construct, ignores
 from gradharness.grammar.tree import ADD, MUL, PROBE, SIN, Body, Program, Scope, Step
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ def transform(call: str, *imports: str) -> Callable[[Writer, Body], Code]:
 
 
 _CHECKPOINT = "from torch.utils.checkpoint import checkpoint"
+_TURNS_GRAD_ON = (ignores("enable_grad", "no_grad", inherited=True, only_under="no_grad"),)
 
 ENCLOSURES = Registry(
     Enclosure(
@@ -114,14 +115,14 @@ ENCLOSURES = Registry(
         "func_grad",
         "func.grad",
         write=transform("{new} = torch.func.grad(lambda v: {f}(v).sum())({a})"),
-        built_on=("enable_grad",),
+        relies_on=_TURNS_GRAD_ON,
     ),
     Enclosure(
         "vjp",
         "func.vjp",
         write=transform("value, pullback = torch.func.vjp({f}, {a})\n{new} = pullback(value)[0]"),
         plainer=("func_grad",),
-        built_on=("enable_grad", "func_grad"),
+        built_on=("func_grad",),
     ),
     Enclosure(
         "vmap", "vmap", write=transform("{new} = torch.func.vmap({f})({a})"), plainer=("func_grad",)

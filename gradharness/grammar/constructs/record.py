@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-from gradharness.grammar.tree import Program
+from gradharness.grammar.tree import MUL, Block, Program
 
 # Symptoms that are silent, or that autograd's own checks raise over a wrongly made tensor.
 SILENT = (
@@ -29,6 +30,14 @@ class Check:
     accounts_for: tuple[str, ...] | None = None
     # Whether a base compiler's failing it counts too.
     inherited: bool = False
+    # The one ambient mode under which it accounts for anything, if there is one.
+    only_under: str = ""
+
+
+def ignores(context: str, mode: str, *accounts_for: str, **more: Any) -> Check:
+    """Whether a block of the context, entered from that mode, has no effect on an op in it."""
+    program = Program((Block(context, (MUL,)),), calls=(mode,))
+    return Check(program, ("requires_grad:*",), accounts_for or SILENT, **more)
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,8 @@ class Construct:
     word: str | None = None
     # How many more chances than the others the fuzzer gives it.
     weight: int = 0
+    # Of what it does underneath, which are tried before its plainest program.
+    relies_on: tuple[Check, ...] = ()
 
     def plainest(self) -> Program | None:
         """Its plainest program that compilers can run, if there is one."""
@@ -56,5 +67,6 @@ class Construct:
 
     def checks(self, mode: str) -> Iterator[Check]:
         """`mode` is that of the call in which a program that needs it went wrong."""
+        yield from (check for check in self.relies_on if check.only_under in ("", mode))
         if not self.basic and (program := self.plainest()):
             yield Check(program)

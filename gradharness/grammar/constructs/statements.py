@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import SILENT, Check, Construct
+from gradharness.grammar.constructs.record import SILENT, Check, Construct, ignores
 from gradharness.grammar.tree import ADD, MUL, UPDATE, Program, Step
 
 
@@ -36,8 +36,6 @@ class Statement(Construct):
     spelled: tuple[str, ...] = ()
     # For a symptom that it gives rightly when its operand is wrong, what is wrong with the operand.
     reports: Mapping[str, str] = field(default_factory=dict, hash=False)
-    # In place of its plainest program.
-    check: Check | None = None
     # For a Triton kernel, the runners that can take it through the interpreter on a CPU.
     interpreted_by: tuple[str, ...] = ()
 
@@ -47,9 +45,6 @@ class Statement(Construct):
 
     def plainest(self) -> Program | None:
         return None if self.fails or self.interpreted_by else Program((MUL, Step(self.name), ADD))
-
-    def checks(self, mode: str) -> Iterator[Check]:
-        return iter([self.check]) if self.check else super().checks(mode)
 
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
@@ -145,7 +140,7 @@ STATEMENTS = Registry(
         writes=True,
         spelled=("*[!_]_",),
         # With grad on, eager rejects an update of the tracked input.
-        check=Check(Program((UPDATE,), calls=("no_grad",)), ("mutation:wrong",), SILENT),
+        relies_on=(Check(Program((UPDATE,), calls=("no_grad",)), ("mutation:wrong",), SILENT),),
     ),
     Statement(
         "probe",
@@ -221,7 +216,8 @@ STATEMENTS = Registry(
         "{a}.data = {a}.data * 2",
         plainer=("update", "break", "dot_data"),
         # Dynamo writes it under no_grad.
-        built_on=("no_grad", "dot_data"),
+        relies_on=(ignores("no_grad", "grad", "exception:*:autograd_check", inherited=True),),
+        built_on=("dot_data",),
     ),
     Statement(
         "factory", "a factory", "{new} = torch.ones_like({a})", resembles=(Step("mul", "data"),)

@@ -104,7 +104,7 @@ def test_an_installed_package_that_draws_as_it_loads_is_not_imported_ahead(
 @pytest.mark.gpu
 def test_a_sticky_cuda_error_costs_only_its_own_case(evaluate):
     bad = "def fn(x): return x[torch.tensor([9], device=x.device)]"
-    assert all(call.eager_raised for call in evaluate(bad, "aot_eager", "cuda").calls)
+    assert {call.eager_raised for call in evaluate(bad, "aot_eager", "cuda").calls} == {True}
     assert evaluate("def fn(x): return x * 2", "aot_eager", "cuda").status == "agree"
 
 

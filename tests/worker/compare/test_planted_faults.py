@@ -112,6 +112,7 @@ def test_an_object_among_the_outputs_is_walked(evaluate):
 def test_a_case_can_loosen_its_own_comparison(evaluate, option, left):
     outcome = evaluate(f"{option}\ndef fn(x): return x * 2, [x * 3]", "compile:planted:value")
     assert {mismatch.where for mismatch in outcome.mismatches} == left
+    assert outcome.status == ("mismatch" if left else "agree")
 
 
 def test_backward_can_be_left_to_the_function(evaluate):

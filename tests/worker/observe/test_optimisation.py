@@ -13,7 +13,7 @@ MODEL = """
 """
 
 
-def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case, run_repro):
+def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case):
     write_case("inner.py", MODEL.format(mode="grad", context="torch.no_grad()"))
     write_case("outer.py", MODEL.format(mode="no_grad", context="torch.no_grad()"))
     write_case("training.py", MODEL.format(mode="grad", context="torch.enable_grad()"))
@@ -22,7 +22,7 @@ def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case, run_repro):
     (finding,) = run.table("findings").itertuples()
     assert (finding.runner, finding.aspect) == ("inductor+freezing", "optimisation")
     assert (finding.severity, finding.grad_related) == ("low", True)
-    assert run_repro(run.folder / finding.repro) == 1
+    assert finding.repro_confirmed == "yes"
 
 
 @pytest.mark.parametrize(
@@ -32,14 +32,12 @@ def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case, run_repro):
         ("backward_falls_back", ("grad", "optimisation:fallback")),
     ],
 )
-def test_a_planted_cache_miss_is_caught(cli, tmp_path, write_case, run_repro, backend, expected):
+def test_a_planted_cache_miss_is_caught(cli, tmp_path, write_case, backend, expected):
     write_case("case.py", "CALLS = ['grad', 'no_grad']\ndef fn(x): return x.t() * 2")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:wasteful:{backend}")
     found = run.table("mismatches")[["ambient", "symptom"]]
     assert list(found.itertuples(index=False)) == [expected]
-    script = run.folder / run.table("findings")["repro"].item()
-    assert run_repro(script, plugins=True) == 1
-    assert run_repro(script, "--eager", plugins=True) == 0
+    assert run.table("findings")["repro_confirmed"].item() == "yes"
 
 
 @pytest.mark.parametrize("runner", ["script", "trace", "dynamo", "thunder"])

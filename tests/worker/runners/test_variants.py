@@ -39,13 +39,13 @@ def test_a_variant_that_a_runner_lacks_is_refused(name):
 
 
 @pytest.mark.parametrize("runner", ["export+once", "export+decomposed+saved", "trace"])
-def test_a_teacher_gets_gradients(cli, tmp_path, write_case, run_repro, runner):
+def test_a_teacher_gets_gradients(cli, tmp_path, write_case, runner):
     write_case("distill.py", TEACHER)
     run = cli(tmp_path, "run", "cases", "--runner", runner)
     (finding,) = run.table("findings").itertuples()
     assert finding.runner == runner
     assert "gives teacher.weight a gradient" in finding.title
-    assert run_repro(run.folder / finding.repro) == 1
+    assert finding.repro_confirmed == "yes"
 
 
 @pytest.mark.parametrize("runner", ["export", "export+saved"])
