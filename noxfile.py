@@ -47,6 +47,8 @@ def smoke(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments go to pytest."""
     install_project(session, TRANSFORMERS, extras="thunder,ray,test")
+    # Hundreds of processes import the package, and workers write no bytecode.
+    session.run("python", "-m", "compileall", "-q", "gradharness")
     # By file, since the tests of a file share their warmed workers and their runs.
     session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
 

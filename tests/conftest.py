@@ -12,6 +12,7 @@ import pytest
 
 from gradharness.app import run as pipeline
 from gradharness.core.case import Case, Origin
+from gradharness.core.conventions import SKIP_REPROS_VARIABLE
 from gradharness.core.finding import Finding, Member, Severity
 from gradharness.core.request import Request, Resources
 from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
@@ -26,6 +27,8 @@ from gradharness.triage.review import Expectations
 
 PLUGINS = Path(__file__).parent / "plugins"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
+
+os.environ[SKIP_REPROS_VARIABLE] = "1"
 
 _INPUTS = """
 
@@ -57,6 +60,11 @@ def _unit_tests_start_no_worker(request, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.fixture
+def repros_are_run(monkeypatch):
+    monkeypatch.delenv(SKIP_REPROS_VARIABLE)
 
 
 @pytest.fixture(scope="session")

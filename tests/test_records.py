@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 ROOT = Path(__file__).parent.parent
 CHECK = """
@@ -21,6 +22,7 @@ gradharness.check(case, runners=["decomposed"], out="out")
 """
 
 
+@pytest.mark.usefixtures("repros_are_run")
 def test_three_new_records_are_generated_shrunk_titled_and_reproduced(tmp_path, run_repro):
     for name in ("gradharness", "cases"):
         shutil.copytree(ROOT / name, tmp_path / name)

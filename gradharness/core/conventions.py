@@ -4,6 +4,8 @@
 WORKER_VARIABLE = "GRADHARNESS_WORKER"
 # A folder for the workers of one environment, which goes when they do.
 SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
+# Private: set by the tests that are not about repros, since each costs seconds to run.
+SKIP_REPROS_VARIABLE = "GRADHARNESS_SKIP_REPROS"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin
+from gradharness.core.conventions import SKIP_REPROS_VARIABLE
 from gradharness.core.finding import Confirmed, Finding, Repro
 from gradharness.core.result import Outcome, Status
 from gradharness.execute.engine import Engine
@@ -21,7 +22,7 @@ from gradharness.store.run import Run
 def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
     def proven(finding: Finding) -> Repro:
         text = script(finding, run)
-        if not finding.present:
+        if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
             return Repro(text)
         problem = _problem(
             engine, finding, Case(finding.id, text, Origin.REPRO, finding.witness.path)

@@ -65,7 +65,10 @@ def of_file(case: Case, replay: Replay, device: str, folder: str) -> Subject:
     text = case.source + "".join(
         f.read_text("utf-8", "replace") for fs in found.values() for f in fs
     )
-    others = {"random": r"\b(import|from) random\b", "numpy.random": r"\b(np|numpy)\b.*\brandom\b"}
+    others = {
+        "random": r"\b(import|from)\b.* random\b",
+        "numpy.random": r"\b(np|numpy)\b.*\brandom\b",
+    }
     generators = [
         "torch.manual_seed",
         *(f"{m}.seed" for m, use in others.items() if re.search(use, text)),

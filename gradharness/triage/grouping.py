@@ -129,7 +129,10 @@ class Grouping:
             for program in trigger.programs_from(case_source.words(fault.case), ambient):
                 witness = Witness(program, 0, fault.symptom, fault.target)
                 shown = [mismatch.symptom for mismatch in witness.mismatches(self._evaluate)]
-                for symptom in (fault.symptom, *symptoms.causes(fault.symptom, shown)):
+                for symptom in (
+                    fault.symptom,
+                    *symptoms.causes(fault.symptom, shown, upstream=True),
+                ):
                     if symptom in shown:
                         return next(self._shrunk(replace(witness, symptom=symptom)))
         return fault

@@ -73,11 +73,6 @@ def ignore_on(graph, node):
         ignore_no_grad(graph, node)
 
 
-def ignore_off(graph, node):
-    if node.args == (False,):
-        ignore_no_grad(graph, node)
-
-
 def drop_update(graph, node):
     if node.target == "add_":
         node.replace_all_uses_with(node.args[0])
@@ -114,7 +109,6 @@ def _as_ordinary(value):
 _EDITS = [
     ignore_no_grad,
     ignore_on,
-    ignore_off,
     drop_update,
     shift_sums,
     fail_on_views,

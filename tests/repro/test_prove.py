@@ -11,6 +11,8 @@ from gradharness.grammar.tree import MUL, Program
 from gradharness.report import terminal
 from gradharness.report.write import write_reports
 
+pytestmark = pytest.mark.usefixtures("repros_are_run")
+
 RAISES = Mismatch(0, "grad", "exception", "raises:KeyError", "call", "", "KeyError: 't'")
 SHOWN = Outcome(Status.MISMATCH, "eager: None\ncompiled: KeyError()")
 CLEAN = Outcome(Status.AGREE, "compiled: None")

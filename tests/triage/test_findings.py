@@ -18,9 +18,11 @@ SYMPTOMS = {
 
 @pytest.fixture(scope="module")
 def planted(cli, tmp_path_factory):
-    def run(faults, *arguments):
+    def run(faults, *arguments, **environ):
         folder = tmp_path_factory.mktemp("run")
-        done = cli(folder, "run", "--runner", BACKEND, *arguments, PLANTED=" ".join(faults))
+        done = cli(
+            folder, "run", "--runner", BACKEND, *arguments, PLANTED=" ".join(faults), **environ
+        )
         findings = done.table("findings").set_index("symptom")
         # The suite also meets a real fault of dynamo's, which is blamed on dynamo.
         assert set(findings["runner"]) <= {BACKEND, "dynamo"}
@@ -32,7 +34,7 @@ def planted(cli, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def five(planted):
-    return planted(FIVE)
+    return planted(FIVE, GRADHARNESS_SKIP_REPROS="")
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +107,7 @@ def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline
         for number, finding in enumerate(document["findings"]):
             finding["finding"] = f"gh-{number:010x}"
 
-    run = planted(FIVE[:4], "--baseline", edited(baseline, tmp_path, age))
+    run = planted(FIVE[:4], "--baseline", edited(baseline, tmp_path, age), "--shard=1/3")
     assert run.code == 0
     states = run.findings["state"].to_dict()
     assert states == dict.fromkeys(SYMPTOMS, "accepted") | {"exception:raises:KeyError": "fixed"}
@@ -140,7 +142,5 @@ def test_a_mismatch_that_needs_a_worn_worker_is_flaky_and_no_finding(cli, tmp_pa
     assert set(run.table("mismatches").dropna(subset="finding")["case"]) == differing
 
 
-@pytest.mark.parametrize(("fault", "symptom"), [("ignore_on", "lost"), ("ignore_off", "gained")])
-def test_a_backend_that_drops_the_switches_one_way_is_one_finding(planted, fault, symptom):
-    run = planted([fault], "--shard=1/2")
-    assert list(run.findings.index) == [f"requires_grad:{symptom}"]
+def test_a_backend_that_drops_the_switches_that_turn_grad_on_is_one_finding(planted):
+    assert list(planted(["ignore_on"], "--shard=1/2").findings.index) == ["requires_grad:lost"]

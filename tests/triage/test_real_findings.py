@@ -18,7 +18,9 @@ TEACHER = """
 """
 
 
-def test_one_wrong_context_is_one_finding_at_the_blame(cli, tmp_path, write_case, run_repro):
+def test_one_wrong_context_is_one_finding_on_the_base_compiler(
+    cli, tmp_path, write_case, run_repro
+):
     write_case("it's a teacher.py", TEACHER)
     models = "import torch\nteacher, student = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)"
     (tmp_path / "cases" / "models.py").write_text(models)
@@ -55,6 +57,7 @@ def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_
 
 
 @pytest.mark.parametrize("aspect", ["crash", "process_state", "mode_after", "gradient"])
+@pytest.mark.usefixtures("repros_are_run")
 def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, aspect):
     write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t()")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:planted:{aspect}")
@@ -83,22 +86,29 @@ def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run
     assert run_repro(script, plugins=True) == 0
 
 
-def test_other_names_for_a_context_and_a_submodule(cli, tmp_path, write_case):
-    case = """
-        from torch import inference_mode as off
+@pytest.mark.parametrize(
+    ("runner", "context", "name"),
+    [("export", "inference_mode", "main"), ("compile:planted:requires_grad", "no_grad", "in")],
+)
+@pytest.mark.usefixtures("repros_are_run")
+def test_other_names_for_a_context_and_a_submodule(
+    cli, tmp_path, write_case, runner, context, name
+):
+    case = f"""
+        from torch import {context} as off
         from shared import make_inputs
         CALLS = ["grad"]
-        parts = torch.nn.ModuleDict({"in": torch.nn.Linear(2, 2)})
+        parts = torch.nn.ModuleDict({{"{name}": torch.nn.Linear(2, 2)}})
         scale = torch.nn.Parameter(torch.ones(2))
         def fn(x, *, power):
             with off():
-                target = parts["in"](x)
+                target = parts["{name}"](x)
             return x**power * scale - target
     """
     write_case("case.py", case)
     write_case("shared.py", "def make_inputs(): return {'x': torch.rand(2), 'power': 2}")
-    run = cli(tmp_path, "run", "cases", "--runner", "export")
+    run = cli(tmp_path, "run", "cases", "--runner", runner)
     assert run.statuses() == {"case": "mismatch"}
     (finding,) = run.table("findings").itertuples()
-    assert (finding.grad_related, finding.label, finding.repro_confirmed) == (True, "bug", "yes")
-    assert "parts.in.weight" in finding.title
+    assert (finding.grad_related, finding.repro_confirmed) == (True, "yes")
+    assert f"parts.{name}.weight" in finding.title

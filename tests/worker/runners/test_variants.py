@@ -39,6 +39,7 @@ def test_a_variant_that_a_runner_lacks_is_refused(name):
 
 
 @pytest.mark.parametrize("runner", ["export+once", "export+decomposed+saved", "trace"])
+@pytest.mark.usefixtures("repros_are_run")
 def test_a_teacher_gets_gradients(cli, tmp_path, write_case, runner):
     write_case("distill.py", TEACHER)
     run = cli(tmp_path, "run", "cases", "--runner", runner)
