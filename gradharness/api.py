@@ -1,7 +1,5 @@
 """`check`, `assert_agrees` and `load`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math

@@ -1,7 +1,5 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,7 +1,5 @@
 """`pytest --gradharness`. Every pytest run loads this file, so it holds only the options."""
 
-from __future__ import annotations
-
 import pytest
 
 

@@ -1,7 +1,5 @@
 """Hypothesis strategies for a compiler's own tests."""
 
-from __future__ import annotations
-
 from hypothesis import strategies as st
 
 from gradharness.core.case import Case

@@ -1,7 +1,5 @@
 """`gradharness doctor`: which runners and devices work here, and why not."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from gradharness.core import runner_names

@@ -1,7 +1,5 @@
 """Case files as pytest's tests: one for each runner, with known bugs as expected failures."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """`gradharness report`: merges runs or shards. It reads journals, and runs nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A run from end to end: collect, execute, triage, report."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Runs one case at a time for `check` and the pytest plugin, on workers that stay warm."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import importlib.util

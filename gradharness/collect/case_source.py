@@ -1,7 +1,5 @@
 """What triage can tell from, and do to, the source of a case that was not generated."""
 
-from __future__ import annotations
-
 import ast
 import copy
 import json

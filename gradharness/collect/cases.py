@@ -1,7 +1,5 @@
 """Gathers the cases that a command names: files, a suite, and fuzzed programs."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator, Sequence

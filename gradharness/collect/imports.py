@@ -1,7 +1,5 @@
 """What a case file imports: the files beside it, and installed packages. Nothing is run."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import itertools

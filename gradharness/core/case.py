@@ -1,7 +1,5 @@
 """A case: the text of a Python file, and where it came from."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import linecache

@@ -1,7 +1,5 @@
 """A finding: one distinct fault, as seen on one device in one environment. Plain values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The table in which each kind of record is kept: constructs, runners, variants and aspects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 

@@ -1,7 +1,5 @@
 """What `gradharness run`, `check` or the pytest plugin was asked to do."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What running one case on one runner gave. Plain values, shared with the worker."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from enum import Enum

@@ -1,7 +1,5 @@
 """From a name such as `inductor+freezing` to the records behind it. Imports no compiler."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from importlib import metadata

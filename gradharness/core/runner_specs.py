@@ -3,8 +3,6 @@
 The classes are in `worker/runners`, since they import the compilers and the controller never does.
 """
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass, replace
 
 from gradharness.core.conventions import NAMED_TENSOR_METHODS

@@ -4,8 +4,6 @@ A worker that a case kills is a result like any other, since its actor lives on 
 actor that is lost has reported nothing, so its case goes to another.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

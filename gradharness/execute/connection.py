@@ -1,7 +1,5 @@
 """Joins the Ray cluster at RAY_ADDRESS, or starts one on this machine."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets

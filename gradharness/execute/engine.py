@@ -1,7 +1,5 @@
 """`evaluate`: one case on one target, isolated, retried where that can tell more, and memoised."""
 
-from __future__ import annotations
-
 import errno
 import os
 import threading

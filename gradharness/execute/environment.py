@@ -1,7 +1,5 @@
 """One Python with one torch, and the warmed parents that its workers come from."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

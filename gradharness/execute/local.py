@@ -1,7 +1,5 @@
 """The pool of worker processes on this machine."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import queue

@@ -1,7 +1,5 @@
 """The files that a case needs on a machine that cannot see the controller's."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import json

@@ -1,7 +1,5 @@
 """What a Ray actor runs: a local pool of one job, on a copy of the controller's files."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import socket

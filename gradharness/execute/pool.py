@@ -1,7 +1,5 @@
 """What the engine needs of the machines that it runs cases on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Protocol
 

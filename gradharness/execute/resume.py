@@ -1,7 +1,5 @@
 """Whether an earlier run may be taken up again. Results of different set-ups are never mixed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

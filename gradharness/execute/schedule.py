@@ -1,7 +1,5 @@
 """Runs every case of a shard on every target that it is meant for."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Shares the GPUs out among the CUDA workers."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

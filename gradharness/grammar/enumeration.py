@@ -1,7 +1,5 @@
 """Families of programs, each listed in full and in a fixed order."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

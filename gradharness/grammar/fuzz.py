@@ -1,7 +1,5 @@
 """Draws programs from the strategies, the same ones for the same seed."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 from typing import Any, ClassVar, NoReturn

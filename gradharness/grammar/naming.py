@@ -1,7 +1,5 @@
 """A program in short, as in `gen/no_grad(mul+probe)+add`. Safe as a file name."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 

@@ -4,8 +4,6 @@ Every context gets the first arrangement of a family. The others, which cost too
 in the standard suite, get the contexts that the caller names.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Where a program's contexts sit, and what they meet: the cells of the report's heat maps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from gradharness.grammar.constructs import CONSTRUCTS, FORMS

@@ -1,7 +1,5 @@
 """Writes a program as the case file that a person would have written."""
 
-from __future__ import annotations
-
 import functools
 import json
 import sys

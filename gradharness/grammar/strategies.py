@@ -1,7 +1,5 @@
 """Hypothesis strategies for programs too large to enumerate."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace

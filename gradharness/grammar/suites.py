@@ -1,7 +1,5 @@
 """The built-in suites: which programs each holds, and which of them a runner gets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ Order and repetition are left out, since programs that differ only in those are 
 always spellings of one fault.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence, Set
 
 from gradharness.core.case import AMBIENT_MODES

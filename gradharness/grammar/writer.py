@@ -1,7 +1,5 @@
 """Writes a program's body as functions: names its tensors, and makes the helpers that it needs."""
 
-from __future__ import annotations
-
 import re
 
 from gradharness.grammar.code import Code, assign, indent

@@ -1,7 +1,5 @@
 """Live objects as a case like any other: a short file that reads them from a payload."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

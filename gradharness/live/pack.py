@@ -1,7 +1,5 @@
 """In the caller: writes a callable and its inputs to one file, and changes nothing of theirs."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import hashlib

@@ -1,7 +1,5 @@
 """Pickles tensors with what plain pickling loses: their place on the tape, kind and hooks."""
 
-from __future__ import annotations
-
 import copy
 import io
 import pickle

@@ -1,7 +1,5 @@
 """In the worker: turns what `check` packed into a case's `fn` and `make_inputs`."""
 
-from __future__ import annotations
-
 import sys
 import types
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A run in words that a model's author can act on."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 

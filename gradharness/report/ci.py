@@ -1,7 +1,5 @@
 """What a CI service shows: a Markdown summary and JUnit XML. Both fail as the exit status does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 

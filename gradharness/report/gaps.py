@@ -1,7 +1,5 @@
 """What a run did not test, and why."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A run's findings by id, in the order in which every report lists them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What every form of the report says of the run as a whole."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from gradharness.core.result import Status

@@ -1,7 +1,5 @@
 """index.html: one file that needs no network."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from pathlib import Path
 from typing import Any

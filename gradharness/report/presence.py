@@ -1,7 +1,5 @@
 """In which versions of torch a finding is present, from the results alone."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import StrEnum
 

@@ -1,7 +1,5 @@
 """The summary that ends a run: what ran, what was found, what did not run and why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Whether a run passes, and the reasons if it does not."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradharness.core.result import COMPARED, Status, Target

@@ -1,7 +1,5 @@
 """A finding as a draft of a bug report."""
 
-from __future__ import annotations
-
 import functools
 import re
 

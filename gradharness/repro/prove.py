@@ -1,7 +1,5 @@
 """Runs each repro before it is handed out, and says what to run in place of one that fails."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Sequence

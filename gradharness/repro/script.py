@@ -1,7 +1,5 @@
 """A finding as a standalone script: the function, its calls, and eager beside compiled."""
 
-from __future__ import annotations
-
 import ast
 import re
 import sys

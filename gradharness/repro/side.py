@@ -1,7 +1,5 @@
 """The function `run` of a repro: one side's calls, eager or compiled, and what it then reads."""
 
-from __future__ import annotations
-
 import re
 from string import Template
 

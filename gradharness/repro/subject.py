@@ -1,7 +1,5 @@
 """The witness as it stands in a script: its code, and the lines that make its inputs."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re

@@ -1,7 +1,5 @@
 """A baseline: the findings and the coverage of a run that someone has accepted."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Output folders. Only files that gradharness wrote are ever replaced."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json

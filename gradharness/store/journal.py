@@ -1,7 +1,5 @@
 """The journal: one JSON object on each line, appended as soon as it is known."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Callable, Iterator

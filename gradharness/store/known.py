@@ -1,7 +1,5 @@
 """Known differences: TOML entries that label findings. They hide nothing."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any, Literal

@@ -3,8 +3,6 @@
 Format 1 differs from 2 only by what it lacks, for which the records have defaults.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Everything known about one run. The journal holds it, and the reports are made from it."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Reads text files as editors really save them."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 from collections.abc import Callable

@@ -4,8 +4,6 @@ Since the witness is minimal, whatever else goes wrong in it, or in a part of it
 its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace

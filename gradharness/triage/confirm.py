@@ -1,7 +1,5 @@
 """Makes a finding of a fault, if its witness shows it in a fresh process."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from gradharness.collect import case_source

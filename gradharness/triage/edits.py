@@ -1,7 +1,5 @@
 """Ways to cut and rewrite a program's tree."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From a run's failing results to its confirmed findings. Every mismatch ends in one."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """Finds the fault behind each mismatch. Mismatches with the same fault make one finding."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Matches findings with the entries of the known differences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 

@@ -1,7 +1,5 @@
 """Blames a mismatch on the lowest compiler that shows it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from gradharness.core import runner_names

@@ -1,7 +1,5 @@
 """The one sort key that says which of two programs is simpler."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 

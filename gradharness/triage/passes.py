@@ -1,7 +1,5 @@
 """Reduction passes. They only propose: the reducer takes what is simpler and still fails."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -4,8 +4,6 @@ Every step depends only on the program and on what the compilers do with it, nev
 cases were run. That is what makes an id the same across seeds, suites and job counts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 

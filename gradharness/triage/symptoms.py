@@ -1,7 +1,5 @@
 """What the aspects' records say of a symptom: how bad it is, and what can account for it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 

@@ -1,7 +1,5 @@
 """A finding's title, in plain words, from the phrases on the records."""
 
-from __future__ import annotations
-
 import itertools
 
 from gradharness.core.result import Mismatch, Symptom

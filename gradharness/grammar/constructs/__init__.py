@@ -1,7 +1,5 @@
 """One record for each construct, by kind. Every stage reads these, and lists none of its own."""
 
-from __future__ import annotations
-
 import itertools
 
 from gradharness.core.registry import Registry

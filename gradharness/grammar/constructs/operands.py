@@ -1,7 +1,5 @@
 """The tensors that a statement can work on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradharness.core.registry import Registry

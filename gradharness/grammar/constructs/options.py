@@ -1,7 +1,5 @@
 """What holds for a whole program: its dtype, and what changes between its calls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from gradharness.core.registry import Registry

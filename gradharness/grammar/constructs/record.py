@@ -1,7 +1,5 @@
 """What every construct's record holds, whatever its kind."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """One compiled object of a case, the eager runs that it is judged against, and what differs."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable

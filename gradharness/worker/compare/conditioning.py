@@ -5,8 +5,6 @@ by nearly the whole learning rate. The float64 run excuses that only if eager's 
 not to be exactly 0, so eager is run again with its numbers moved by one unit in the last place.
 """
 
-from __future__ import annotations
-
 import torch
 
 from gradharness.worker.compare import numerics

@@ -1,7 +1,5 @@
 """An eager and a compiled observation of one call, and what the aspects' comparisons ask of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 

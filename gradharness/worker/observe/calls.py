@@ -1,7 +1,5 @@
 """Runs a case's calls on one side, eager or compiled, and records what each did."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc

@@ -1,7 +1,5 @@
 """What a worker does about its GPU. On a CPU all of it does nothing."""
 
-from __future__ import annotations
-
 import os
 
 import torch

@@ -1,7 +1,5 @@
 """Seeds every source of random numbers, and tells whether a call drew any."""
 
-from __future__ import annotations
-
 import hashlib
 import random
 import sys

@@ -1,7 +1,5 @@
 """Whether a call that is repeated under one steady mode still recompiles or falls back."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

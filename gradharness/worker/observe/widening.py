@@ -1,7 +1,5 @@
 """Changes a case's numbers, for the eager runs that say how much of a difference is rounding."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Iterator
 

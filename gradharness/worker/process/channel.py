@@ -1,7 +1,5 @@
 """The worker's end of the socket to the controller: one JSON object on each line."""
 
-from __future__ import annotations
-
 import json
 import socket
 from typing import Any

@@ -1,7 +1,5 @@
 """One case on one runner: observe both sides, compare them, and settle the status."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import tempfile

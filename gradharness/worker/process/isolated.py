@@ -4,8 +4,6 @@ A case file can import modules, register operators or set globals. None of that 
 only a separate process keeps eager and the runner from sharing it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle

@@ -3,8 +3,6 @@
 Importing transformers takes seconds, and a case is loaded four times or more on each runner.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Runs a repro as a person would: saved to a file, in a new interpreter."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """A runner is trusted only after it has compiled a trivial case and agreed on it."""
 
-from __future__ import annotations
-
 import torch
 
 from gradharness.core.case import Case, Origin

@@ -4,8 +4,6 @@ The first process imports torch. It forks one warmed parent for each runner, and
 children that evaluate cases. Where fork is unsafe, one process plays all three parts.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import platform

@@ -4,8 +4,6 @@ Every other runner has these caches off. A key that leaves the mode out would se
 compiled under `no_grad` to a training step, in another process and days later.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

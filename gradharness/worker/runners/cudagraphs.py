@@ -1,7 +1,5 @@
 """`inductor+cudagraphs`: what `mode="reduce-overhead"` turns on."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """torch.compile, with any backend."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """torch.export: non-strict, strict, and exported a second time."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 from typing import Any

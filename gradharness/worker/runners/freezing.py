@@ -1,7 +1,5 @@
 """Watches Inductor's freezing, which leaves no mark on the results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

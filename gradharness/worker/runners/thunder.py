@@ -1,7 +1,5 @@
 """Lightning Thunder, on its own and behind dynamo."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import importlib.util

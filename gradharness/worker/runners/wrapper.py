@@ -1,7 +1,5 @@
 """What the tracers share: a module around `fn`, and the refusal of a model that has changed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The backward pass that follows a call, with the same weights on both sides."""
 
-from __future__ import annotations
-
 import contextlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """An exception, as plain values that are the same from run to run."""
 
-from __future__ import annotations
-
 import re
 import traceback
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reads and restores the thread-local state that a call can leave changed."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Puts bindings and tensors back as they were."""
 
-from __future__ import annotations
-
 import functools
 import types
 from collections import deque

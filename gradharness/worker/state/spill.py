@@ -4,8 +4,6 @@ Each side of a comparison records the state and the gradients after every call. 
 after another and append to one nameless file, which goes when its last process does.
 """
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

@@ -3,8 +3,6 @@
 The controller reads these too, so nothing here imports torch. A `Pair` does the tensor work.
 """
 
-from __future__ import annotations
-
 from gradharness.core.result import Symptom
 from gradharness.worker.compare.aspects import call, results
 from gradharness.worker.compare.aspects.record import ASPECTS, Kind
