@@ -91,7 +91,10 @@ class Side:
         inside += [subject.seed(offset(conventions.CALL_SEED, call))] * self._replay.drew
         inside.append(f"output = f({self._arguments()})")
         backward = self._backward() * (reading.backward or self._repeats)
-        if self._raises(index) and not (is_last and reading.catches):
+        if self._raises(index) and is_last and reading.in_mode:
+            # A failed compile can abandon a guard, which resets the mode once the error is freed.
+            inside = ["try:", *indent(inside), "except Exception:", f"    return {self.value}"]
+        elif self._raises(index) and not (is_last and reading.catches):
             inside = ["output = None"] * bool(backward) + self._under(_SUPPRESSED, inside)
             backward = backward and self._under(_SUPPRESSED, backward)
         inside += [f"seen = {self.value}"] * (is_last and reading.in_mode)
