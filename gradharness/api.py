@@ -39,6 +39,7 @@ def check(
     atol: float | None = None,
     ignore: str | Sequence[str] = (),
     backward: bool = True,
+    raises: bool = False,
     name: str | None = None,
     timeout: float | None = None,
     memory: float = limits.DEFAULT_MEMORY_GIB,
@@ -59,6 +60,7 @@ def check(
         rtol, atol: Tolerances, in place of the dtype's.
         ignore: Patterns of `where` to leave out, such as "output[1]".
         backward: False for a function that runs its own.
+        raises: True for one that is meant to raise in every call.
         name: The case's name in the tables and in finding ids. By default the callable's.
         timeout, memory: Seconds and GiB, for each runner.
         jobs: Runners at once. Each holds a copy of the model.
@@ -68,7 +70,7 @@ def check(
     Raises:
         InputError: An argument is bad, or an object cannot be sent to the worker. It is named.
     """
-    options = _options(calls, rtol, atol, ignore, backward)
+    options = _options(calls, rtol, atol, ignore, backward, raises)
     request = Request(
         runners=_runners(runners),
         jobs=_positive("jobs", jobs, limits.JOBS, (int,)),
@@ -122,7 +124,7 @@ def load(path: PathLike) -> Report:
 
 def _options(*values: Any) -> Options:
     try:
-        names = ("CALLS", "RTOL", "ATOL", "IGNORE", "BACKWARD")
+        names = ("CALLS", "RTOL", "ATOL", "IGNORE", "BACKWARD", "RAISES")
         return Options.read(dict(zip(names, values, strict=True)))
     except BadOption as bad:
         raise InputError(f"{bad.name.lower()} {bad.problem}") from None

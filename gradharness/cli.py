@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from gradharness.app import interrupts
 from gradharness.core import limits, runner_names
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
+from gradharness.core.text import printable
 from gradharness.grammar import SUITES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -30,7 +32,12 @@ class _Commands(click.Group):
             click.echo("Interrupted.", err=True)
             sys.exit(130)
         except (InputError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            sys.exit(2)
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except Exception:  # noqa: BLE001 - Python's own status, 1, would mean a finding
+            traceback.print_exc()
             sys.exit(2)
 
 

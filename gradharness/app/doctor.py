@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gradharness.core import runner_names
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
+from gradharness.core.text import printable
 from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
 from gradharness.execute.pool import Described, Readiness
@@ -39,7 +40,7 @@ def _examine(engine: Engine, environment: Described) -> bool:
 
 def _describe(readiness: Readiness) -> str:
     if readiness.problem:
-        return f"unavailable: {' '.join(readiness.problem.split())}"
+        return f"unavailable: {printable(' '.join(readiness.problem.split()))}"
     notes = [f"{name} {version}" for name, version in readiness.versions.items()]
     notes += [f"patched: {shim}" for shim in readiness.shims]
     return f"works ({'; '.join(notes)})" if notes else "works"

@@ -18,6 +18,7 @@ from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, Label
 from gradharness.core.request import Request
 from gradharness.core.result import FAILING, UNTESTED, Status, Target
+from gradharness.core.text import printable
 from gradharness.report import advice
 from gradharness.store import journal
 from gradharness.store.run import Run
@@ -121,11 +122,11 @@ class CaseTest(pytest.Item):
             self.warn(pytest.PytestWarning(warning))
         found = run.findings
         if status in FAILING and found and all(map(_is_expected, found)):
-            pytest.xfail("; ".join(f"{f.id} {f.known.name or f.title}" for f in found))
+            pytest.xfail(printable("; ".join(f"{f.id} {f.known.name or f.title}" for f in found)))
         if status in UNTESTED and not (run.review and run.review.lost_coverage):
             asked_for = self.name in request.runners or target.device != "cpu"
             if not (asked_for and run.targets[target].problem):
-                pytest.skip(f"{status}: {result.outcome.detail}")
+                pytest.skip(printable(f"{status}: {result.outcome.detail}"))
         if status is not Status.AGREE:
             pytest.fail(advice.message(run), pytrace=False)
         for blamed, entry in self._foretold(run, target):

@@ -19,7 +19,7 @@ def report(folders: Sequence[Path], out: Path) -> int:
         journal.read(out)
         with folder.locked(out):
             run = journal.read(out)
-            return conclude(replace(run, review=merge([(out, run)]).review), out)
+            return conclude(replace(run, review=merge([(out, run)]).review, damaged=[]), out)
     folder.check_run_folder(out)
     merged = merge([(path, journal.read(path)) for path in folders])
     with folder.open_run(out, merged.header) as written:

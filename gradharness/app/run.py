@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import traceback
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -18,6 +19,7 @@ from gradharness.execute import resume, schedule
 from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
 from gradharness.grammar.suites import Suite
+from gradharness.report.verdict import TRACEBACKS
 from gradharness.report.write import conclude, prepare_reports
 from gradharness.repro.prove import prove
 from gradharness.store import folder
@@ -48,9 +50,20 @@ def run(request: Request) -> int:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
                 raise InputError(f"{error}. The results so far are kept for --resume.") from error
+            except InputError:
+                raise
+            except Exception as error:
+                (request.out / TRACEBACKS).write_text(
+                    traceback.format_exc(), encoding="utf-8", errors="replace"
+                )
+                raise InputError(
+                    f"gradharness failed: {error!r}. The traceback is in {TRACEBACKS} in "
+                    f"{request.out}, and the results so far are kept for --resume."
+                ) from error
             finally:
                 interrupts.ignore()
                 engine.close()
+            journal.check_present()
             return conclude(journal.run, request.out)
 
 

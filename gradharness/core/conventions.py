@@ -13,8 +13,11 @@ GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 LOAD_SEED = 0
 INPUT_SEED = 1000
 CALL_SEED = 2000
-# The weights with which backward starts from the output `out`, as a repro spells them.
-COTANGENT = "torch.rand(out.shape, generator=torch.manual_seed(seed)) + 0.5"
+# `backward.cotangent`, as a repro spells it.
+COTANGENT = """\
+def cotangent(out, seed, strided):
+    w = ((torch.rand(out.numel(), generator=torch.Generator().manual_seed(seed)) + 0.5) * (torch.arange(out.numel()) % 2 * 2 - 1)).view(out.shape).to(out)
+    return w if not strided else w.mT.contiguous().mT if w.ndim > 1 else torch.stack([w, w], -1)[..., 0]"""  # noqa: E501
 
 # Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
 NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")

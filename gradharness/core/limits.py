@@ -28,6 +28,10 @@ MODEL_TIMEOUT_SECONDS = 1800.0
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
 REPRO_SECONDS = 120.0
+# Inputs and state, above which fewer runs are made to measure rounding.
+SAMPLED_ELEMENTS = 10_000_000
+# Repeats of a call, by which two sides' random results are compared.
+SAMPLED_CALLS = 48
 # Inputs and state, up to which TorchScript runs with its CPU fuser.
 FUSED_ELEMENTS = 10_000
 # TorchScript profiles one call and optimises on the next, and then does the same for backward.

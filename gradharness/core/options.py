@@ -25,6 +25,7 @@ class Options:
     atol: float | None
     ignore: tuple[str, ...]
     backward: bool
+    raises: bool = False
 
     @classmethod
     def read(cls, names: Mapping[str, Any]) -> Options:
@@ -34,7 +35,8 @@ class Options:
             rtol=_tolerance("RTOL", names.get("RTOL")),
             atol=_tolerance("ATOL", names.get("ATOL")),
             ignore=_ignore(names.get("IGNORE", ())),
-            backward=_backward(names.get("BACKWARD", True)),
+            backward=_switch("BACKWARD", names.get("BACKWARD", True)),
+            raises=_switch("RAISES", names.get("RAISES", False)),
         )
 
     def ignores(self, where: str) -> bool:
@@ -75,7 +77,7 @@ def _ignore(value: object) -> tuple[str, ...]:
     return tuple(patterns)
 
 
-def _backward(value: object) -> bool:
+def _switch(name: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise BadOption("BACKWARD", f"must be True or False, not {value!r:.80}")
+        raise BadOption(name, f"must be True or False, not {value!r:.80}")
     return value

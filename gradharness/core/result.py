@@ -25,6 +25,7 @@ class Status(Word):
     """In order of precedence: a result has the first that applies."""
 
     UNAVAILABLE = "unavailable"
+    INTERNAL = "internal"
     INVALID = "invalid"
     CRASH = "crash"
     TIMEOUT = "timeout"
@@ -33,12 +34,15 @@ class Status(Word):
     MISMATCH = "mismatch"
     UNSUPPORTED = "unsupported"
     NOT_COMPILED = "not_compiled"
+    INCONCLUSIVE = "inconclusive"
     AGREE = "agree"
 
 
 FAILING = frozenset({Status.CRASH, Status.TIMEOUT, Status.ERROR, Status.MISMATCH})
 COMPARED = FAILING | {Status.AGREE}
-UNTESTED = frozenset({Status.UNSUPPORTED, Status.NOT_COMPILED, Status.UNAVAILABLE})
+UNTESTED = frozenset(
+    {Status.UNSUPPORTED, Status.NOT_COMPILED, Status.INCONCLUSIVE, Status.UNAVAILABLE}
+)
 
 
 # The kind of a crash or timeout that the case caused by itself, before any compiler ran.
@@ -109,6 +113,11 @@ class Replay:
     buffers: tuple[str, ...] = ()
     elements: int = 0
     drew: bool = False
+    # Whether numbers were compared with the random operations pinned; whether the case compiles
+    # something itself; and whether eager takes cotangents that are not contiguous.
+    pinned: bool = False
+    has_compiled_parts: bool = False
+    strided: bool = True
     returns_tensors: bool = True
     # The outputs that backward starts from, as (seed, expression). None if no call returned.
     outputs: tuple[tuple[int, str], ...] | None = None
@@ -130,6 +139,12 @@ class Outcome:
     eager_error: str = ""
     replay: Replay = Replay()
     seconds: float = 0.0
+    # The smallest relative error of a whole output or gradient that would have been reported.
+    resolution: float | None = None
+    # What was left out of the comparison, and why.
+    uncompared: tuple[str, ...] = ()
+    # Where gradharness itself failed.
+    traceback: str = ""
 
     def __post_init__(self) -> None:
         vars(self).update(calls=_shared(self.calls), replay=_shared(self.replay))

@@ -16,7 +16,7 @@ from gradharness.collect import imports
 from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
-from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Target
+from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
@@ -219,6 +219,9 @@ class LocalPool:
 
 
 def from_loss(lost: WorkerLost) -> Outcome:
+    if lost.stage.get("runner") == "":
+        cause = f"gradharness failed: the worker {lost.cause} in gradharness's own part of the work"
+        return Outcome(Status.INTERNAL, cause, traceback=lost.output)
     in_eager = lost.stage.get("runner") == "eager"
     cause = f"the worker {lost.cause}" + (" while running the case eagerly" if in_eager else "")
     mismatch = Mismatch(

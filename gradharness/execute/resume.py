@@ -1,5 +1,6 @@
 """Whether an earlier run may be taken up again. Results of different set-ups are never mixed."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,8 +9,6 @@ from gradharness.execute.engine import Engine
 from gradharness.grammar.suites import Suite
 from gradharness.store.run import Header, Run
 
-# Format 1 has no evaluations.
-_OLDEST_FORMAT = 2
 # The others say only how fast it goes, or how the findings are labelled, which is always redone.
 _DECISIVE = {
     "suite": "--suite",
@@ -23,18 +22,24 @@ _DECISIVE = {
 }
 
 
-def check(earlier: Run, header: Header, suite: Suite, engine: Engine) -> None:
+def check(earlier: Run, header: Header, suite: Suite, engine: Engine) -> bool:
+    """False if it is the same run, but of a release that compared otherwise, so is done again."""
     if (change := next(_changes(earlier, header, suite, engine), None)) is not None:
         raise InputError(
             f"--resume: {change}. Nothing was changed; leave out --resume to start again."
         )
+    if earlier.header.format != header.format:
+        print(
+            "--resume: that run is an earlier release's, so all of it is run again", file=sys.stderr
+        )
+    return earlier.header.format == header.format
 
 
 def _changes(earlier: Run, header: Header, suite: Suite, engine: Engine) -> Iterator[str]:
     was = earlier.header
     if was.parts:
         yield "that folder holds a merged report, and no run"
-    if was.gradharness != header.gradharness or was.format < _OLDEST_FORMAT:
+    if was.gradharness != header.gradharness:
         yield "that run was made by another release of gradharness"
     for key, flag in _DECISIVE.items():
         if (old := getattr(was.arguments, key)) != (new := getattr(header.arguments, key)):
@@ -45,7 +50,7 @@ def _changes(earlier: Run, header: Header, suite: Suite, engine: Engine) -> Iter
             yield f"the case {name}, or a file that it imports, has changed or moved"
     if was.suite_hash != header.suite_hash:
         yield "cases have been added, removed or changed since that run"
-    if was.environments != header.environments:
+    if was.environments and was.environments != header.environments:
         yield f"that run was in {', '.join(was.environments)}, and this one is not"
     for target, info in earlier.targets.items():
         versions = dict(engine.environments[target.env].versions)

@@ -32,6 +32,7 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
     for case in cases:
         if case.id not in run.cases:
             journal.add(case)
+    run.cases = {case.id: case for case in cases}  # in order, if one was on a damaged line
     if count > 1 and run.plan is None:
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
     work: list[tuple[Case, Target]] = []

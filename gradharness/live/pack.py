@@ -178,10 +178,12 @@ def _refuse_compiled(state: State) -> None:
         inner = value.__dict__.get("forward") if isinstance(value, torch.nn.Module) else value
         marks = vars(inner) if isinstance(inner, types.FunctionType) else {}
         compiled = "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
+        # As `Module.compile` leaves it, and as pickling would drop without a word.
+        compiled |= isinstance(value, torch.nn.Module) and value._compiled_call_impl is not None
         if compiled and (place.access == "fn" or isinstance(value, torch.nn.Module)):
             raise InputError(
                 f"{place.name} is compiled already, so there would be no eager run to compare "
-                "with. Pass the original."
+                "with. Pass the original, and name its backend as the runner."
             )
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from gradharness.worker.state.snapshot import contents, has_storage
+
 Reduced = tuple[Any, ...]
 
 PROTOCOL = 4
@@ -78,17 +80,12 @@ def copied(value: Any, kept: Iterable[Any]) -> Any:
     return Unpickler(file).load()
 
 
-def has_storage(tensor: torch.Tensor) -> bool:
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    return plain and tensor.layout is torch.strided and not tensor.is_nested
-
-
 def fingerprint(tensor: torch.Tensor) -> str:
     """Its kind and a few of its numbers, by which a tensor that arrived changed is noticed."""
     kind = f"{tensor.dtype}, requires_grad={tensor.requires_grad}, is_leaf={tensor.is_leaf}"
-    if not has_storage(tensor) or tensor.is_quantized:
+    if not has_storage(tensor) or tensor.is_quantized or (data := contents(tensor)) is None:
         return kind
-    numbers = tensor.detach().reshape(-1)
+    numbers = data.reshape(-1)
     return f"{kind}, {list(tensor.shape)}, {numbers[:: len(numbers) // 4 + 1].tolist()}"
 
 

@@ -42,7 +42,9 @@ def watched(fn: Callable[..., Any], inputs: Any) -> State:
 def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Reads the payload that lies beside the case. `path` is where the caller's modules lie."""
     sys.path[:0] = path
-    payload: Payload = torch.load(Path(case_file).with_suffix(SUFFIX), weights_only=False)
+    payload: Payload = torch.load(
+        Path(case_file).with_suffix(SUFFIX), _resizable, weights_only=False
+    )
     for owner, name, value in payload.assignments:
         setattr(owner, name, value)
     for cls, (flatten, unflatten, with_keys) in payload.containers:
@@ -64,6 +66,11 @@ def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Cal
     if callable(payload.inputs):
         return payload.fn, payload.inputs
     return payload.fn, _fresh_each_call(payload.fn, payload.inputs, state)
+
+
+def _resizable(storage: Any, device: str) -> Any:
+    """One from torch.load cannot grow, and a `resize_` that fails leaves its tensor too long."""
+    return storage.clone() if device == "cpu" else None
 
 
 def _fresh_each_call(

@@ -24,6 +24,8 @@ def message(run: Run) -> str:
         explained = result.outcome.mismatches and run.findings
         detail = "" if explained else f" ({_short(result.outcome.detail)})"
         lines.append(f"  {case}{run.name(result.target)}: {result.outcome.status}{detail}")
+        lines += (f"    {line}" for line in result.outcome.traceback.splitlines()[-_MOST_RESULTS:])
+        lines += (f"    {why}" for why in result.outcome.uncompared if explained)
     lines += _more(results, _MOST_RESULTS, ".results")
     described = findings(run)
     for title, *rest in described[:_MOST_FINDINGS]:
@@ -77,7 +79,9 @@ def eager_errors(run: Run) -> list[str]:
         for result in run.results.values()
         if result.outcome.eager_error and run.cases[result.case].origin == "user"
     }
-    return [f"eager itself raises in {case}: {error}" for case, error in sorted(raising.items())]
+    return [
+        printable(f"eager itself raises in {case}: {raising[case]}") for case in sorted(raising)
+    ]
 
 
 def _members(finding: Finding, run: Run) -> list[Mismatch]:

@@ -7,6 +7,7 @@ from gradharness.core.finding import State
 from gradharness.core.result import COMPARED
 from gradharness.core.text import counted, in_markdown, markdown_table, printable
 from gradharness.report import advice, overview
+from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
 from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
@@ -35,12 +36,14 @@ def markdown(run: Run, tables: Tables) -> str:
         lines += _table(f"{state.capitalize()} findings", columns, rows)
     lost = run.review.lost_coverage if run.review else []
     lines += _table("Lost coverage", ["Case", "Runner", "Device", "Environment", "Status"], lost)
+    untested = [(", ".join(map(run.name, gap.targets)), *gap[1:]) for gap in gaps(run)]
+    lines += _table("Not compared", ["Runners", "Status", "Why", "Cases each"], untested)
     lines += _table("Results", ["Runner", *counts.columns], list(counts.itertuples()))
     return "\n".join(lines) + "\n"
 
 
 def junit(run: Run) -> str:
-    """A test for each finding, for each runner's coverage, and for the run being whole."""
+    """A test for each finding, runner's coverage and gap, and for the run being whole."""
     suite = ElementTree.Element("testsuite", name="gradharness")
     for group, name, verdict, lines in _tests(run):
         test = ElementTree.SubElement(suite, "testcase", classname=group, name=printable(name))
@@ -79,6 +82,9 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
             yield "coverage", name, "", []
         else:
             yield "coverage", name, "skipped", [info.problem or "it compared nothing"]
+    for gap in gaps(run):
+        name = f"{', '.join(map(run.name, gap.targets))}: {counted(gap.cases, 'case')} {gap.status}"
+        yield "not compared", f"{name}: {gap.reason}", "skipped", [gap.reason]
 
 
 def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]]) -> list[str]:

@@ -23,9 +23,10 @@ def gaps(run: Run) -> list[Gap]:
         status, detail = result.outcome.status, result.outcome.detail
         if status not in COMPARED:
             counts[result.target][status, reason(status, detail)] += 1
-        elif "not compared" in detail:
-            note = next(part for part in detail.split("; ") if "not compared" in part)
-            counts[result.target]["partly compared", note] += 1
+        else:
+            counts[result.target].update(
+                ("partly compared", why) for why in result.outcome.uncompared
+            )
     for info in run.asked:
         for why, number in info.left_out.items():
             counts[info.target]["left out", why] = number

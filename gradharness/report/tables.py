@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from pathlib import Path
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ from gradharness.store.run import Run
 
 _KEY = ["case", "runner", "device", "env"]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The columns whose text is the user's to choose, and so may look like a number or like nothing.
 _NAMES = ("case", "env", "where")
 
@@ -35,7 +37,8 @@ def build(run: Run) -> Tables:
     )
 
 
-def write_csv(tables: Tables, folder: Path) -> None:
+def as_csv(tables: Tables) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and contents."""
     for field in fields(tables):
         frame: pd.DataFrame = getattr(tables, field.name).copy()
         for column in frame:
@@ -44,14 +47,14 @@ def write_csv(tables: Tables, folder: Path) -> None:
         # With a byte-order mark, without which Excel takes UTF-8 for the local code page.
         non_ascii = not (text := frame.to_csv(index=False, lineterminator="\n")).isascii()
         encoding = "utf-8-sig" if non_ascii else "utf-8"
-        (folder / f"{field.name}.csv").write_bytes(text.encode(encoding, "backslashreplace"))
+        yield f"{field.name}.csv", text.encode(encoding, "backslashreplace")
 
 
 def _as_text(column: pd.Series[str], is_name: bool) -> dict[str, str]:
     """Each value, behind an apostrophe if a spreadsheet would run it or pandas would lose it."""
     return {
         value: "'" * bool(_FORMULA.match(value) or (is_name and _is_misread(value)))
-        + value.replace("\0", "\\0")
+        + _CONTROL.sub(lambda found: ascii(found[0])[1:-1], value)
         for value in column.unique()
     }
 
@@ -72,10 +75,11 @@ def _results(run: Run, results: list[Result]) -> pd.DataFrame:
             str(result.outcome.status),
             result.outcome.detail,
             result.outcome.seconds,
+            math.nan if result.outcome.resolution is None else result.outcome.resolution,
         )
         for result in results
     )
-    return pd.DataFrame(rows, columns=[*_KEY, "torch", "status", "detail", "seconds"])
+    return pd.DataFrame(rows, columns=[*_KEY, "torch", "status", "detail", "seconds", "resolution"])
 
 
 def _calls(results: list[Result]) -> pd.DataFrame:

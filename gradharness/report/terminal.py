@@ -20,11 +20,11 @@ _MOST_LINES = 10
 _MOST_FINDINGS = 60
 
 
-def summary(run: Run, tables: Tables, folder: Path) -> str:
-    return "\n".join(map(printable, _lines(run, tables, folder)))
+def summary(run: Run, tables: Tables, folder: Path, notes: Sequence[str] = ()) -> str:
+    return "\n".join(map(printable, _lines(run, tables, folder, notes)))
 
 
-def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
+def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iterator[str]:
     devices = ", ".join(dict.fromkeys(info.target.device for info in run.asked))
     yield f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')} on {devices}"
     yield from environments(run)
@@ -34,7 +34,7 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
     broken = {r.outcome.detail for r in run.results.values() if r.outcome.status is Status.INVALID}
     yield from _section("Broken case files", sorted(broken))
     yield from _section("Not tested", _gap_lines(run), most=3 * _MOST_LINES)
-    yield from _section("Notes", warnings(run))
+    yield from _section("Notes", [*notes, *warnings(run)])
     for state in reversed(State):
         listed = [_finding_line(run, group) for group in groups(run) if group.first.state is state]
         yield from _section(
@@ -47,7 +47,9 @@ def _lines(run: Run, tables: Tables, folder: Path) -> Iterator[str]:
         )
     failed = [f"{g.first.id}: {why}" for g in groups(run) if (why := instead(g.first, run, folder))]
     yield from _section("Repros", failed)
-    yield from _section("MISSING from this report", run.review.missing if run.review else [])
+    yield from _section(
+        "MISSING from this report", run.shortfalls if run.review or run.damaged else []
+    )
     lost = run.review.lost_coverage if run.review else []
     lost_lines = [f"{case} on {' '.join(target)}: {status}" for case, *target, status in lost]
     yield from _section("Lost coverage", lost_lines)

@@ -6,6 +6,8 @@ from gradharness.core.result import COMPARED, Status, Target
 from gradharness.core.text import counted
 from gradharness.store.run import Run
 
+TRACEBACKS = "tracebacks.txt"
+
 INTERRUPTED = 130
 UNUSABLE = 2
 FAILED = 1
@@ -49,6 +51,8 @@ def unusable(run: Run) -> list[str]:
     results = run.results.values()
     if broken := {result.case for result in results if result.outcome.status is Status.INVALID}:
         reasons.append(counted(len(broken), "broken case file"))
+    if failed := sum(result.outcome.status is Status.INTERNAL for result in results):
+        reasons.append(f"gradharness failed in {counted(failed, 'result')}; see {TRACEBACKS}")
     compared = {result.target for result in results if result.outcome.status in COMPARED}
     for field in ("runner", "device"):
         used = {getattr(target, field) for target in compared}

@@ -8,9 +8,9 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gradharness.core.finding import Finding
+from gradharness.core.result import Status
 from gradharness.report.grouped import groups
-from gradharness.report.verdict import judge
+from gradharness.report.verdict import TRACEBACKS, judge
 from gradharness.repro import prove, script, subject
 from gradharness.store import folder
 from gradharness.store.run import Run
@@ -29,39 +29,42 @@ def conclude(run: Run, out: Path) -> int:
     """Writes the reports, prints the summary, and returns the exit status."""
     from gradharness.report import terminal
 
-    print(terminal.summary(run, write_reports(run, out), out))
+    output = folder.Output(out)
+    print(terminal.summary(run, write_reports(run, out, output), out, output.notes))
     return judge(run).exit_status
 
 
-def write_reports(run: Run, out: Path) -> Tables:
+def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> Tables:
     # Imported here, so that no worker waits for pandas before it starts.
     from gradharness.report import ci, page, tables
-
-    built = tables.build(run)
-    tables.write_csv(built, out)
-    (out / "repros").mkdir(exist_ok=True)
-    scripts = {group.first.id: _write_repro(group.first, run, out) for group in groups(run)}
-    _write(out / "index.html", page.render(run, built, scripts, out))
-    _write(out / "summary.md", ci.markdown(run, built))
-    _write(out / "junit.xml", ci.junit(run))
-    whole = not run.shortfalls
-    folder.write_header(out, run.header, versions=run.versions, complete=whole)
-    return built
-
-
-def _write_repro(finding: Finding, run: Run, out: Path) -> str:
     from gradharness.repro.draft import draft
 
-    text = finding.repro.script or script.script(finding, run)
-    if warning := prove.instead(finding, run, out):
-        text = f"{script.comment(warning)}\n{text}"
-        file, is_absent = prove.case_file(finding, out)
-        if is_absent:
-            _write(file, subject.located(finding.witness))
-    _write(out / "repros" / f"{finding.id}.py", text)
-    _write(out / "repros" / f"{finding.id}.md", draft(finding, run, text, warning))
-    return text
+    files, built, scripts = output or folder.Output(out), tables.build(run), {}
 
+    def write(name: str, text: str) -> None:
+        files.write(name, text.encode(errors="backslashreplace"))
 
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    for name, data in tables.as_csv(built):
+        files.write(name, data)
+    (out / "repros").mkdir(exist_ok=True)
+    for finding in (group.first for group in groups(run)):
+        text = finding.repro.script or script.script(finding, run)
+        if warning := prove.instead(finding, run, out):
+            text = f"{script.comment(warning)}\n{text}"
+            file, is_absent = prove.case_file(finding, out)
+            if is_absent:
+                write(f"repros/{file.name}", subject.located(finding.witness))
+        scripts[finding.id] = text
+        write(f"repros/{finding.id}.py", text)
+        write(f"repros/{finding.id}.md", draft(finding, run, text, warning))
+    if failed := [r for r in run.ordered_results if r.outcome.status is Status.INTERNAL]:
+        told = (
+            f"{r.case} on {' '.join(r.target)}: {r.outcome.detail}\n{r.outcome.traceback}"
+            for r in failed
+        )
+        write(TRACEBACKS, "\n\n".join(told))
+    write("index.html", page.render(run, built, scripts, out))
+    write("summary.md", ci.markdown(run, built))
+    write("junit.xml", ci.junit(run))
+    files.finish(run.header, versions=run.versions, complete=not run.shortfalls)
+    return built

@@ -21,7 +21,10 @@ LAST_LINE = "compiled: "
 _OWN_LINES = 25
 _COMPILED = 'run(compiled="--eager" not in sys.argv)'
 _MODULES = r"sys|os|io|json|copy|random|signal|subprocess|tempfile|contextlib|unittest\.mock|numpy"
-_NAMES = r"run|f|expected|actual|compiled|seen|state|call|mode|error|made|before|Wrapper|wrapper"
+_NAMES = (
+    r"run|f|expected|actual|compiled|seen|state|call|mode|error|made|before|version|cotangent"
+    r"|starts|Wrapper|wrapper"
+)
 # No accident of a worker's end gives this exit status.
 _RETURNED = 42
 
@@ -107,7 +110,7 @@ def _compared(finding: Finding, side: Side) -> list[str]:
     sides = f'f"eager:    {{expected}}", f"{LAST_LINE}{{actual}}"'
     return [
         *lines,
-        f'print({OPEN}{literal(heading)}{CLOSE}, {sides}, sep="\\n")',
+        f'print({OPEN}{literal(printable(heading))}{CLOSE}, {sides}, sep="\\n")',
         f"sys.exit({differs})",
     ]
 

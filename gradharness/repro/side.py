@@ -19,6 +19,9 @@ _CONTEXTS = {
 }
 # Around an expression of the case's own, whose names the script must not take for its own.
 OPEN, CLOSE = "\1", "\2"
+_PINNED = (
+    "torch.nn.functional.dropout = lambda x, *args, **kwargs: x * 1  # the sides draw other masks"
+)
 _SUPPRESSED = "contextlib.suppress(Exception)"
 _ANY_OUTPUT = (
     'for out in torch.utils._pytree.tree_leaves(output) if getattr(out, "requires_grad", False)'
@@ -33,7 +36,7 @@ class Side:
         self._lines = [self._runner, *(variant.lines for variant in self._variants)]
         self._patched = patched
         self.reading = kind_of(finding.symptom).reading or Reading("None", backward=True)
-        self._repeats = bool(self.reading.before or self.reading.around)
+        self._repeats = self.reading.repeats
         self._calls = self._modes()
         self._wrapper, self._module = self._wrapped()
 
@@ -42,15 +45,31 @@ class Side:
         return self._fill(self.reading.value)
 
     def setup(self) -> list[str]:
+        pinned = self._replay.pinned and self._finding.mismatch.kind == "wrong"
         texts = [self._runner.patches * self._patched, *(lines.setup for lines in self._lines)]
         return (
-            self._fill("\n".join(filter(None, [*texts, self.reading.setup]))).splitlines()
+            self._fill(
+                "\n".join(
+                    filter(
+                        None,
+                        [
+                            *texts,
+                            self.reading.setup,
+                            conventions.COTANGENT * self._weighted,
+                            _PINNED * pinned,
+                        ],
+                    )
+                )
+            ).splitlines()
             + self._wrapper
         )
 
     def function(self, looped: bool) -> list[str]:
         """With `looped`, the calls are one loop. Otherwise each is written out."""
         calls, body = self._calls, [*self._subject.start]
+        body += [
+            'torch.compiler.set_stance("default" if compiled else "force_eager")'
+        ] * self._replay.has_compiled_parts
         (last, mode), *_ = calls[::-1]
         if self._repeats:
             turn = self._call(str(last), mode, last, first=None)
@@ -90,7 +109,7 @@ class Side:
         inside += filter(None, map(self._fill, before))
         inside += [subject.seed(offset(conventions.CALL_SEED, call))] * self._replay.drew
         inside.append(f"output = f({self._arguments()})")
-        backward = self._backward() * (reading.backward or self._repeats)
+        backward = self._backward(call) * (reading.backward or self._repeats)
         if self._raises(index) and is_last and reading.in_mode:
             # A failed compile can abandon a guard, which resets the mode once the error is freed.
             inside = ["try:", *indent(inside), "except Exception:", f"    return {self.value}"]
@@ -141,16 +160,21 @@ class Side:
         state = f"{self._module}.state_dict()"
         return [f"state = copy.deepcopy({state})", line, f"{self._module}.load_state_dict(state)"]
 
-    def _backward(self) -> list[str]:
-        """With the worker's own weights, where the gradient's numbers are what differs."""
-        outputs, weighted = self._replay.outputs, "$numbers" in self.reading.value
+    def _backward(self, call: str) -> list[str]:
+        """With the worker's own cotangents, where those may matter."""
+        outputs = self._replay.outputs
         if outputs is None:
             return [f"torch.autograd.backward([out.sum() {_ANY_OUTPUT}])"]
-        if weighted:
+        if self._weighted:
             roots = ", ".join(f"({seed}, {_own(access)})" for seed, access in outputs)
-            loss = f"(out * ({conventions.COTANGENT}).to(out)).sum().real"
+            strided = self._replay.strided and (
+                int(call) % 2 == 0 if call.isdigit() else "call % 2 == 0"
+            )
+            tracked = f"for seed, out in [{roots}] if out.requires_grad"
+            starts = f"[(out, cotangent(out, seed, {strided})) {tracked}]"
             return [
-                f"torch.autograd.backward([{loss} for seed, out in [{roots}] if out.requires_grad])"
+                f"starts = {starts}",
+                "torch.autograd.backward([out for out, _ in starts], [w for _, w in starts])",
             ]
         roots = ", ".join(_own(access) for _, access in outputs)
         if len(outputs) == 1:
@@ -158,6 +182,12 @@ class Side:
         return [
             f"torch.autograd.backward([out.sum() for out in [{roots}] if out.requires_grad])"
         ] * bool(outputs)
+
+    @property
+    def _weighted(self) -> bool:
+        in_a_file = self.reading.catches and not self._finding.witness.program
+        wanted = self.reading.backward and ("$numbers" in self.reading.value or in_a_file)
+        return wanted and bool(self._replay.outputs)
 
     @property
     def _reached(self) -> tuple[str, ...]:
@@ -236,7 +266,7 @@ class Side:
             compiles=self._runner.compiles,
             defects=self._runner.defects,
             access=_own(mismatch.access),
-            numbers=_own(numbers),
+            numbers=_own(numbers.replace("$arguments", self._arguments())),
         )
         if self._finding.witness.program:
             return re.sub(r"\bargs\[(\d+)\]", lambda found: subject.positional[int(found[1])], text)

@@ -1,14 +1,19 @@
-"""Output folders. Only files that gradharness wrote are ever replaced."""
+"""Output folders. Only a file that is still as gradharness wrote it is ever replaced."""
 
 import contextlib
 import fcntl
+import hashlib
+import itertools
 import json
 import mmap
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
+
+import msgspec
 
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
@@ -19,24 +24,69 @@ from gradharness.store.run import Header, Run
 # Where `check` leaves the objects that its repros load.
 OBJECTS_STEM = "repros/objects"
 
-_RUN_FILES = re.compile(
-    r"index\.html|(results|calls|mismatches|findings)\.csv|run\.json|journal\.jsonl"
-    r"|summary\.md|junit\.xml|repros/gh-[0-9a-f]{10}(\.py|\.md|-case\.py)"
-    rf"|{OBJECTS_STEM}\.pt"
+# What releases before journal format 3 wrote, which kept no list of it.
+_EARLIER_FILES = re.compile(
+    r"index\.html|(results|calls|mismatches|findings)\.csv|summary\.md|junit\.xml"
+    r"|repros/gh-[0-9a-f]{10}\.(py|md)"
 )
 # Left by a file manager or by running a repro; neither replaced nor in the way.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")
 
 
+@dataclass(frozen=True)
+class _Listed:
+    """Of run.json: the SHA-256 of each file as it was written."""
+
+    format: int
+    files: dict[str, str] | None = None
+
+
+class Output:
+    """Writes a run's files around those that someone else has written or edited."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._ours = folder, _untouched(folder)
+        self._digests: dict[str, str] = {}
+        # A sentence for each file that was in the way.
+        self.notes: list[str] = []
+
+    def write(self, name: str, data: bytes) -> None:
+        path = self._folder / name
+        if self._is_foreign(path):
+            # A draft stays where its author has it open. A table that scripts read must be new.
+            is_table = path.parent == self._folder
+            spares = (
+                f"{path.stem}.{'edited' if is_table else 'new'}{n or ''}" for n in itertools.count()
+            )
+            spare = next(
+                other
+                for other in map(path.with_stem, spares)
+                if not (os.path.lexists(other) if is_table else self._is_foreign(other))
+            )
+            if is_table:
+                path.rename(spare)
+                self.notes.append(f"{name} had been edited, and is kept as {spare.name}")
+            else:
+                path = spare
+                self.notes.append(
+                    f"{name} has been edited and is kept; the new one is {spare.name}"
+                )
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+        self._digests[path.relative_to(self._folder).as_posix()] = hashlib.sha256(data).hexdigest()
+
+    def finish(self, header: Header, **more: object) -> None:
+        _write_header(self._folder, header, self._ours | self._digests, **more)
+
+    def _is_foreign(self, path: Path) -> bool:
+        return os.path.lexists(path) and path.relative_to(self._folder).as_posix() not in self._ours
+
+
 def check_run_folder(folder: Path) -> None:
-    """Raises unless the folder is absent, empty, or an earlier run with nothing added."""
-    files = _files(folder)
-    foreign = [name for name in files if not _RUN_FILES.fullmatch(name)]
-    if files and not foreign and not _is_run(folder):
-        foreign = files
-    if foreign:
+    """Raises unless the folder is absent, empty, or an earlier run's."""
+    if not _is_run(folder) and (name := next(_files(folder), None)):
         raise InputError(
-            f"--out {folder} holds {foreign[0]}, which is not from a gradharness run. "
+            f"--out {folder} holds {name}, which is not from a gradharness run. "
             "Nothing was changed; name an empty or new folder."
         )
 
@@ -45,7 +95,7 @@ def check_run_folder(folder: Path) -> None:
 def locked(folder: Path) -> Iterator[FileIO]:
     """The journal's file, which no other process can have while the block runs."""
     folder.mkdir(parents=True, exist_ok=True)
-    with FileIO(folder / journal.NAME, "a+") as file:
+    with FileIO(folder.absolute() / journal.NAME, "a+") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -55,36 +105,21 @@ def locked(folder: Path) -> Iterator[FileIO]:
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, header: Header, may_resume: Callable[[Run], None] | None = None
+    folder: Path, header: Header, may_resume: Callable[[Run], bool] | None = None
 ) -> Iterator[journal.Journal]:
-    """Replaces an earlier run; or goes on with it, if `may_resume` is given and does not raise."""
+    """Replaces an earlier run; or goes on with it, if `may_resume` is given and says so."""
     check_run_folder(folder)
     with locked(folder) as file:
-        earlier, length = None, _whole_lines(file) if may_resume else 0
-        if may_resume and length:
-            may_resume(journal.read(folder))
+        length = _whole_lines(file) if may_resume else 0
+        if may_resume and length and not may_resume(journal.read(folder)):
+            length = 0
         file.truncate(length)
-        if length:
-            earlier = journal.read(folder)
-        for name in _files(folder):
-            if name != journal.NAME:
-                (folder / name).unlink()
+        earlier = journal.read(folder) if length else None
+        for name in (*_untouched(folder), f"{OBJECTS_STEM}.pt"):
+            (folder / name).unlink(missing_ok=True)
         opened = journal.Journal(header, file, earlier)
-        write_header(folder, header)
+        _write_header(folder, header, {})
         yield opened
-
-
-def _whole_lines(file: FileIO) -> int:
-    """The length of the file without a torn last line."""
-    if not os.fstat(file.fileno()).st_size:
-        return 0
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        return text.rfind(b"\n") + 1
-
-
-def write_header(folder: Path, header: Header, **more: object) -> None:
-    text = json.dumps(fields_of(header) | more, indent=2, default=fields_of)
-    (folder / "run.json").write_text(text + "\n", encoding="utf-8")
 
 
 def write_cases(folder: Path, cases: Sequence[Case]) -> None:
@@ -101,24 +136,63 @@ def write_cases(folder: Path, cases: Sequence[Case]) -> None:
         (folder / name).write_bytes(source)
 
 
-def _files(folder: Path) -> list[str]:
-    """The files below the folder. Enough of them to refuse it, if it is something huge."""
+def _whole_lines(file: FileIO) -> int:
+    """The length of the file without a torn last line."""
+    if not os.fstat(file.fileno()).st_size:
+        return 0
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        return text.rfind(b"\n") + 1
+
+
+def _write_header(folder: Path, header: Header, files: dict[str, str], **more: object) -> None:
+    text = json.dumps(fields_of(header) | more | {"files": files}, indent=2, default=fields_of)
+    (folder / journal.HEADER_NAME).write_text(text + "\n", encoding="utf-8")
+
+
+def _untouched(folder: Path) -> dict[str, str]:
+    """The files that are as gradharness last wrote them, with their digests."""
+    header = folder / journal.HEADER_NAME
+    try:
+        listed = msgspec.convert(json.loads(header.read_bytes()), _Listed).files
+    except (OSError, ValueError, msgspec.ValidationError):
+        return {}
+
+    def is_untouched(name: str) -> bool:
+        if (folder / name).is_symlink():
+            return False
+        if listed is not None:
+            return name in listed and listed[name] == _digest(folder / name)
+        # Those releases wrote run.json last.
+        edited = (folder / name).stat().st_mtime_ns > header.stat().st_mtime_ns
+        return bool(_EARLIER_FILES.fullmatch(name)) and not edited
+
+    return {name: _digest(folder / name) for name in _files(folder) if is_untouched(name)}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _files(folder: Path) -> Iterator[str]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out {folder} is a file, and a folder is needed")
-    names = []
     for path in folder.rglob("*"):
         name = path.relative_to(folder).as_posix()
         if (path.is_symlink() or not path.is_dir()) and not _LITTER.fullmatch(name):
-            names.append(name)
-            if not name.startswith(("gen/", "curated/")) and not _RUN_FILES.fullmatch(name):
-                break
-    return names
+            yield name
 
 
 def _is_run(folder: Path) -> bool:
+    """By its journal; or by run.json, if the journal's first line is damaged."""
+
+    def start(name: str) -> bytes:
+        with (folder / name).open("rb") as file:
+            return file.read(21)
+
     try:
-        with (folder / journal.NAME).open("rb") as file:
-            # Less than this is what a run leaves that is killed as it starts.
-            return b'{"run":{"gradharness"'.startswith(file.read(21))
+        # Less than this is what a run leaves that is killed as it starts.
+        is_whole = b'{"run":{"gradharness"'.startswith(start(journal.NAME))
+        return is_whole or start(journal.HEADER_NAME).startswith(b'{\n  "gradharness"')
     except OSError:
         return False

@@ -1,21 +1,25 @@
 """The journal: one JSON object on each line, appended as soon as it is known."""
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
-from gradharness.core.finding import Finding
+from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Evaluation, Result, fields_of
 from gradharness.store import migrations
 from gradharness.store.run import Header, Plan, Review, Run, TargetInfo
 
 NAME = "journal.jsonl"
+HEADER_NAME = "run.json"
 FORMAT = 3
 
 Entry = Case | Plan | TargetInfo | Result | Evaluation | Finding | Review
@@ -32,6 +36,7 @@ _RECORDS: dict[str, type[Header | Entry]] = {
     "review": Review,
 }
 _KINDS = {record: kind for kind, record in _RECORDS.items()}
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, msgspec.ValidationError)
 _EVALUATION = b'{"evaluation":'
 
 
@@ -51,6 +56,13 @@ class Journal:
     def is_kept(self) -> bool:
         return self._file is not None
 
+    def check_present(self) -> None:
+        """Writes to a file that has been deleted succeed, and are lost."""
+        if self._file is None or not isinstance(name := self._file.name, Path):
+            return
+        if not (name.exists() and os.path.samestat(name.stat(), os.fstat(self._file.fileno()))):
+            raise InputError(f"--out {name.parent} was removed or moved while the run wrote to it")
+
     def add(self, entry: Entry) -> None:
         with self._lock:
             self._write(_KINDS[type(entry)], entry)
@@ -62,6 +74,7 @@ class Journal:
         # After a write that failed halfway, another would bury the torn line in the file.
         if self._failure is not None:
             raise self._failure
+        self.check_present()
         line = (json.dumps({kind: data}, separators=(",", ":"), default=fields_of) + "\n").encode()
         try:
             while line:
@@ -72,27 +85,37 @@ class Journal:
 
 
 def read(folder: Path) -> Run:
-    """The run as it last stood. What triage evaluated on the way is no part of it."""
+    """The run as it last stood, less what damaged lines held. Triage's steps are no part of it."""
     run: Run | None = None
-    for entry in _entries(folder, lambda line: not line.startswith(_EVALUATION)):
+    was_damaged = False
+    for number, entry in _entries(folder, lambda line: not line.startswith(_EVALUATION)):
         if isinstance(entry, Header):
             _restart(run := run or Run(entry), entry)
-        elif run is None:
-            raise InputError(f"{folder / NAME}:1: damaged: it does not start with a run's header")
+            continue
+        run = run or Run(_spare_header(folder))
+        if entry is None:
+            run.damaged.append(f"{folder / NAME}:{number}")
+            was_damaged = True
         else:
             _apply(run, entry)
     if run is None:
         raise InputError(f"{folder / NAME}: empty")
     run.findings = [migrations.with_script(finding, folder) for finding in run.findings]
+    if was_damaged:
+        _drop_orphans(run)
     return run
 
 
 def evaluations(folder: Path) -> Iterator[Evaluation]:
+    """One on a damaged line is simply run again."""
     entries = _entries(folder, lambda line: line.startswith(_EVALUATION))
-    return (entry for entry in entries if isinstance(entry, Evaluation))
+    return (entry for _, entry in entries if isinstance(entry, Evaluation))
 
 
-def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Header | Entry]:
+def _entries(
+    folder: Path, wanted: Callable[[bytes], bool]
+) -> Iterator[tuple[int, Header | Entry | None]]:
+    """Each with the number of its line, and None for what is damaged."""
     path = folder / NAME
     if not path.is_file():
         raise InputError(f"{folder}: not a run's folder, since it has no {NAME}")
@@ -103,22 +126,54 @@ def _entries(folder: Path, wanted: Callable[[bytes], bool]) -> Iterator[Header |
             try:
                 # Not msgspec's parser, which refuses the lone surrogates of undecodable names.
                 ((kind, data),) = json.loads(line, object_hook=migrations.upgrade).items()
-                if kind == "run" and data["format"] > FORMAT:
-                    raise InputError(
-                        f"{path}: written in format {data['format']}; upgrade gradharness"
-                    )
-                yield msgspec.convert(data, _RECORDS[kind], dec_hook=lambda cls, text: cls(text))
+                entry = _record(kind, data, path)
             except InputError:
                 raise
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                if line.endswith(b"\n"):
-                    raise InputError(f"{path}:{number}: damaged: {error!r}") from error
-                return  # a last line with no end was being written when the run was killed
+            except _DAMAGE:
+                if not line.endswith(b"\n"):
+                    return  # it was being written when the run was killed
+                entry = None
+            yield number, entry
+
+
+def _record(kind: str, data: Any, path: Path) -> Any:
+    if kind == "run" and data["format"] > FORMAT:
+        raise InputError(f"{path}: written in format {data['format']}; upgrade gradharness")
+    return msgspec.convert(data, _RECORDS[kind], dec_hook=lambda cls, text: cls(text))
+
+
+def _spare_header(folder: Path) -> Header:
+    try:
+        header: Header = _record("run", json.loads((folder / HEADER_NAME).read_bytes()), folder)
+    except (OSError, *_DAMAGE) as error:
+        raise InputError(
+            f"{folder / NAME}:1: damaged, and {HEADER_NAME} cannot stand in for it"
+        ) from error
+    return header
+
+
+def _drop_orphans(run: Run) -> None:
+    """Takes out whatever refers to something that was on a damaged line."""
+    run.results = {
+        (case, target): result
+        for (case, target), result in run.results.items()
+        if case in run.cases and target in run.targets
+    }
+
+    def is_there(finding: Finding, member: Member) -> bool:
+        result = run.results.get((member.case, finding.target._replace(runner=member.runner)))
+        return result is not None and member.position < len(result.outcome.mismatches)
+
+    run.findings = [
+        replace(finding, members=tuple(m for m in finding.members if is_there(finding, m)))
+        for finding in run.findings
+        if finding.target in run.targets
+    ]
 
 
 def _restart(run: Run, header: Header) -> None:
-    """A later header marks a resume, which keeps the results and makes the findings anew."""
-    run.header, run.findings, run.review = header, [], None
+    """A later header marks a resume, which keeps the results and redoes all that is not one."""
+    run.header, run.findings, run.review, run.damaged = header, [], None, []
 
 
 def _apply(run: Run, entry: Entry) -> None:

@@ -106,7 +106,7 @@ def _cases(runs: list[Run]) -> tuple[dict[str, Case], Plan]:
     placed: dict[str, tuple[int, int, Case]] = {}
     for run in runs:
         for position, case in enumerate(run.cases.values()):
-            position = run.plan.positions[case.id] if run.plan else position
+            position = run.plan.positions.get(case.id, position) if run.plan else position
             placed.setdefault(case.id, (suites.index(run.header.suite_hash), position, case))
     ordered = sorted(placed.values(), key=lambda entry: entry[:2])
     return {case.id: case for *_, case in ordered}, Plan({c.id: at for _, at, c in ordered})
@@ -164,7 +164,10 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
         unmet=union(row for review in reviews for row in review.unmet if row[0] not in ids),
         stale=union(row for review in reviews for row in review.stale if row[0] not in names),
         warnings=list(dict.fromkeys(warnings)),
-        missing=list(_missing(parts)),
+        missing=[
+            *_missing(parts),
+            *(why for run in runs for why in run.shortfalls[: len(run.damaged)]),
+        ],
     )
 
 

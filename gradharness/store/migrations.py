@@ -16,6 +16,7 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
         fields["dependencies"] = fields.pop("beyond")
     elif "watched" in fields and "mismatches" in fields:
         calls = [call["ambient"] for call in fields["calls"]]
+        fields["uncompared"] = [n for n in fields["detail"].split("; ") if "not compared" in n]
         outputs = fields.pop("outputs") or None
         fields["replay"] = {"calls": calls, "modules": fields.pop("watched"), "outputs": outputs}
     return fields

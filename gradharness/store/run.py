@@ -87,6 +87,8 @@ class Run:
     plan: Plan | None = None
     # Written last, so a run without one was interrupted.
     review: Review | None = None
+    # As FILE:LINE, the lines of its journal that cannot be read.
+    damaged: list[str] = field(default_factory=list)
 
     @property
     def asked(self) -> list[TargetInfo]:
@@ -102,7 +104,8 @@ class Run:
     @property
     def shortfalls(self) -> list[str]:
         """Why it is not the whole of what was asked for."""
-        return list(self.review.missing) if self.review else ["the run was interrupted"]
+        missing = self.review.missing if self.review else ["the run was interrupted"]
+        return [*(f"{line} is damaged; --resume redoes it" for line in self.damaged), *missing]
 
     def mismatch(self, finding: Finding, member: Member) -> Mismatch:
         result = self.results[member.case, finding.target._replace(runner=member.runner)]

@@ -1,23 +1,22 @@
-"""One compiled object of a case, the eager runs that it is judged against, and what differs."""
+"""One compiled object of a case, and what differs between it and eager."""
 
 import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case
 from gradharness.core.result import Mismatch
 from gradharness.worker import runners
-from gradharness.worker.compare import conditioning
-from gradharness.worker.compare.aspects.results import mutation
+from gradharness.worker.compare import resolution
+from gradharness.worker.compare.aspects.record import Reached
+from gradharness.worker.compare.aspects.results import mutation, python_state
 from gradharness.worker.compare.pair import Pair
-from gradharness.worker.observe.calls import Observation, Side, Transcript
+from gradharness.worker.compare.references import Observer, References
+from gradharness.worker.observe.side import Observation, Side
 from gradharness.worker.runners.base import Freezing
-from gradharness.worker.state.load import InvalidCase
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
-
-Observer = Callable[[Side], Transcript]
+_OTHER_DRAWS = "the compiler draws other random numbers than eager"
 
 
 @dataclass(frozen=True)
@@ -30,128 +29,157 @@ class Job:
     thorough: bool = True
 
 
-class Build:
-    """One compiled object, and the eager runs that it is judged against."""
+@dataclass(frozen=True)
+class Comparison:
+    mismatches: list[Mismatch]
+    # Each call's pair, with its random operations pinned where they had to be.
+    pairs: list[Pair]
+    notes: list[str]
+    uncompared: list[str]
+    resolution: float | None = None
 
-    def __init__(self, job: Job, only: str | None, observer: Observer) -> None:
-        self._job = job
-        self._observer = observer
-        self._side = Side(job.case, "eager", job.device, only)
-        self.reference = observer(self._side)
-        self.notes: list[str] = []
-        self.numbers_differed = False
+
+class Build:
+    def __init__(
+        self, job: Job, only: str | None, observer: Observer, pinned: bool = False
+    ) -> None:
+        self._job, self._observer, self._runner = job, observer, runners.load(job.runner)
+        side = Side(job.case, "eager", job.device, only, pinned=pinned)
+        self.references = References(replace(side, from_state=not self._runner.is_tracer), observer)
 
     @functools.cached_property
     def actual(self) -> list[Observation]:
-        observations = self._compiled()
+        observations = self._observer(self._side).observations
         for seen in observations:
             # A change of mode rightly costs something, so a miss must repeat with no other call.
             if seen.cache_miss and len(observations) > 1:
-                (again,) = self._compiled(single_call=(seen.call, seen.ambient))
+                again = self._single_call(seen.call, seen.ambient)
                 seen.cache_miss = again.cache_miss
                 seen.failed_when_repeated |= not again.left_process_clean
             # A skip is the placement's doing only if the call is frozen under an outer no_grad.
             if seen.skipped_freezing:
-                (outer,) = self._compiled(single_call=(seen.call, "no_grad"))
+                outer = self._single_call(seen.call, "no_grad")
                 seen.failed_when_repeated |= not outer.left_process_clean
                 if outer.freezing is not Freezing.DONE:
                     seen.freezing = Freezing.NOT_DUE
         return observations
 
-    def _compiled(self, single_call: tuple[int, str] | None = None) -> list[Observation]:
-        own = frozenset().union(*(seen.changed_internals for seen in self.reference.observations))
-        side = replace(
-            self._side, runner=self._job.runner, own_changes=own, single_call=single_call
-        )
-        return self._observer(side).observations
-
     @functools.cached_property
-    def exact(self) -> dict[int, Observation]:
-        """The calls that ran in float64 with the same random numbers as in eager."""
-        expected = self.reference.observations
-        # Under a float64 default, `torch.randn` would draw other numbers.
-        side = replace(self._side, wide=True, wide_default=not any(seen.drew for seen in expected))
-        try:
-            wide = self._observer(side).observations
-        except InvalidCase:  # make_inputs may use the model, and not expect it in float64
-            return {}
-        return {
-            got.call: got
-            for want, got in zip(expected, wide, strict=False)
-            if got.drew == want.drew and bool(got.failure) == bool(want.failure)
-        }
-
-    @functools.cached_property
-    def repeats(self) -> list[Mismatch]:
+    def unsteady(self) -> list[Mismatch]:
         """What differs between two eager runs."""
-        again = self._observer(self._side).observations
-        pairs = zip(self.reference.observations, again, strict=False)
-        options = self.reference.options
-        return [found for want, got in pairs for found in Pair(want, got, options).mismatches()]
+        runs = self.references
+        pairs = (
+            Pair(*both, runs.eager.options) for both in zip(runs.calls, runs.again, strict=False)
+        )
+        return [found for pair in pairs for found in pair.mismatches()]
 
-    def mismatches(self) -> list[Mismatch]:
-        found: list[Mismatch] = []
-        same_random = runners.load(self._job.runner).same_random
-        case = self._job.case
-        probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
-        drifted = ""
-        for want, got in zip(self.reference.observations, self.actual, strict=False):
-            excuse = drifted
-            if want.drew and got.returned and not (same_random and want.drew == got.drew):
-                excuse = "the compiler draws other random numbers than eager"
-            exact = functools.partial(self._exact_call, want.call)
-            pair = Pair(want, got, self.reference.options, exact, not excuse, probes)
-            differences = pair.mismatches()
-            if noise := self._magnified_noise(pair, differences):
-                drifted = f"an update in call {want.call} magnifies rounding noise, in eager too"
-                self.notes.append(f"{noise[0].where} was not compared: {drifted}")
-            found += [mismatch for mismatch in differences if mismatch not in noise]
-            if excuse:
-                self.notes.append(f"values were not compared: {excuse}")
-            self.notes += [
-                f"{where} was not compared: it could not be looked into"
-                for where, seen in want.outputs.items()
-                if seen.kind == "opaque" or (seen.kind == "tensor" and seen.numbers is None)
-            ]
-            # State that parted ways in a call that could not be compared taints every later call.
-            if (excuse or not (want.returned and got.returned)) and _state_differs(pair):
-                drifted = excuse or f"call {want.call} raised and left the state different"
-        if self.numbers_differed and not found:
-            self.notes.append(
-                "some numbers differ, but by no more than eager's own rounding allows"
-            )
-        if len(self.actual) < len(self.reference.observations):
-            self.notes.append(f"call {self.actual[-1].call} broke the process, so it was the last")
-        return found
-
-    def _magnified_noise(self, pair: Pair, differences: list[Mismatch]) -> list[Mismatch]:
-        """The updated parameters that differ, if eager's rounding accounts for every one."""
-        expected, actual = pair.expected.state, pair.actual.state
-        updated = [
-            found
-            for found in differences
-            if found.symptom == ("mutation", "wrong")
-            and expected[found.where].properties.get("requires_grad")
+    def compare(self) -> Comparison:
+        pairs, reasons = self._pairs()
+        notes, uncompared = list(self.references.notes), self._drop_python_state(pairs)
+        numeric, redone = list(pairs), []
+        if drawing := [at for at, reason in enumerate(reasons) if reason == _OTHER_DRAWS]:
+            pinned = Build(self._job, self.references.side.only, self._observer, pinned=True)
+            again = pinned._pairs()[0]
+            pinned._drop_python_state(again)
+            for at in (at for at in drawing if at < len(again)):
+                if again[at].numbers and again[at].reached >= pairs[at].reached:
+                    numeric[at], reasons[at] = again[at], ""
+                    redone += [m for m in again[at].mismatches() if m.kind == "wrong"]
+                    notes.append(f"{_OTHER_DRAWS}, so they were pinned alike and also sampled")
+            self._sample([pairs[at] for at in drawing], resolution.measure(numeric).noise)
+        found = [mismatch for pair in pairs for mismatch in pair.mismatches()] + redone
+        sensitivity = resolution.measure(numeric)
+        uncompared += [f"values were not compared: {reason}" for reason in reasons if reason]
+        uncompared += [
+            f"{where} was not compared: it could not be looked into"
+            for want in self.references.calls
+            for where, seen in want.outputs.items()
+            if seen.kind == "opaque" or (seen.kind == "tensor" and seen.numbers is None)
         ]
-        # No generated program has an optimizer.
-        if not updated or self._job.case.origin is Origin.GENERATED:
-            return []
-        left = {m.where: conditioning.Spread(expected[m.where], actual[m.where]) for m in updated}
-        for seed in range(1, conditioning.RUNS + 1):
-            calls = self._observer(replace(self._side, nudged=seed)).observations
-            state = next((seen.state for seen in calls if seen.call == pair.expected.call), {})
-            left = {name: one for name, one in left.items() if not one.covered_by(state.get(name))}
-            if not left:
-                return updated
-        return []
-
-    def _exact_call(self, call: int) -> Observation | None:
-        self.numbers_differed = True
-        if call not in self.exact:
-            self.notes.append(
-                "judged by tolerance single_call: the case does not run alike in float64"
+        if len(self.actual) < len(self.references.calls):
+            uncompared.append(
+                f"later calls were not compared: call {self.actual[-1].call} broke the process"
             )
-        return self.exact.get(call)
+        if sensitivity.noise:
+            notes.append(
+                f"only rounding noise, and held to that: {min(sensitivity.noise)[1]}"
+                + " and more" * (len(sensitivity.noise) > 1)
+            )
+        if not found and any(pair.excused for pair in numeric):
+            notes.append("some numbers differ, but by no more than eager's own rounding allows")
+        if any(p.references and p.references.level and not p.references.exact for p in numeric):
+            notes.append("judged with no float64 run, in which the case does not run alike")
+        return Comparison(found, numeric, notes, uncompared, sensitivity.resolution)
+
+    @property
+    def _side(self) -> Side:
+        runs = self.references
+        return replace(
+            runs.side,
+            runner=self._job.runner,
+            # The control must agree, so it is as eager as the reference.
+            uncompiled=runs.side.uncompiled and self._job.runner == "eager",
+            own_changes=frozenset().union(*(seen.changed_internals for seen in runs.calls)),
+            state_roots={seen.call: seen.state_roots for seen in runs.calls},
+        )
+
+    def _single_call(self, call: int, mode: str) -> Observation:
+        return self._observer(replace(self._side, single_call=(call, mode))).observations[0]
+
+    def _pairs(self) -> tuple[list[Pair], list[str]]:
+        """Each call's, and for each why its numbers cannot be compared, or nothing."""
+        case, runs = self._job.case, self.references
+        probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
+        pairs, reasons, drifted = [], [], ""
+        for want, got in zip(runs.calls, self.actual, strict=False):
+            reason = drifted
+            if (
+                want.drew
+                and got.returned
+                and not (self._runner.same_random and want.drew == got.drew)
+            ):
+                reason = _OTHER_DRAWS
+            pairs.append(Pair(want, got, runs.eager.options, runs, not reason, probes))
+            reasons.append(reason)
+            # State that parted ways in a call that could not be compared taints every later call.
+            if (reason or not (want.returned and got.returned)) and _state_differs(pairs[-1]):
+                drifted = reason or f"call {want.call} raised and left the state different"
+        return pairs, reasons
+
+    def _drop_python_state(self, pairs: list[Pair]) -> list[str]:
+        """Takes out the Python state that cannot be held against the compiler, and says which."""
+        differing = {
+            d.where
+            for p in pairs
+            if p.reached > Reached.CALL
+            for d in python_state(p)
+            if not p.options.ignores(d.where)
+        }
+        if not differing:
+            return []
+        if self._runner.is_tracer:
+            dropped, why = differing, "a tracer drops Python side effects"
+        else:
+            # A clock or an address, and whatever else is kept in the same list or dict.
+            changed = {where for seen in self.references.calls for where in seen.values}
+            varying = {_holder(m.where) for m in self.unsteady if m.where in changed}
+            self.unsteady = [m for m in self.unsteady if _holder(m.where) not in varying]
+            dropped = {where for where in differing if _holder(where) in varying}
+            why = "it varies from one eager run to the next"
+        for seen in (side for pair in pairs for side in (pair.expected, pair.actual)):
+            seen.values = {
+                where: value for where, value in seen.values.items() if where not in dropped
+            }
+        return [f"{min(dropped)} was not compared: {why}"] if dropped else []
+
+    def _sample(self, pairs: list[Pair], noise: set[tuple[str, str]]) -> None:
+        """Gives the first pair of each mode how each side's results vary over repeated calls."""
+        firsts = {p.expected.ambient: p for p in reversed(pairs) if p.reached > Reached.CALL}
+        calls = tuple(sorted((p.expected.call, mode) for mode, p in firsts.items()))
+        for side, name in ((self.references.side, "expected"), (self._side, "actual")):
+            for seen in self._observer(replace(side, sampled=calls)).observations if calls else ():
+                kept = {key: value for key, value in seen.variation.items() if key not in noise}
+                getattr(firsts[seen.ambient], name).variation = kept
 
 
 def builds_of(job: Job, observer: Observer) -> list[Build]:
@@ -159,10 +187,15 @@ def builds_of(job: Job, observer: Observer) -> list[Build]:
         return [Build(job, None, observer)]
     # The modes are known only once the case has been loaded.
     first = Build(job, "first", observer)
-    _, *others = dict.fromkeys(first.reference.options.calls)
+    _, *others = dict.fromkeys(first.references.eager.options.calls)
     return [first, *(Build(job, mode, observer) for mode in others)]
+
+
+def _holder(where: str) -> str:
+    return where.rpartition("[")[0] or where
 
 
 def _state_differs(pair: Pair) -> bool:
     plain = Pair(pair.expected, pair.actual, pair.options)
-    return any(found.where in pair.expected.persistent for found in mutation(plain))
+    lasting = pair.expected.persistent
+    return any(found.where in lasting and found.kind != "version" for found in mutation(plain))

@@ -4,151 +4,86 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from gradharness.core.case import Case
+from gradharness.core import limits
 from gradharness.core.conventions import CALL_SEED, INPUT_SEED, LOAD_SEED
-from gradharness.core.options import Options
 from gradharness.core.result import Replay
 from gradharness.worker import runners
-from gradharness.worker.observe import gpu, steady
+from gradharness.worker.observe import gpu, pinning, steady
 from gradharness.worker.observe.randomness import draws_since, reseed
+from gradharness.worker.observe.side import Observation, Side, Transcript
+from gradharness.worker.observe.uncompiled import uncompiled
+from gradharness.worker.observe.variation import Variation
 from gradharness.worker.observe.widening import default_dtype_kept, float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
-from gradharness.worker.runners.base import Freezing
-from gradharness.worker.state import modes
-from gradharness.worker.state.backward import backward, gradients_taken
-from gradharness.worker.state.failure import Failure, classify, describe, is_from_triton_interpreter
+from gradharness.worker.state import backward, failure, modes
+from gradharness.worker.state.aliases import aliases
+from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, InvalidCase, LoadedCase
 from gradharness.worker.state.snapshot import Observers, Snapshot, leaves, snapshot
 from gradharness.worker.state.spill import Spill
 from gradharness.worker.state.walk import Place
 from gradharness.worker.state.watched import State, leaves_behind
 
-_PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
+Announce = Callable[..., None]
 
+_PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
 _OUTPUT = Place("output", "output")
 
 _errors: list[BaseException] = []
 
 
-@dataclass(frozen=True)
-class Side:
-    """One fresh load of a case, and the calls to make on it."""
-
-    case: Case
-    runner: str
-    device: str
-    # Only the calls under this ambient mode; "first" stands for the first call's. None for all.
-    only: str | None = None
-    # Convert the state and inputs to float64, and with `wide_default` what factories make too.
-    wide: bool = False
-    wide_default: bool = False
-    # If not 0, the seed by which the state and inputs are moved in their last place.
-    nudged: int = 0
-    # For a compiled side, the internals that the case itself changes when it runs eagerly.
-    own_changes: frozenset[str] | None = None
-    # In place of the case's calls, only the one with this index, and under this mode.
-    single_call: tuple[int, str] | None = None
-    # The descriptor of the file in which all the sides keep their large tensors.
-    spill: int | None = None
-
-
-@dataclass
-class Observation:
-    """What one call did."""
-
-    call: int
-    ambient: str
-    failure: Failure | None = None
-    compiled: bool = False
-    outputs: dict[str, Snapshot] = field(default_factory=dict)
-    state: dict[str, Snapshot] = field(default_factory=dict)
-    gradients: dict[str, Snapshot] = field(default_factory=dict)
-    # The names in `state` that the next call will see again.
-    persistent: frozenset[str] = frozenset()
-    modes_before: dict[str, bool] = field(default_factory=dict)
-    modes_after: dict[str, bool] = field(default_factory=dict)
-    internals_before: dict[str, str] = field(default_factory=dict)
-    changed_internals: dict[str, str] = field(default_factory=dict)
-    graph_defects: tuple[str, ...] = ()
-    freezing: Freezing = Freezing.NOT_DUE
-    # What this call hit when it was repeated after warm-up.
-    cache_miss: str = ""
-    # A digest of the random state after the call, or nothing if the call drew no numbers.
-    drew: str = ""
-    # Whether a later call in the same process would give false mismatches.
-    broke_process: bool = False
-    failed_when_repeated: bool = False
-
-    @property
-    def returned(self) -> bool:
-        return self.failure is None or self.failure.stage == "backward"
-
-    @property
-    def skipped_freezing(self) -> bool:
-        return self.freezing is Freezing.SKIPPED
-
-    @property
-    def left_process_clean(self) -> bool:
-        failed = self.failure or self.failed_when_repeated
-        return not (failed or self.changed_internals or self.modes_after != self.modes_before)
-
-
-@dataclass(frozen=True)
-class Transcript:
-    options: Options
-    observations: list[Observation]
-    replay: Replay
-
-
-def observe(side: Side, observers: Observers, announce: Callable[..., None]) -> Transcript:
+def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
     """`announce` tells the controller what is about to run, in case the process never returns."""
     announce(runner=side.runner, call=0, ambient="grad")
-    with default_dtype_kept():
-        session = _Session(side, observers)
+    with default_dtype_kept(), contextlib.ExitStack() as stack:
+        used = stack.enter_context(uncompiled()) if side.uncompiled else []
+        session = _Session(side, observers, announce)
         calls = session.loaded.options.calls
         only = calls[0] if side.only == "first" else side.only
-        wanted = [index for index, mode in enumerate(calls) if only in (None, mode)]
-        if side.single_call:
-            index, mode = side.single_call
-            calls, wanted = (mode,) * (index + 1), [index]
+        wanted = {index: mode for index, mode in enumerate(calls) if only in (None, mode)}
+        wanted = dict([side.single_call] if side.single_call else side.sampled) or wanted
         observations, replay = [], None
-        for index in range(wanted[-1] + 1):
+        for index in range(max(wanted) + 1):
             # Also for another build's calls, since make_inputs may change the model.
             inputs = session.make_inputs(index)
             if index in wanted:
                 if replay is None:
-                    announce(replay=(replay := session.replay(inputs)))
-                announce(runner=side.runner, call=index, ambient=calls[index])
-                observations.append(session.call(index, calls[index], inputs))
-                if observations[-1].broke_process:
+                    replay = session.replay(inputs)
+                    if replay.calls:
+                        announce(replay=replay)
+                announce(runner=side.runner, call=index, ambient=wanted[index])
+                seen = Observation(index, wanted[index])
+                observations.append(
+                    (session.sample if side.sampled else session.call)(seen, inputs)
+                )
+                if seen.broke_process:
                     break
-        if side.own_changes is not None and not observations[-1].broke_process:
+        is_plain = side.own_changes is not None and not (side.sampled or side.pinned)
+        if is_plain and not observations[-1].broke_process:
             # Last, so that the extra calls change nothing that is compared.
             for seen in {seen.ambient: seen for seen in reversed(observations)}.values():
                 if seen.compiled and not seen.failure:
                     announce(runner=side.runner, call=seen.call, ambient=seen.ambient)
                     seen.cache_miss = session.cache_miss(seen)
     assert replay is not None
-    return Transcript(session.loaded.options, observations, replay)
+    return Transcript(session.loaded.options, observations, replay, bool(used))
 
 
 class _Session:
-    def __init__(self, side: Side, observers: Observers) -> None:
-        self._side = side
-        self._snapshot = functools.partial(
-            snapshot, spill=(spill := Spill(side.spill)), observers=observers
-        )
+    def __init__(self, side: Side, observers: Observers, announce: Announce) -> None:
+        self._side, self._announce, self._spill = side, announce, Spill(side.spill)
+        self._snapshot = functools.partial(snapshot, spill=self._spill, observers=observers)
         self._runner = runners.load(side.runner)
         self._runner.reset()
         self._compiled: Compiled | None = None
-        self._build_failure: Failure | None = None
-        self._spill = spill
+        self._build_failure: failure.Failure | None = None
         self._tensors: dict[Place, torch.Tensor] = {}
+        self._values: dict[str, Snapshot] = {}
+        self._nudged: dict[int, torch.Tensor] = {}
         if side.device == "cuda":
             gpu.start()
         reseed(LOAD_SEED)
@@ -165,6 +100,8 @@ class _Session:
             return self.loaded.inputs(index)
 
     def replay(self, inputs: Inputs) -> Replay:
+        if self._side.measures_rounding or self._side.own_changes is not None:
+            return Replay()
         reached = State.of(self.loaded.fn).outermost().items()
         tensors = State.of(self.loaded.fn, inputs).tensors.values()
 
@@ -183,47 +120,64 @@ class _Session:
             parameters=of_type(torch.nn.Parameter),
             buffers=of_type(torch.Tensor, but=torch.nn.Parameter),
             elements=sum(t.numel() for t in tensors if not torch.nn.parameter.is_lazy(t)),
+            strided=self._side.strided,
         )
 
-    def call(self, index: int, mode: str, inputs: Inputs) -> Observation:
-        seen = Observation(index, mode)
-        before = State.of(self.loaded.fn, inputs).tensors
-        sources = dict(leaf for item in before.items() for leaf in leaves_behind(*item))
-        if self._side.wide:
-            widen((before | sources).values())
-        if self._side.nudged:
-            nudge(before.values(), self._side.nudged)
-        output = self._forward(seen, inputs)
-        if _lost_device(seen):
+    def call(self, seen: Observation, inputs: Inputs) -> Observation:
+        side, state = self._side, State.of(self.loaded.fn, inputs)
+        sources = dict(leaf for item in state.tensors.items() for leaf in leaves_behind(*item))
+        if side.nudge:
+            # Once each, or a float64 run would move numbers that its twin has rounded since.
+            new = {id(t): t for t in state.tensors.values() if id(t) not in self._nudged}
+            nudge(new.values(), side.nudge.seed * limits.CALLS + seen.call, side.nudge.coarse)
+            self._nudged |= new
+        if side.wide:
+            widen((state.tensors | sources).values())
+        before = Before(state)
+        output = self._forward(seen, inputs, CALL_SEED + seen.call)
+        if _lost_device(seen) or self._broke_autograd(seen):
             return seen
-        if (own_changes := self._side.own_changes) is not None:
-            if fault := modes.autograd_fault():
-                seen.changed_internals[_PLAIN_AUTOGRAD], seen.broke_process = fault, True
-                return seen
-            inference = modes.INFERENCE
-            stuck = seen.failure and seen.modes_after[inference] != seen.modes_before[inference]
-            seen.broke_process = bool(stuck or seen.changed_internals.keys() - own_changes)
         if seen.returned:
-            seen.drew = draws_since(CALL_SEED + index)
-
-        outputs = list(leaves(_OUTPUT, output)) if seen.returned else []
-        seen.outputs = {place.name: self._snapshot(place, value) for place, value in outputs}
-        state = State.of(self.loaded.fn, inputs).tensors
-        seen.state = {place.name: self._snapshot(place, t) for place, t in state.items()}
-        seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
-        self._tensors = state | sources
-
+            seen.drew = draws_since(CALL_SEED + seen.call)
+        with self._own_work():
+            outputs = list(leaves(_OUTPUT, output)) if seen.returned else []
+            state = self._record(seen, outputs, inputs, before)
+        self._tensors = state.tensors | sources
+        kept = [item for item in state.tensors.items() if item[0].name in seen.state_roots]
         # Only in float64, which sets the peak of memory and is never compared for its own sake.
-        with gradients_taken(self._tensors if self._side.wide else {}, self._spill, seen.gradients):
-            self._backward(seen, outputs)
+        with backward.gradients_taken(
+            self._tensors if side.wide else {}, self._spill, seen.gradients
+        ):
+            self._backward(seen, outputs + kept)
         if _lost_device(seen):
             return seen
-        for place, tensor in self._tensors.items():
-            if (gradient := _gradient(tensor)) is not None:
-                seen.gradients[place.name] = snapshot(place, gradient, self._spill)
-        for place, value in outputs:
-            if isinstance(value, torch.Tensor) and value.retains_grad and value.grad is not None:
-                seen.gradients[place.name] = snapshot(place, value.grad, self._spill)
+        retaining = [(p, v) for p, v in outputs if isinstance(v, torch.Tensor) and v.retains_grad]
+        with self._own_work():
+            for place, tensor in (*self._tensors.items(), *retaining):
+                if (gradient := _gradient(tensor)) is not None:
+                    seen.gradients[place.name] = snapshot(place, gradient, self._spill)
+        return seen
+
+    def sample(self, seen: Observation, inputs: Inputs) -> Observation:
+        """Repeats the call from one state, and seeds only the first, as a training loop would."""
+        variation = Variation()
+        reseed(CALL_SEED + seen.call)
+        for _ in range(limits.SAMPLED_CALLS):
+            with State.of(self.loaded.fn).preserved():
+                with torch.random.fork_rng(range(torch.cuda.is_initialized())):
+                    inputs = self.make_inputs(seen.call)
+                outputs = list(leaves(_OUTPUT, self._forward(seen, inputs, seed=None)))
+                starts = self._backward(seen, outputs)
+                loss = sum(float(t.detach().float().mul(w.float()).sum()) for t, w in starts)
+                if seen.failure:
+                    return seen
+                for place, value in outputs:
+                    if isinstance(value, torch.Tensor):
+                        variation.add("outputs", place.name, value)
+                for place, tensor in State.of(self.loaded.fn, inputs).tensors.items():
+                    if (gradient := _gradient(tensor)) is not None:
+                        variation.add("gradients", place.name, gradient, tensor, loss)
+        seen.variation = variation.statistics
         return seen
 
     def cache_miss(self, first: Observation) -> str:
@@ -232,6 +186,38 @@ class _Session:
             return ""
         repeat = functools.partial(self._repeat, first)
         return steady.cache_miss(repeat, self._runner.may_run_torchscript)
+
+    def _record(
+        self, seen: Observation, outputs: list[tuple[Place, Any]], inputs: Inputs, before: Before
+    ) -> State:
+        side, state = self._side, State.of(self.loaded.fn, inputs)
+        seen.outputs = {place.name: self._snapshot(place, value) for place, value in outputs}
+        seen.bumped = before.bumped(state)
+        seen.written = seen.bumped | before.rebound(state)
+        seen.state = {place.name: self._snapshot(place, t) for place, t in state.tensors.items()}
+        self._values |= {place.name: self._snapshot(place, v) for place, v in before.values(state)}
+        seen.values = dict(self._values)
+        if side.state_roots is not None:
+            seen.state_roots = side.state_roots.get(seen.call, ())
+        elif side.from_state:
+            seen.state_roots = before.tracked(state, seen.written)
+        if not side.measures_rounding:
+            seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
+            every = (*outputs, *state.tensors.items())
+            seen.aliases = aliases((p.name, v) for p, v in every if isinstance(v, torch.Tensor))
+        return state
+
+    def _broke_autograd(self, seen: Observation) -> bool:
+        """Also notes whether a compiler has left the process unfit in another way."""
+        if (own_changes := self._side.own_changes) is None:
+            return False
+        if fault := modes.autograd_fault():
+            seen.changed_internals[_PLAIN_AUTOGRAD], seen.broke_process = fault, True
+            return True
+        inference = modes.INFERENCE
+        stuck = seen.failure and seen.modes_after[inference] != seen.modes_before[inference]
+        seen.broke_process = bool(stuck or seen.changed_internals.keys() - own_changes)
+        return False
 
     def _repeat(self, first: Observation, sign: bool, profile: bool) -> steady.Repeat | None:
         assert self._compiled is not None
@@ -243,7 +229,7 @@ class _Session:
         signature = State([everything]).signature() if sign else None
         seen, compiles = Observation(first.call, first.ambient), self._compiled.compiles()
         with steady.fallbacks(profile) as fallbacks:
-            output = self._forward(seen, inputs)
+            output = self._forward(seen, inputs, CALL_SEED + seen.call)
             self._backward(seen, leaves(_OUTPUT, output))
         if seen.failure:
             first.failed_when_repeated = True
@@ -251,15 +237,15 @@ class _Session:
         fell_back = bool(fallbacks) or not seen.compiled
         return steady.Repeat(signature, self._compiled.compiles() > compiles, fell_back)
 
-    def _forward(self, seen: Observation, inputs: Inputs) -> Any:
+    def _forward(self, seen: Observation, inputs: Inputs, seed: int | None) -> Any:
         output = None
         wide = float64_default() if self._side.wide_default else contextlib.nullcontext()
-        with wide, modes.ambient(seen.ambient):
+        with wide, self._pins(), modes.ambient(seen.ambient):
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self._compiled is None and self._build_failure is None:
+                fn = self.loaded.fn
+                subject = Subject(fn, inputs.args, inputs.kwargs, State.of(fn))
                 with self._recording(seen, "build"):
-                    fn = self.loaded.fn
-                    subject = Subject(fn, inputs.args, inputs.kwargs, State.of(fn))
                     self._compiled = self._runner.build(subject)
                     seen.graph_defects = self._compiled.graph_defects
                 self._build_failure = seen.failure
@@ -267,7 +253,8 @@ class _Session:
                 # Not built again: a second attempt trips over what the first left behind.
                 seen.failure = self._build_failure
             else:
-                reseed(CALL_SEED + seen.call)
+                if seed is not None:
+                    reseed(seed)
                 executions = self._compiled.executions()
                 with self._recording(seen, "call"):
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)
@@ -279,23 +266,46 @@ class _Session:
             )
         return output
 
-    def _backward(self, seen: Observation, outputs: Iterable[tuple[Place, Any]]) -> None:
-        if seen.returned and self.loaded.options.backward:
-            with self._recording(seen, "backward"), modes.ambient("grad"):
-                backward(outputs, self.loaded.options.ignores)
+    def _backward(self, seen: Observation, tensors: Iterable[tuple[Place, Any]]) -> backward.Roots:
+        options, starts = self.loaded.options, []
+        if seen.returned and options.backward:
+            # Each layout in every other call, since a compiler may get either wrong.
+            strided = self._side.strided and seen.call % 2 == 0
+            with self._pins(), self._recording(seen, "backward"), modes.ambient("grad"):
+                starts = backward.roots(
+                    (t for t in tensors if not options.ignores(t[0].name)), strided
+                )
+                backward.backward(starts)
+        return starts
+
+    def _pins(self) -> contextlib.AbstractContextManager[None]:
+        return pinning.pinned() if self._side.pinned else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _own_work(self) -> Iterator[None]:
+        """A death while eager's results are copied is ours. A compiler's may be corrupt."""
+        ours = self._side.own_changes is None and not self._side.case.shares_process
+        if ours:
+            self._announce(runner="")
+        yield
+        if ours:
+            self._announce(runner=self._side.runner)
 
     @contextlib.contextmanager
     def _recording(self, seen: Observation, stage: str) -> Iterator[None]:
         try:
             yield
             gpu.wait()
-        except BaseException as error:  # noqa: BLE001 - what a compiler raises is the observation
+        except BaseException as error:
+            if failure.is_ours(error):
+                raise
             if self._side.own_changes is not None:
                 _keep_alive(error)
-            refused, message = self._runner.is_refusal(error, stage), describe(error)
-            if self._side.runner != "eager" and is_from_triton_interpreter(error):
+            refused, message = self._runner.is_refusal(error, stage), failure.describe(error)
+            if self._side.runner != "eager" and failure.is_from_triton_interpreter(error):
                 refused, message = True, f"Triton's interpreter cannot be traced. {message}"
-            seen.failure = Failure(stage, classify(error), message, refused)
+            kind, meant = failure.classify(error), failure.is_deliberate(error)
+            seen.failure = failure.Failure(stage, kind, message, refused, meant)
 
 
 def _lost_device(seen: Observation) -> bool:

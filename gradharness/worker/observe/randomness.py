@@ -19,15 +19,13 @@ def reseed(seed: int) -> None:
 
 def draws_since(seed: int) -> str:
     """A digest of the random state, or nothing if it is still as `seed` set it."""
-    now = _random_state()
-    reseed(seed)
-    return (
-        "" if torch.equal(now, _random_state()) else hashlib.sha256(bytes(now.tolist())).hexdigest()
-    )
-
-
-def _random_state() -> torch.Tensor:
-    states = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state())
-    return torch.cat(states)
+    now = [
+        torch.get_rng_state(),
+        *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else ()),
+    ]
+    # From generators of their own, since backward may go on to draw from the real ones.
+    devices = ("cpu", "cuda")[: len(now)]
+    seeded = (torch.Generator(device).manual_seed(seed).get_state() for device in devices)
+    if all(map(torch.equal, now, seeded)):
+        return ""
+    return hashlib.sha256(bytes(torch.cat(now).tolist())).hexdigest()

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from gradharness.worker.state.snapshot import contents, has_storage
+
 _WIDE = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -18,7 +20,7 @@ def widen(tensors: Iterable[torch.Tensor]) -> None:
     # Each keeps its narrow storage alive, or another could take its address.
     widened: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
     for tensor in tensors:
-        if torch.nn.parameter.is_lazy(tensor) or tensor.dtype not in _WIDE:
+        if not has_storage(tensor) or tensor.dtype not in _WIDE:
             continue
         # A tensor that cannot be widened only costs the float64 run its say.
         with contextlib.suppress(RuntimeError), torch.inference_mode(tensor.is_inference()):
@@ -30,17 +32,26 @@ def widen(tensors: Iterable[torch.Tensor]) -> None:
             tensor.data = wide.as_strided(data.shape, data.stride(), data.storage_offset())
 
 
-def nudge(tensors: Iterable[torch.Tensor], seed: int) -> None:
-    """Whole numbers stay, since they may be masks or counts."""
+def nudge(tensors: Iterable[torch.Tensor], seed: int, coarse: bool) -> None:
+    """Moves each float32 number in its last place; or, if coarse, each float by up to 2 ** -7.
+
+    That is towards zero, so that a probability stays one. Whole numbers stay as they are, since
+    they may be masks or counts.
+    """
     generator = torch.Generator().manual_seed(seed)
-    for tensor in {id(tensor): tensor for tensor in tensors}.values():
-        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
-        if plain and tensor.dtype is torch.float32 and tensor.layout is torch.strided:
-            with torch.inference_mode(tensor.is_inference()):
-                data = tensor.data
-                away = torch.randn(data.shape, generator=generator).to(data.device) * torch.inf
-                if data.is_contiguous():
-                    data.copy_(data.where(data == data.round(), data.nextafter(away)))
+    dtypes = (torch.float16, torch.bfloat16, torch.float32) if coarse else (torch.float32,)
+    for tensor in tensors:
+        if has_storage(tensor) and tensor.dtype in dtypes and contents(tensor) is not None:
+            with torch.inference_mode(tensor.is_inference()), contextlib.suppress(RuntimeError):
+                data = tensor.data  # which an expanded tensor refuses to have written
+                chance = torch.rand(data.shape, generator=generator, dtype=torch.float32).to(
+                    data.device
+                )
+                if coarse:
+                    moved = (data * (1 - chance * 2**-7)).to(data.dtype)
+                else:
+                    moved = data.nextafter((chance - 0.5) * torch.inf).where(chance != 0.5, data)
+                data.copy_(data.where(data == data.round(), moved))
 
 
 @contextlib.contextmanager

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from gradharness.worker.compare.aspects import ASPECTS
-from gradharness.worker.observe.calls import Side, Transcript, observe
+from gradharness.worker.observe.calls import observe
+from gradharness.worker.observe.side import Side, SideLost, Transcript
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.settings import configure
@@ -24,9 +25,14 @@ from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.spill import release_pages
 
 
+class InternalError(Exception):
+    """gradharness failed in a side's process. The message is the traceback."""
+
+
 def observe_here(side: Side, channel: Channel) -> Transcript:
     observers = {aspect.name: aspect.observe for aspect in ASPECTS if aspect.observe}
-    return observe(side, observers, channel.announce)
+    ours = side.measures_rounding and not side.case.shares_process
+    return observe(side, observers, (lambda **_: None) if ours else channel.announce)
 
 
 def observe_isolated(side: Side, channel: Channel, forks: bool) -> Transcript:
@@ -37,8 +43,11 @@ def observe_isolated(side: Side, channel: Channel, forks: bool) -> Transcript:
         try:
             answer = pickle.load(exchange)
         except (EOFError, pickle.UnpicklingError):
+            if side.measures_rounding:
+                raise SideLost from None
             _die_alike(code)
-    if isinstance(answer, InvalidCase):
+    channel.announce(runner="")
+    if isinstance(answer, Exception):
         raise answer
     assert isinstance(answer, Transcript)
     return answer
@@ -73,9 +82,11 @@ def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
 def _answer(side: Side, channel: Channel, exchange: IO[bytes]) -> NoReturn:
     try:
         try:
-            answer: Transcript | InvalidCase = observe_here(side, channel)
+            answer: Transcript | Exception = observe_here(side, channel)
         except InvalidCase as error:
             answer = error
+        except Exception:  # noqa: BLE001 - all that the case and the compiler raise is recorded
+            answer = InternalError(traceback.format_exc())
         pickle.dump(answer, exchange)
         exchange.flush()
     except BaseException:  # noqa: BLE001 - a fork must never return into its parent's code

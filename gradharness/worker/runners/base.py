@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from gradharness.core import runner_names
-from gradharness.worker.state.failure import chain
+from gradharness.worker.state.failure import chain, text_of
 from gradharness.worker.state.watched import State
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
@@ -84,6 +84,8 @@ class Refusal:
     # A regular expression, searched for in "ExceptionType: message".
     pattern: str
     stages: tuple[str, ...] = ("build", "call")
+    # Whether it counts too if the compiler caught it, and raised another error in its place.
+    when_caught: bool = False
 
 
 class Runner(abc.ABC):
@@ -100,6 +102,11 @@ class Runner(abc.ABC):
     shims: tuple[str, ...] = ()
     devices: tuple[str, ...] = runner_names.DEVICES
 
+    @property
+    def is_tracer(self) -> bool:
+        """Whether it runs the Python only as it builds, and so drops its side effects by design."""
+        return self.one_build_per_mode
+
     @abc.abstractmethod
     def build(self, subject: Subject) -> Compiled:
         """Called under the first call's ambient mode."""
@@ -112,11 +119,10 @@ class Runner(abc.ABC):
         return {}
 
     def is_refusal(self, error: BaseException, stage: str) -> bool:
-        texts = [f"{type(link).__name__}: {link}" for link in chain(error)]
         return any(
-            stage in refusal.stages and re.search(refusal.pattern, text, re.DOTALL)
+            stage in refusal.stages and re.search(refusal.pattern, text_of(link), re.DOTALL)
             for refusal in self.refusals
-            for text in texts
+            for link in chain(error, refusal.when_caught)
         )
 
 

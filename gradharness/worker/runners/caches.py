@@ -24,7 +24,7 @@ from gradharness.core.case import AMBIENT_MODES
 from gradharness.worker.runners.base import Compiled, Refusal, Subject
 from gradharness.worker.runners.wrapper import stand_in
 from gradharness.worker.state import modes
-from gradharness.worker.state.backward import backward
+from gradharness.worker.state.backward import backward, roots
 from gradharness.worker.state.failure import describe, headline
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
@@ -43,7 +43,7 @@ def warm(subject: Subject, compile_anew: Callable[[], Callable[..., Any]]) -> No
                 with modes.ambient(mode):
                     output = compile_anew()(*args, **kwargs)
                 # A training graph is stored only once its backward has been compiled.
-                backward(leaves(Place("output", "output"), output), lambda _: False)
+                backward(roots(leaves(Place("output", "output"), output), strided=False))
         except Exception as error:  # noqa: BLE001 - the plain runner reports it, if it is a fault
             cause = headline(describe(error))
             raise NotImplementedError(

@@ -26,7 +26,23 @@ from gradharness.worker.runners.base import (
     resolve,
 )
 
-GRAPH_BREAK = Refusal(r"^(Unsupported|UserError|UncapturedHigherOrderOpError): ")
+# The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
+# modelled it wrongly. Any other kind, a new one too, says only what dynamo cannot trace.
+_BELIEVED_ERRORS = (
+    "Observed exception",
+    "Attempted to read undefined local variable",
+    "LOAD_FAST_CHECK on uninitialized variable",
+    "failed to find name in frame builtins",
+    "Assertion failed on symbolic shapes",
+    "failed to broadcast when attempting",
+    "Hashability mismatch",
+)
+GRAPH_BREAK = Refusal(
+    rf"^(Unsupported|UserError|UncapturedHigherOrderOpError): (?!{'|'.join(_BELIEVED_ERRORS)})"
+    r"|There was no fake impl registered for"
+)
+# The dispatcher raises the same type where compiled code hands an operator the wrong tensor.
+NOT_FROM_A_KERNEL = r"""(?!Could not run '|"\w+" not implemented for ')"""
 
 
 class TorchCompile(Runner):
@@ -36,7 +52,13 @@ class TorchCompile(Runner):
         self.backend: Backend = _find_backend(backend)
         # torch's own backends answer what they cannot do with a graph break, never with an error.
         if backend not in ("eager", "aot_eager", "inductor"):
-            self.refusals = (Refusal(r"^NotImplementedError: "),)
+            self.refusals = (
+                Refusal(
+                    f"^NotImplementedError: {NOT_FROM_A_KERNEL}",
+                    ("build", "call", "backward"),
+                    when_caught=True,
+                ),
+            )
             self.may_run_torchscript = True
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()

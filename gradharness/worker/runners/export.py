@@ -16,6 +16,7 @@ _BUILD = ("build",)
 
 class Export(Runner):
     strict = False
+    is_tracer = True
     refusals = (
         # Dynamo, in strict mode, at anything that it cannot trace.
         Refusal(GRAPH_BREAK.pattern, _BUILD),
@@ -25,6 +26,11 @@ class Export(Runner):
             r"Encountered unrecognized type UserDefinedObjectVariable\(\w+\) at output", _BUILD
         ),
         Refusal(r"(Unsupported input type|Encountered an unsupported object of type)", _BUILD),
+        # What needs the numbers of a tensor that has none while it is traced.
+        Refusal(r"\.numpy\(\) is not supported for tensor subclasses", _BUILD),
+        Refusal(r"Cannot access data pointer of Tensor \(e\.g\. FakeTensor", _BUILD),
+        Refusal(r"unsupported format string passed to FakeTensor", _BUILD),
+        Refusal(r"Constant \S+ is mutated in the forward method", _BUILD),
         # An export is specialised to the shapes and constants that it was built with.
         Refusal(r"Guard failed: |Expected input at \*args", ("call",)),
         SPECIALISED,

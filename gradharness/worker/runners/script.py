@@ -22,6 +22,7 @@ _CONSTANTS = (int, float, complex, str, type(None), torch.dtype, torch.device)
 
 class Script(Runner):
     may_run_torchscript = True
+    is_tracer = True
     refusals: tuple[Refusal, ...] = (
         Refusal(r"^(NotSupportedError|UnsupportedNodeError|FrontendError): ", _BUILD),
         # The compiler's diagnostics point at the source; its own failures are assertions.
@@ -30,6 +31,8 @@ class Script(Runner):
         Refusal(r"Expected a single top-level function|Unknown type annotation", _BUILD),
         Refusal(r"^RuntimeError: Expected <function .* to be a function", _BUILD),
         Refusal(r"Autocast device argument must be a constant"),
+        Refusal(r"Hook '.*' on module .* expected", _BUILD),
+        Refusal(r"Parametrization is not working with scripting"),
         _IN_PLACE_FUNCTION,
         # An argument with no annotation is taken to be a tensor.
         Refusal(r"Expected a value of type .* for argument", ("call",)),
@@ -80,6 +83,7 @@ class Trace(Script):
     refusals = (
         SPECIALISED,
         _IN_PLACE_FUNCTION,
+        Refusal(r"Modules that have backward hooks assigned can't be compiled", _BUILD),
         Refusal(r"did not have observable data dependence with trace inputs", _BUILD),
         Refusal(r"jit.trace a dynamo-optimized function. This is not supported", _BUILD),
     )

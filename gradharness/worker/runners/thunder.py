@@ -14,9 +14,18 @@ from gradharness.core.conventions import NAMED_TENSOR_METHODS
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
 from gradharness.worker.runners.dynamo import (
     GRAPH_BREAK,
+    NOT_FROM_A_KERNEL,
     compile_options,
     configure_dynamo,
     import_ahead,
+)
+
+# What has the type of a refusal and is no decision: FX tripping over an object, and two places
+# where Thunder gives that type to whatever it caught.
+_FAILURES = (
+    "argument of type",
+    "Exception occured unpacking object",
+    r".*manual registration: (Type|Attribute|Assertion|Index|Key)Error\(",
 )
 
 
@@ -47,9 +56,10 @@ def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
 
 class Thunder(Runner):
     same_random = False
-    # "argument of type" is FX tripping over an object, which is a failure and no decision.
     refusals: tuple[Refusal, ...] = (
-        Refusal(r"^NotImplementedError: (?!argument of type)"),
+        Refusal(f"^NotImplementedError: {NOT_FROM_A_KERNEL}(?!{'|'.join(_FAILURES)})"),
+        Refusal(r"Mode arguments other than constant are not supported"),
+        Refusal(r"Default (dtype|device) is changed during|Deprecated size_average=.* is not supp"),
         # How its proxies say that they lack a tensor method.
         Refusal(r"^AttributeError: Unknown attribute \w+"),
         Refusal(r"is not registered\. Register its `custom_op`"),

@@ -1,8 +1,8 @@
-"""The backward pass that follows a call, with the same weights on both sides."""
+"""The backward pass that follows a call, with the same cotangents on both sides."""
 
 import contextlib
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,28 +11,57 @@ from gradharness.worker.state.snapshot import Snapshot, dense, snapshot
 from gradharness.worker.state.spill import Spill
 from gradharness.worker.state.walk import Place
 
+Roots = list[tuple[torch.Tensor, torch.Tensor]]
+
 
 def cotangent_seed(output: str) -> int:
-    """By name, so that an output keeps its weights whichever others are tracked."""
+    """By name, so that an output keeps its cotangent whichever others are tracked."""
     return zlib.crc32(output.encode(errors="backslashreplace"))
 
 
-def backward(outputs: Iterable[tuple[Place, Any]], ignores: Callable[[str], bool]) -> None:
-    losses = []
-    for place, value in outputs:
-        if not isinstance(value, torch.Tensor) or not value.requires_grad:
-            continue
-        if ignores(place.name):
-            continue
-        value = dense(value)
-        value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
-        # Positive, so that no two outputs cancel; unequal, so that a sum that is constant (a
-        # softmax) or a gradient sent to the wrong element still shows.
-        generator = torch.Generator().manual_seed(cotangent_seed(place.name))
-        weights = torch.rand(value.shape, generator=generator, dtype=torch.float32) + 0.5
-        losses.append((value * weights.to(value.device, value.dtype)).sum())
-    if losses:
-        torch.autograd.backward(losses)
+def cotangent(out: torch.Tensor, seed: int, strided: bool) -> torch.Tensor:
+    """`conventions.COTANGENT` spells the same for a repro.
+
+    Far from 0 and unequal, so that a constant sum (a softmax) or a gradient sent to the wrong
+    element still shows; and of both signs in turn, so that a lost sign does.
+    """
+    weights = (
+        torch.rand(out.numel(), generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
+        + 0.5
+    )
+    weights[::2].neg_()
+    weights = weights.view(out.shape).to(out.device, out.dtype)
+    if not strided:
+        return weights
+    return weights.mT.contiguous().mT if out.ndim > 1 else torch.stack([weights] * 2, -1)[..., 0]
+
+
+def roots(tensors: Iterable[tuple[Place, Any]], strided: bool) -> Roots:
+    """Each that requires grad, with its cotangent."""
+    found = []
+    for place, value in tensors:
+        if isinstance(value, torch.Tensor) and value.requires_grad:
+            value = dense(value)
+            value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+            found.append((value, cotangent(value, cotangent_seed(place.name), strided)))
+    return found
+
+
+def backward(starts: Roots) -> None:
+    if starts:
+        torch.autograd.backward([out for out, _ in starts], [weights for _, weights in starts])
+
+
+def reaches(tensor: torch.Tensor, nodes: set[Any]) -> bool:
+    """Whether a backward from it would pass through any of these nodes."""
+    waiting, seen = [tensor.grad_fn] * bool(nodes), set()
+    while waiting:
+        if (node := waiting.pop()) in nodes:
+            return True
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += (parent for parent, _ in node.next_functions)
+    return False
 
 
 @contextlib.contextmanager
@@ -47,9 +76,9 @@ def gradients_taken(
             places.setdefault(tensor, []).append(place)
 
     def take(tensor: torch.Tensor) -> None:
-        if tensor.grad is None:
+        if tensor.grad is None or tensor.grad.is_sparse:
             return
-        gradient, tensor.grad = dense(tensor.grad), None
+        gradient, tensor.grad = tensor.grad, None
         # A reentrant checkpoint delivers one gradient in several parts.
         if (earlier := taken.get(places[tensor][0].name)) and earlier.data is not None:
             gradient = gradient + earlier.data.to(gradient.device)

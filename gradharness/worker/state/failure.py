@@ -1,6 +1,8 @@
 """An exception, as plain values that are the same from run to run."""
 
+import linecache
 import re
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ _AUTOGRAD_CHECKS = re.compile(
 _UNTRACKED = "does not require grad"
 # A trace quotes the whole Python stack that it was made under, before it says what went wrong.
 _TRACED_FRAME = re.compile(r"^\S.*\.py\(\d+\): [\w<>]+\n", re.MULTILINE)
+_OWN_MODULES = {f"{__package__}.{name}" for name in ("restore", "snapshot", "walk", "watched")}
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 
@@ -27,16 +30,22 @@ class Failure:
     type: str
     message: str
     refused: bool = False
+    # Whether a `raise` in the user's own code made it.
+    deliberate: bool = False
 
 
-def chain(error: BaseException) -> Iterator[BaseException]:
-    """The error and then what it wraps, since dynamo wraps whatever a backend raises."""
+def chain(error: BaseException, handled: bool = False) -> Iterator[BaseException]:
+    """The error and then what it wraps, since dynamo wraps whatever a backend raises.
+
+    With `handled`, also the errors in whose `except` blocks those were raised.
+    """
     seen: set[int] = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
         yield link
-        link = getattr(link, "inner_exception", None) or link.__cause__
+        wrapped = getattr(link, "inner_exception", None) or link.__cause__
+        link = wrapped or (link.__context__ if handled else None)
 
 
 def is_from_triton_interpreter(error: BaseException) -> bool:
@@ -48,15 +57,38 @@ def is_from_triton_interpreter(error: BaseException) -> bool:
     )
 
 
+def is_ours(error: BaseException) -> bool:
+    """Whether the code that copies and restores state raised it, and so gradharness did."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__") in _OWN_MODULES
+
+
+def is_deliberate(error: BaseException) -> bool:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    file = frame.f_code.co_filename
+    is_users = "-packages" not in file and not file.startswith(sysconfig.get_path("stdlib"))
+    return is_users and bool(re.search(r"(^|[:;])\s*raise\b", linecache.getline(file, line)))
+
+
+def text_of(error: BaseException) -> str:
+    """Even of one whose `__str__` raises."""
+    try:
+        return f"{type(error).__name__}: {str(error).strip()}"
+    except Exception:  # noqa: BLE001 - it is the case's or a compiler's code
+        return f"{type(error).__name__}: its text cannot be made"
+
+
 def classify(error: BaseException) -> str:
     """The type of the innermost error, unless it is one of autograd's own checks."""
     *_, cause = chain(error)
-    checked = _AUTOGRAD_CHECKS.search(str(cause)) or (cause is error and _UNTRACKED in str(cause))
+    checked = _AUTOGRAD_CHECKS.search(text_of(cause)) or (
+        cause is error and _UNTRACKED in text_of(cause)
+    )
     return AUTOGRAD_CHECK if checked else type(cause).__name__
 
 
 def describe(error: BaseException) -> str:
-    text = _VARYING.sub("_", f"{type(error).__name__}: {str(error).strip()}")
+    text = _VARYING.sub("_", text_of(error))
     text = _TRACED_FRAME.sub("", text)
     if len(text) > limits.MESSAGE_CHARACTERS:
         return text[: limits.MESSAGE_CHARACTERS] + " ..."

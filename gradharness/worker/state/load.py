@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import re
 import traceback
 import types
 from collections.abc import Callable, Iterator
@@ -17,6 +18,10 @@ import torch
 from gradharness.core.case import Case
 from gradharness.core.options import BadOption, Options
 from gradharness.worker.state.failure import describe
+
+_INDEX = re.compile(
+    r"(?i)i|it|iter|iteration|(call|step)(_?(number|num|no))?|((call|step|batch)_?)?(index|idx)"
+)
 
 
 class InvalidCase(Exception):
@@ -49,7 +54,7 @@ class LoadedCase:
         self.fn: Callable[..., Any] = self._callable("fn")
         self._make_inputs = self._callable("make_inputs")
         self._names = functools.cache(self._argument_names)
-        self.takes_index = _accepts(self._make_inputs, 1, ())
+        self.takes_index = _takes_index(self._make_inputs)
         try:
             self.options = Options.read(vars(self.module))
         except BadOption as bad:
@@ -123,6 +128,19 @@ class LoadedCase:
 def _is_plain(fn: Callable[..., Any]) -> bool:
     """Whether its signature can be trusted: a decorator or a hook may change the arguments."""
     return inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
+
+
+def _takes_index(make_inputs: Callable[..., Any]) -> bool:
+    """A parameter such as `batch=8` is a setting, and keeps its default."""
+    if not _accepts(make_inputs, 1, ()):
+        return False
+    first, *_ = inspect.signature(make_inputs).parameters.values()
+    unset = first.default is first.empty or first.default is None
+    return (
+        unset
+        or (type(first.default) is int and first.default == 0)
+        or bool(_INDEX.fullmatch(first.name))
+    )
 
 
 def _accepts(fn: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from gradharness.worker.state.snapshot import contents, has_storage
+
 
 def binding_restorer(holder: Any) -> Callable[[], None]:
     if isinstance(holder, types.CellType):
@@ -31,14 +33,22 @@ def binding_restorer(holder: Any) -> Callable[[], None]:
 
 
 def tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
-    if tensor.is_inference() or torch.nn.parameter.is_lazy(tensor):
+    if (
+        torch.nn.parameter.is_lazy(tensor)
+        or tensor.is_inference()
+        or (has_storage(tensor) and contents(tensor) is None)
+    ):
         return lambda: None
     version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
     gradient = tensor.grad if tensor.is_leaf else None
 
     def restore() -> None:
         # Batch norm and `.data` write without raising the version.
-        if tensor._version != version or not _same_numbers(tensor, data):
+        if (
+            not tensor.is_nested and tensor.shape != data.shape
+        ):  # as an observer resizes its buffers
+            tensor.data = data
+        elif tensor._version != version or not _same_numbers(tensor, data):
             tensor.data.copy_(data)
         if tensor.is_leaf:
             tensor.grad = gradient
@@ -49,10 +59,5 @@ def tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
 
 
 def _same_numbers(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
-    plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_meta)
-    return (
-        not plain
-        or tensor.shape != copy.shape
-        or torch.equal(tensor, copy)
-        or bool(copy.isnan().any())
-    )
+    now, then = (contents(t) if has_storage(tensor) else None for t in (tensor, copy))
+    return now is None or then is None or torch.equal(now, then) or bool(then.isnan().any())

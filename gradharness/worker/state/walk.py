@@ -23,7 +23,7 @@ class Place(NamedTuple):
     access: str
 
     def item(self, key: object) -> Place:
-        return Place(f"{self.name}[{key!r}]", f"{self.access}[{key!r}]")
+        return Place(f"{self.name}[{spelled(key)}]", f"{self.access}[{spelled(key)}]")
 
     def attribute(self, name: str) -> Place:
         # Python's parser normalises the letters of a name.
@@ -34,6 +34,11 @@ class Place(NamedTuple):
         ):
             return Place(f"{self.name}.{name}", f"{self.access}.{name}")
         return Place(f"{self.name}.{name}", f"getattr({self.access}, {name!r})")
+
+
+def spelled(value: object) -> str:
+    """Its repr, which Python refuses to make of an integer with thousands of digits."""
+    return hex(value) if isinstance(value, int) and value.bit_length() > 4096 else repr(value)
 
 
 def is_container(value: object) -> bool:

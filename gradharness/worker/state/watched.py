@@ -39,6 +39,9 @@ class State:
         self.objects: dict[int, tuple[Place, Any]] = {}
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._holders: list[Any] = []
+        # Numbers, strings, sets and arrays; and how the places start that are a library's own.
+        self.values: dict[Place, Any] = {}
+        self._private: list[str] = []
         self._walk(roots)
 
     @classmethod
@@ -60,6 +63,10 @@ class State:
                 held.add(id(value))
                 found[place] = value
         return found
+
+    def is_private(self, place: Place) -> bool:
+        """Whether it is a library's own bookkeeping, which may rightly differ under a compiler."""
+        return place.access.startswith(tuple(self._private))
 
     def signature(self) -> object:
         """What a compiler may rightly guard on: all but the numbers in the tensors."""
@@ -95,7 +102,11 @@ class State:
                         place = place._replace(name=place.name + "'")
                     names.add(place.name)
                     self.tensors[place] = value
-            elif not isinstance(value, _ATOMS) and id(value) not in seen:
+            elif isinstance(value, _ATOMS):
+                self.values[place] = value
+            elif id(value) not in seen:
+                if isinstance(value, set | frozenset) or type(value).__module__ == "numpy":
+                    self.values[place] = value
                 seen[id(value)] = place, value
                 if len(seen) > limits.REACHED_OBJECTS:
                     raise InvalidCase(f"fn reaches more than {limits.REACHED_OBJECTS:,} objects")
@@ -122,6 +133,7 @@ class State:
     def _reached_by_object(self, place: Place, value: Any) -> Reached:
         if isinstance(value, torch.nn.Module):
             self.modules[place] = value
+            self.values[place.attribute("training")] = value.training
             self._holders += [value._parameters, value._buffers]
             for name in ("_forward_pre_hooks", "_forward_hooks"):
                 hooks = Place(f"{place.name}.hooks", f"list({place.access}.{name}.values())")
@@ -132,6 +144,7 @@ class State:
             return
         else:
             self._holders.append(getattr(value, "__dict__", None))
+            self._private += [f"{place.access}._"] * is_installed(type(value).__module__)
             yield Place(type(value).__name__, f"type({place.access})"), type(value)
         yield from children(place, value)
 
@@ -170,6 +183,7 @@ class State:
             place = Place(prefix.name + name, prefix.access + name)
             if not isinstance(value, types.ModuleType):
                 self.globals.append((namespace, name))
+                self._private += [place.access] * installed
                 yield place, value
             elif not is_library(value.__name__) and id(vars(value)) not in entered:
                 inner = Place(place.name + ".", place.access + ".")
@@ -193,6 +207,10 @@ def leaves_behind(place: Place, tensor: torch.Tensor) -> Iterator[tuple[Place, t
 
 def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def is_installed(module: str) -> bool:
+    return is_library(module) or _is_in_package(getattr(sys.modules.get(module), "__dict__", {}))
 
 
 def _is_in_package(namespace: dict[str, Any]) -> bool:

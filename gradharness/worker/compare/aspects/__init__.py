@@ -4,10 +4,10 @@ The controller reads these too, so nothing here imports torch. A `Pair` does the
 """
 
 from gradharness.core.result import Symptom
-from gradharness.worker.compare.aspects import call, results
+from gradharness.worker.compare.aspects import call, results, variation
 from gradharness.worker.compare.aspects.record import ASPECTS, Kind
 
-__all__ = ["ASPECTS", "call", "kind_of", "results"]
+__all__ = ["ASPECTS", "call", "kind_of", "results", "variation"]
 
 
 def kind_of(symptom: Symptom) -> Kind:

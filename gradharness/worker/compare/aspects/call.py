@@ -189,10 +189,13 @@ _FROZEN = Reading(
     setup="from torch._inductor import freezing\n"
     "freezing.freeze = unittest.mock.Mock(wraps=freezing.freeze)",
 )
-_RECOMPILED = Reading("compiled and $compiles > before", before="before = compiled and $compiles")
+_RECOMPILED = Reading(
+    "compiled and $compiles > before", before="before = compiled and $compiles", repeats=True
+)
 _FELL_BACK = Reading(
     'any(event.name == "fallback_function" for event in profile.function_events)',
     around="torch.autograd.profiler.profile() as profile",
+    repeats=True,
 )
 ASPECTS.add(
     Aspect(

@@ -44,7 +44,8 @@ class Reading:
     """How a repro shows a symptom: a JSON value that differs between the two sides.
 
     In the templates, `$access` is the thing that differs and `$numbers` its numbers as a list.
-    `$compiles` and `$defects` come from the runner's record. `compiled` says which side it is.
+    `$arguments` are the call's. `$compiles` and `$defects` come from the runner's record.
+    `compiled` says which side it is.
     """
 
     value: str
@@ -55,10 +56,11 @@ class Reading:
     # Whether an exception is what it reads, so that only having one or not is compared.
     catches: bool = False
     setup: str = ""
-    # For what shows only once a compiler has warmed up: a line before each repeated call,
-    # and a context around it.
+    # A line before the call, and a context around it.
     before: str = ""
     around: str = ""
+    # For what shows only once a compiler has warmed up.
+    repeats: bool = False
 
 
 @dataclass(frozen=True)

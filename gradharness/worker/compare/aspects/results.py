@@ -170,6 +170,23 @@ def mutation(pair: Pair) -> Iterator[Difference]:
     for kind, where, had, has, access, *_ in pair.flag("state", "requires_grad"):
         shown = f"requires_grad={had}", f"requires_grad={has}"
         yield Difference(f"requires_grad_{kind}", where, *shown, access)
+    for where, want, _ in pair.paired("state"):
+        if where in pair.expected.bumped - pair.actual.written:
+            yield Difference("version", where, "a raised version counter", "as it was", want.access)
+    yield from python_state(pair)
+
+
+def python_state(pair: Pair) -> Iterator[Difference]:
+    """The numbers, strings and containers that either side changed."""
+    expected, actual = pair.expected.values, pair.actual.values
+    for where, either in (actual | expected).items():
+        if where in expected and where in actual:
+            yield from (found._replace(kind="wrong") for found in pair.contents("values", where))
+        # Compilers leave private marks on what they are given.
+        elif pair.numbers and (where in expected or "._" not in where):
+            shown = pair.show(either) if either.elements else either.form[:200]
+            sides = (shown, "as it was") if where in expected else ("as it was", shown)
+            yield Difference("wrong", where, *sides, either.access)
 
 
 _WRONG_STATE = "{subject} leaves wrong values in {state}"
@@ -199,7 +216,25 @@ ASPECTS.add(
                 "wrong",
                 _WRONG_STATE,
                 Reading("$numbers"),
-                accounts_for=("value:wrong", "gradient:wrong", "exception:*accepts"),
+                accounts_for=(
+                    "value:wrong",
+                    "gradient:wrong",
+                    "exception:*accepts",
+                    "mutation:version",
+                ),
+            ),
+            Kind(
+                "version",
+                "{subject} changes {state} without raising its version counter",
+                Reading("$access._version > version", before="version = $access._version"),
+                accounts_for=("exception:*accepts",),
+                severity=Severity.HIGH,
+            ),
+            Kind(
+                "absent",
+                _WRONG_STATE,
+                Reading(_FORM.format("$access")),
+                accounts_for=("gradient:missing", "gradient:wrong"),
             ),
             Kind("*", _WRONG_STATE, Reading(_FORM.format("$access"))),
         ),
@@ -218,7 +253,7 @@ def gradient(pair: Pair) -> Iterator[Difference]:
         elif where in expected:
             yield Difference("missing", where, pair.show(either), _NO_GRADIENT, either.access)
         else:
-            kind = "zeros" if either.data is not None and not either.data.any() else "unexpected"
+            kind = "zeros" if either.is_zero else "unexpected"
             yield Difference(kind, where, _NO_GRADIENT, pair.show(either), either.access)
 
 
@@ -253,5 +288,56 @@ ASPECTS.add(
             Kind("form", _GIVES_WRONG, Reading(_FORM.format("$access.grad"), backward=True)),
         ),
         needs=Reached.BACKWARD,
+    )
+)
+
+
+def aliasing(pair: Pair) -> Iterator[Difference]:
+    """Two outputs or watched tensors that are one object, or share memory, on one side only."""
+    expected, actual = pair.expected, pair.actual
+    want, got = expected.outputs | expected.state, actual.outputs | actual.state
+    for names in expected.aliases | actual.aliases:
+        had, has = (side.aliases.get(names, "no shared memory") for side in (expected, actual))
+        if had == has or not all(
+            n in want and n in got and want[n].form == got[n].form for n in names
+        ):
+            continue
+        if not any(map(pair.options.ignores, names)):
+            both = names in expected.aliases and names in actual.aliases
+            kind = "identity" if both else "gained" if names in actual.aliases else "lost"
+            where, other = sorted(names, key=lambda name: name not in expected.outputs)
+            access = f"{want[where].access}, {want[other].access}"
+            yield Difference(kind, where, f"{had} with {other}", f"{has} with {other}", access)
+
+
+_SHARING = Reading("len({t.untyped_storage().data_ptr() for t in ($access)}) == 1")
+# An update of one then reaches the other, or fails to.
+_THROUGH_ALIAS = ("mutation:version",)
+ASPECTS.add(
+    Aspect(
+        "aliasing",
+        aliasing,
+        Severity.HIGH,
+        (
+            Kind(
+                "gained",
+                "{output} shares memory that eager's does not",
+                _SHARING,
+                accounts_for=_THROUGH_ALIAS,
+            ),
+            Kind(
+                "lost",
+                "{output} does not share the memory that eager's does",
+                _SHARING,
+                accounts_for=_THROUGH_ALIAS,
+            ),
+            Kind(
+                "identity",
+                "{output} is the same object as another tensor on one side only",
+                Reading("len({id(t) for t in ($access)}) == 1"),
+                severity=Severity.LOW,
+            ),
+        ),
+        needs=Reached.RETURN,
     )
 )

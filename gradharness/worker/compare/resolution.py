@@ -1,0 +1,82 @@
+"""How small a fault would have been seen: the judge is given perturbed copies of eager's result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gradharness.worker.compare.aspects.record import Reached
+from gradharness.worker.compare.pair import Pair
+from gradharness.worker.state.snapshot import Snapshot
+
+# One sample of the error says little of a tensor with fewer elements than this.
+_FEW = 16
+# Above this, eager's error may be far from what one sample shows.
+_INEXACT = 1e-6
+
+# Generated programs give the same few tiny tensors again and again.
+_known: dict[object, float | None] = {}
+
+
+@dataclass
+class Sensitivity:
+    # On the worst tensor that is more than noise. None if there is none.
+    resolution: float | None = None
+    # The outputs and gradients that are only noise, as (group, where).
+    noise: set[tuple[str, str]] = field(default_factory=set)
+
+
+def measure(pairs: Sequence[Pair]) -> Sensitivity:
+    """Of the pairs whose numbers were compared."""
+    found = Sensitivity()
+    for groups in (("outputs", "gradients"), ("state", "values")):
+        tensors = [(pair, *entry) for pair in pairs for entry in _judged(pair, groups)]
+        for pair, group, where, want in tensors:
+            runs = pair.references
+            unsampled = runs and not (runs.level or runs.is_large or runs.side.case.program)
+            few = unsampled and want.dtype.is_floating_point and want.elements < _FEW
+            if runs and few and _INEXACT < pair.judge(group, where)[0].noise < 1:
+                runs.sample_more()
+        for pair, group, where, want in tensors:
+            resolution = _resolution(pair, group, where, want, found.resolution or 0.0)
+            if resolution is not None:
+                found.resolution = max(resolution, found.resolution or 0.0)
+            elif not want.is_zero:
+                found.noise.add((group, where))
+        # What the call changed stands in only where it gave nothing else to go by.
+        if found.resolution is not None:
+            break
+    return found
+
+
+def has_numbers(pair: Pair) -> bool:
+    given = (*pair.expected.outputs.values(), *pair.expected.gradients.values())
+    return any(
+        seen.elements or seen.kind == "opaque" or (seen.kind == "tensor" and seen.numbers is None)
+        for seen in given
+    )
+
+
+def _judged(pair: Pair, groups: Sequence[str]) -> Iterator[tuple[str, str, Snapshot]]:
+    for group in groups:
+        if pair.numbers and pair.reached >= (
+            Reached.BACKWARD if group == "gradients" else Reached.RETURN
+        ):
+            for where, want, _ in pair.paired(group):
+                untouched = group == "state" and where not in pair.expected.written
+                if want.elements and not untouched and not pair.options.ignores(where):
+                    yield group, where, want
+
+
+def _resolution(pair: Pair, group: str, where: str, want: Snapshot, least: float) -> float | None:
+    if not (want.dtype.is_floating_point or want.dtype.is_complex):
+        return None if want.is_zero else 0.0
+    runs = pair.references
+    if not (runs and runs.side.case.program and not runs.level and want.data is not None):
+        return pair.judge(group, where)[0].resolution(least)
+    exact = getattr(runs.exact.get(pair.expected.call), group, {}).get(where)
+    key = (
+        want.dtype,
+        str([seen.data.tolist() for seen in (want, exact) if seen and seen.data is not None]),
+    )
+    if key not in _known:
+        _known[key] = pair.judge(group, where)[0].resolution()
+    return _known[key]

@@ -1,0 +1,115 @@
+"""From what a case's builds show to its status."""
+
+from dataclasses import replace
+
+from gradharness.core.case import Origin
+from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status
+from gradharness.worker import runners
+from gradharness.worker.compare.build import Build, Comparison, Job
+from gradharness.worker.compare.resolution import has_numbers
+from gradharness.worker.observe.side import Observation
+from gradharness.worker.state.backward import cotangent_seed
+from gradharness.worker.state.failure import headline
+
+_MOST_NOTES = 10
+
+
+def settle(job: Job, builds: list[Build]) -> Outcome:
+    comparisons = [build.compare() for build in builds]
+    mismatches = sorted((m for each in comparisons for m in each.mismatches), key=lambda m: m.call)
+    both = (pair for b in builds for pair in zip(b.references.calls, b.actual, strict=False))
+    expected, actual = zip(*sorted(both, key=lambda pair: pair[0].call), strict=True)
+    resolutions = [each.resolution for each in comparisons if each.resolution is not None]
+    # An eager that varies would pass its variation off as rounding, so check it then too.
+    doubted = mismatches or any(pair.excused for each in comparisons for pair in each.pairs)
+    if unsteady := [found for build in builds if doubted for found in build.unsteady]:
+        status, detail = Status.FLAKY, f"eager disagrees with itself: {_summary(unsteady[0])}"
+        mismatches = []
+    else:
+        status, detail = _status(mismatches, actual)
+    if status in (Status.AGREE, Status.NOT_COMPILED) and _always_raises(job, builds[0], expected):
+        status, detail = (
+            Status.INCONCLUSIVE,
+            "eager raises in every call; set RAISES = True if it should",
+        )
+    elif status is Status.AGREE and not resolutions and _is_blind(job, comparisons, expected):
+        status, detail = (
+            Status.INCONCLUSIVE,
+            "no fault could have shown: even a zeroed result would pass",
+        )
+    uncompared = list(dict.fromkeys(why for each in comparisons for why in each.uncompared))
+    notes = [*uncompared, *dict.fromkeys(note for each in comparisons for note in each.notes)]
+    eager_errors = [seen.failure.message for seen in expected if seen.failure]
+    return Outcome(
+        status,
+        "; ".join([detail, *notes[:_MOST_NOTES]]),
+        calls=tuple(
+            CallResult(want.call, want.ambient, bool(want.failure), bool(got.failure), got.compiled)
+            for want, got in zip(expected, actual, strict=True)
+        ),
+        mismatches=tuple(mismatches),
+        eager_error=headline(eager_errors[0]) if eager_errors else "",
+        replay=_replay(job, expected, builds[0], comparisons),
+        resolution=max(resolutions, default=None),
+        uncompared=tuple(uncompared[:_MOST_NOTES]),
+    )
+
+
+def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tuple[Status, str]:
+    for found in mismatches:
+        if found.aspect == "exception" and "raises" in found.kind:
+            return Status.ERROR, f"call {found.call} ({found.ambient}): {headline(found.actual)}"
+    if mismatches:
+        more = f" (and {len(mismatches) - 1} more)" if len(mismatches) > 1 else ""
+        return Status.MISMATCH, _summary(mismatches[0]) + more
+    for seen in actual:
+        if seen.failure and seen.failure.refused:
+            return Status.UNSUPPORTED, headline(seen.failure.message)
+    compiled = sum(seen.compiled for seen in actual)
+    if not compiled:
+        return Status.NOT_COMPILED, "no call ran compiled code"
+    return Status.AGREE, f"compiled code ran in {compiled} of {len(actual)} calls"
+
+
+def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) -> bool:
+    """Without meaning to."""
+    if job.case.origin is Origin.GENERATED or build.references.eager.options.raises:
+        return False
+    meant = all(seen.failure and seen.failure.deliberate for seen in expected)
+    return not meant and not any(seen.returned for seen in expected)
+
+
+def _is_blind(job: Job, comparisons: list[Comparison], expected: tuple[Observation, ...]) -> bool:
+    if job.case.origin is Origin.GENERATED and any(seen.failure for seen in expected):
+        return False
+    return any(has_numbers(pair) for each in comparisons for pair in each.pairs)
+
+
+def _replay(
+    job: Job, expected: tuple[Observation, ...], build: Build, comparisons: list[Comparison]
+) -> Replay:
+    options = build.references.eager.options
+    outputs = {name: seen for call in expected for name, seen in call.outputs.items()}
+    kept = {name: call.state[name] for call in expected for name in call.state_roots}
+    roots = tuple(
+        (cotangent_seed(name), seen.dense.format(seen.access))
+        for name, seen in (outputs | kept).items()
+        if options.backward and seen.kind == "tensor" and not options.ignores(name)
+    )
+    runs = (pair.references for each in comparisons for pair in each.pairs)
+    return replace(
+        build.references.eager.replay,
+        one_build_per_mode=runners.load(job.runner).one_build_per_mode,
+        drew=any(call.drew for call in expected),
+        pinned=any(each and each.side.pinned for each in runs),
+        has_compiled_parts=build.references.eager.has_compiled_parts,
+        returns_tensors=all(seen.kind == "tensor" for seen in outputs.values()),
+        outputs=roots if outputs else None,
+    )
+
+
+def _summary(found: Mismatch) -> str:
+    return (
+        f"call {found.call} ({found.ambient}): {found.aspect} of {found.where}: "
+        f"expected {headline(found.expected)}, got {headline(found.actual)}"
+    )

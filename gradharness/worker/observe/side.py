@@ -1,0 +1,124 @@
+"""What a side is asked to do, and what it records. Both cross between processes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gradharness.core.case import Case
+from gradharness.core.options import Options
+from gradharness.core.result import Replay
+from gradharness.worker.runners.base import Freezing
+from gradharness.worker.state.failure import Failure
+from gradharness.worker.state.snapshot import Snapshot
+
+
+class SideLost(Exception):
+    """The process of a run that only measures rounding has died."""
+
+
+class Nudge(NamedTuple):
+    seed: int
+    # By as much as 16 bits round, and not in the last place of a float32.
+    coarse: bool = False
+
+
+@dataclass(frozen=True)
+class Side:
+    """One fresh load of a case, and the calls to make on it."""
+
+    case: Case
+    runner: str
+    device: str
+    # Only the calls under this ambient mode; "first" stands for the first call's. None for all.
+    only: str | None = None
+    # Convert the state and inputs to float64, and with `wide_default` what factories make too.
+    wide: bool = False
+    wide_default: bool = False
+    # How the state and inputs are moved before that.
+    nudge: Nudge | None = None
+    # Put fixed patterns in place of the random operations.
+    pinned: bool = False
+    # Run as eager what the case compiles itself.
+    uncompiled: bool = False
+    # Whether every other call's cotangents are laid out otherwise than contiguously.
+    strided: bool = True
+    # Whether backward also starts from what the call left in the state; and if eager has found
+    # them already, from which of those in each call.
+    from_state: bool = True
+    state_roots: Mapping[int, tuple[str, ...]] | None = None
+    # For a compiled side, the internals that the case itself changes when it runs eagerly.
+    own_changes: frozenset[str] | None = None
+    # In place of the case's calls, only the one with this index, and under this mode.
+    single_call: tuple[int, str] | None = None
+    # In place of the case's calls, each of these many times over, to see how its results vary.
+    sampled: tuple[tuple[int, str], ...] = ()
+    # The descriptor of the file in which all the sides keep their large tensors.
+    spill: int | None = None
+
+    @property
+    def measures_rounding(self) -> bool:
+        return self.wide or self.nudge is not None
+
+
+@dataclass
+class Observation:
+    """What one call did."""
+
+    call: int
+    ambient: str
+    failure: Failure | None = None
+    compiled: bool = False
+    outputs: dict[str, Snapshot] = field(default_factory=dict)
+    state: dict[str, Snapshot] = field(default_factory=dict)
+    gradients: dict[str, Snapshot] = field(default_factory=dict)
+    # The plain Python state that this call or an earlier one changed.
+    values: dict[str, Snapshot] = field(default_factory=dict)
+    # For two outputs or tensors of the state, whether they are one object or only share memory.
+    aliases: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The names in `state` that the next call will see again; those whose version counter rose;
+    # those that were given anew or written to; and those from which backward started.
+    persistent: frozenset[str] = frozenset()
+    bumped: frozenset[str] = frozenset()
+    written: frozenset[str] = frozenset()
+    state_roots: tuple[str, ...] = ()
+    # By (group, where) and then by statistic, its value in each repeat of the call.
+    variation: dict[tuple[str, str], dict[str, list[float]]] = field(default_factory=dict)
+    modes_before: dict[str, bool] = field(default_factory=dict)
+    modes_after: dict[str, bool] = field(default_factory=dict)
+    internals_before: dict[str, str] = field(default_factory=dict)
+    changed_internals: dict[str, str] = field(default_factory=dict)
+    graph_defects: tuple[str, ...] = ()
+    freezing: Freezing = Freezing.NOT_DUE
+    # What this call hit when it was repeated after warm-up.
+    cache_miss: str = ""
+    # A digest of the random state after the call, or nothing if the call drew no numbers.
+    drew: str = ""
+    # Whether a later call in the same process would give false mismatches.
+    broke_process: bool = False
+    failed_when_repeated: bool = False
+
+    @property
+    def returned(self) -> bool:
+        return self.failure is None or self.failure.stage == "backward"
+
+    @property
+    def skipped_freezing(self) -> bool:
+        return self.freezing is Freezing.SKIPPED
+
+    @property
+    def left_process_clean(self) -> bool:
+        failed = self.failure or self.failed_when_repeated
+        return not (failed or self.changed_internals or self.modes_after != self.modes_before)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    options: Options
+    observations: list[Observation]
+    replay: Replay
+    # Whether the case called torch.compile or TorchScript itself.
+    has_compiled_parts: bool = False
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [seen.failure for seen in self.observations if seen.failure]
