@@ -108,6 +108,17 @@ def evaluate(engine, write_case):
     return run
 
 
+@pytest.fixture
+def with_fault(evaluate):
+    """The same on a backend with the named fault. One warmed worker serves them all."""
+
+    def run(text, fault):
+        choice = f"import os\nos.environ['FAULT'] = {fault!r}\n"
+        return evaluate(choice + textwrap.dedent(text), "compile:chosen:backend")
+
+    return run
+
+
 @dataclass
 class Finished:
     code: int

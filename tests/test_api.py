@@ -8,6 +8,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.ao import quantization
 
 import gradharness
 
@@ -159,7 +160,23 @@ def test_a_backend_is_tested_as_it_is_now(tmp_path, monkeypatch):
 
 def test_an_eager_error_is_a_warning():
     with pytest.warns(UserWarning, match="eager itself raises in lambda: RuntimeError"):
-        gradharness.check(lambda x: x @ x, torch.ones(2, 3), runners=["eager"], **ONCE)
+        report = gradharness.check(lambda x: x @ x, torch.ones(2, 3), runners=["eager"], **ONCE)
+    assert statuses(report) == {"eager": "inconclusive"}
+    assert not report
+
+
+def test_a_buffer_that_the_call_resizes():
+    observer = quantization.MovingAveragePerChannelMinMaxObserver
+    fake = quantization.FakeQuantize(observer, ch_axis=1, qscheme=torch.per_channel_affine)
+    model = nn.Sequential(nn.Linear(4, 5), fake)
+    assert gradharness.assert_agrees(model, torch.randn(3, 4), runners="dynamo", calls=["grad"] * 2)
+    assert fake.scale.shape == (1,)
+
+
+def compiled_in_place():
+    model = Agent()
+    model.net.compile(backend="eager")
+    return model
 
 
 def locked():
@@ -181,6 +198,7 @@ class Forgetful(nn.Linear):
         (lambda: Forgetful(4, 4), {}, "pickling changed fn.weight"),
         (lambda: torch.compile(Agent(), backend="eager"), {}, "fn is compiled already"),
         (lambda: torch.compile(lambda x: x, backend="eager"), {}, "fn is compiled already"),
+        (compiled_in_place, {}, "fn.net is compiled already"),
         (lambda: nn.Linear(4, 4, device="meta"), {}, "fn.weight is on meta"),
         (lambda: Agent, {}, "Agent is a class"),
         (Agent, {"runners": ["indutcor"]}, "unknown runner 'indutcor'"),

@@ -22,6 +22,8 @@ OPEN, CLOSE = "\1", "\2"
 _PINNED = (
     "torch.nn.functional.dropout = lambda x, *args, **kwargs: x * 1  # the sides draw other masks"
 )
+# Otherwise the sides would differ by chance, and the script would show a fault that is none.
+_DREW_NOTHING = "assert compiled or torch.get_rng_state().equal(torch.manual_seed({}).get_state())"
 _SUPPRESSED = "contextlib.suppress(Exception)"
 _ANY_OUTPUT = (
     'for out in torch.utils._pytree.tree_leaves(output) if getattr(out, "requires_grad", False)'
@@ -45,24 +47,13 @@ class Side:
         return self._fill(self.reading.value)
 
     def setup(self) -> list[str]:
-        pinned = self._replay.pinned and self._finding.mismatch.kind == "wrong"
         texts = [self._runner.patches * self._patched, *(lines.setup for lines in self._lines)]
-        return (
-            self._fill(
-                "\n".join(
-                    filter(
-                        None,
-                        [
-                            *texts,
-                            self.reading.setup,
-                            conventions.COTANGENT * self._weighted,
-                            _PINNED * pinned,
-                        ],
-                    )
-                )
-            ).splitlines()
-            + self._wrapper
-        )
+        texts += [
+            self.reading.setup,
+            conventions.COTANGENT * self._weighted,
+            _PINNED * self._pinned,
+        ]
+        return self._fill("\n".join(filter(None, texts))).splitlines() + self._wrapper
 
     def function(self, looped: bool) -> list[str]:
         """With `looped`, the calls are one loop. Otherwise each is written out."""
@@ -109,6 +100,7 @@ class Side:
         inside += filter(None, map(self._fill, before))
         inside += [subject.seed(offset(conventions.CALL_SEED, call))] * self._replay.drew
         inside.append(f"output = f({self._arguments()})")
+        inside += [_DREW_NOTHING.format(offset(conventions.CALL_SEED, call))] * self._pinned
         backward = self._backward(call) * (reading.backward or self._repeats)
         if self._raises(index) and is_last and reading.in_mode:
             # A failed compile can abandon a guard, which resets the mode once the error is freed.
@@ -182,6 +174,10 @@ class Side:
         return [
             f"torch.autograd.backward([out.sum() for out in [{roots}] if out.requires_grad])"
         ] * bool(outputs)
+
+    @property
+    def _pinned(self) -> bool:
+        return self._replay.pinned and self._finding.mismatch.kind == "wrong"
 
     @property
     def _weighted(self) -> bool:

@@ -184,6 +184,14 @@ def test_a_full_disk_loses_nothing(cli, project, whole):
     assert_same_rows(out, whole)
 
 
+def test_a_resume_redoes_a_damaged_line(cli, project, whole):
+    out = shutil.copytree(whole, project / "damaged")
+    text = (out / journal.NAME).read_text()
+    (out / journal.NAME).write_text(text.replace('"status":"agree"', '"status":ag', 1))
+    assert cli(project, *ARGUMENTS, "--out=damaged", "--resume").code == 1
+    assert_same_rows(out, whole)
+
+
 def test_a_resume_never_mixes_two_runs(cli, project, whole):
     before = (whole / journal.NAME).read_bytes()
     neighbour = project / "cases" / "neighbour.py"

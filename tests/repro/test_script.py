@@ -14,8 +14,7 @@ from gradharness.core.case import Case, Origin
 from gradharness.core.result import Replay
 from gradharness.repro.script import script
 from gradharness.worker.compare.aspects import ASPECTS
-from gradharness.worker.state.backward import backward, cotangent_seed
-from gradharness.worker.state.walk import Place
+from gradharness.worker.state.backward import cotangent
 
 RUNNERS = [*runner_names.defaults("standard"), "compile:my.backends:mine", "from_a_plugin"]
 SYMPTOMS = [(a.name, kind.pattern.replace("*", "Error")) for a in ASPECTS for kind in a.kinds]
@@ -47,6 +46,7 @@ def printed(make_run):
             finding.mismatch,
             aspect=aspect,
             kind=kind,
+            access="fn" if aspect == "mutation" else "output",
             call=len(replay.calls) - 1,
             ambient=replay.calls[-1],
         )
@@ -153,8 +153,9 @@ if __name__ == "__main__":
     assert "compiled: tensor(" in done.stdout
 
 
-def test_a_script_starts_backward_from_the_workers_weights():
-    out = torch.zeros(3, 5, requires_grad=True)
-    backward([(Place("output", "output"), out)], lambda _: False)
-    names = {"torch": torch, "out": out, "seed": cotangent_seed("output")}
-    assert torch.equal(out.grad, eval(conventions.COTANGENT, names))
+@pytest.mark.parametrize("strided", [False, True])
+@pytest.mark.parametrize("shape", [(), (4,), (3, 5), (2, 3, 4)])
+def test_a_script_starts_backward_from_the_workers_weights(shape, strided):
+    exec(conventions.COTANGENT, names := {"torch": torch})
+    ours, printed = (f(torch.zeros(shape), 7, strided) for f in (cotangent, names["cotangent"]))
+    torch.testing.assert_close(printed, ours, rtol=0, atol=0, check_stride=True)

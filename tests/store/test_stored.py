@@ -65,17 +65,10 @@ def test_a_name_that_is_no_utf_8_survives_the_journal(make_run, user_case, tmp_p
     assert journal.read(tmp_path).cases == {case.id: case}
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ('"origin":"user"', '"origin":"mine"', r"journal.jsonl:2: damaged: .*\$.origin"),
-        ('"format":3', '"format":99', "written in format 99; upgrade gradharness"),
-    ],
-)
-def test_a_journal_that_does_not_fit_its_records_is_refused(tmp_path, old, new, message):
+def test_a_journal_of_a_later_format_is_refused(tmp_path):
     text = (FOLDERS[2] / journal.NAME).read_text()
-    (tmp_path / journal.NAME).write_text(text.replace(old, new))
-    with pytest.raises(gradharness.InputError, match=message):
+    (tmp_path / journal.NAME).write_text(text.replace('"format":3', '"format":99'))
+    with pytest.raises(gradharness.InputError, match="written in format 99; upgrade gradharness"):
         journal.read(tmp_path)
 
 

@@ -75,7 +75,8 @@ class Build:
 
     def compare(self) -> Comparison:
         pairs, reasons = self._pairs()
-        notes, uncompared = list(self.references.notes), self._drop_python_state(pairs)
+        notes = list(self.references.notes)
+        uncompared = [*self.references.uncompared, *self._drop_python_state(pairs)]
         numeric, redone = list(pairs), []
         if drawing := [at for at, reason in enumerate(reasons) if reason == _OTHER_DRAWS]:
             pinned = Build(self._job, self.references.side.only, self._observer, pinned=True)

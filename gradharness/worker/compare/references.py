@@ -16,12 +16,14 @@ Calls = dict[int, Observation]
 # and how many with float32 numbers moved in their last place.
 _EFFORT = ((0, 0), (2, 0), (8, 8))
 _EFFORT_IF_LARGE = ((0, 0), (1, 2))
+_OWN_PARTS = "parts that it compiles itself were not compared"
 
 
 class References:
     def __init__(self, side: Side, observer: Observer) -> None:
         self._observer = observer
         self.notes: list[str] = []
+        self.uncompared: list[str] = []
         self.side, self.eager = self._first(side)
         self.calls = self.eager.observations
         self.is_large = self.eager.replay.elements > limits.SAMPLED_ELEMENTS
@@ -74,6 +76,8 @@ class References:
         if side.case.origin is Origin.GENERATED:
             return side, self._observer(side)
         side = replace(side, uncompiled=True)
+        if "thunder" in side.case.imports:
+            self.uncompared.append(f"{_OWN_PARTS} if Thunder compiles them: it has no off switch")
         try:
             first = self._observer(side)
         except InvalidCase:  # it uses what only a compiled object has, or else is broken anyway
@@ -90,7 +94,5 @@ class References:
         return side, first
 
     def _as_written(self, side: Side) -> Side:
-        self.notes.append(
-            "parts that it compiles itself were not compared: eager needs them compiled"
-        )
+        self.uncompared.append(f"{_OWN_PARTS}: eager needs them compiled")
         return replace(side, uncompiled=False)

@@ -8,10 +8,12 @@ from fnmatch import fnmatchcase
 import pytest
 import torch
 
+from gradharness.core import limits
 from gradharness.core.options import Options
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.compare.pair import Pair
-from gradharness.worker.observe.calls import Observation
+from gradharness.worker.observe.side import Observation
+from gradharness.worker.observe.variation import Variation
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import snapshot
@@ -24,15 +26,14 @@ with torch.inference_mode():
     INFERENCE = torch.ones(2)
 
 
-def observed(output=ONES, state=ONES, gradient=ONES, mode=True, **fields):
+def copy_of(name, value):
     observers = {aspect.name: aspect.observe for aspect in ASPECTS if aspect.observe}
+    return snapshot(Place(name, name), value, Spill(None), observers)
 
+
+def observed(output=ONES, state=ONES, gradient=ONES, mode=True, **fields):
     def copies(name, value):
-        return (
-            {}
-            if value is None
-            else {name: snapshot(Place(name, name), value, Spill(None), observers)}
-        )
+        return {} if value is None else {name: copy_of(name, value)}
 
     groups = {
         "outputs": copies("output", output),
@@ -59,6 +60,17 @@ def failure(stage, refused=False):
     return {"failure": Failure(stage, "KeyError", "KeyError: 1", refused)}
 
 
+def sharing(how):
+    return {"aliases": {("output", "x"): how}}
+
+
+def varying(spread, seed):
+    variation, generator = Variation(), torch.Generator().manual_seed(seed)
+    for _ in range(limits.SAMPLED_CALLS):
+        variation.add("outputs", "output", 1 + spread * torch.randn(50, generator=generator))
+    return {"variation": variation.statistics}
+
+
 DIFFERENCES = [
     ({}, failure("call"), "exception:raises:KeyError"),
     ({}, failure("backward"), "exception:backward_raises:KeyError"),
@@ -83,6 +95,14 @@ DIFFERENCES = [
     ({}, {"gradient": None}, "gradient:missing"),
     ({"gradient": None}, {}, "gradient:unexpected"),
     ({"gradient": None}, {"gradient": ONES * 0}, "gradient:zeros"),
+    ({"bumped": frozenset("x")}, {}, "mutation:version"),
+    ({"values": {"steps": copy_of("steps", 1)}}, {}, "mutation:wrong"),
+    ({}, {"values": {"log[0]": copy_of("log[0]", "text")}}, "mutation:wrong"),
+    ({}, sharing("shared memory"), "aliasing:gained"),
+    (sharing("shared memory"), {}, "aliasing:lost"),
+    (sharing("one object"), sharing("shared memory"), "aliasing:identity"),
+    (varying(1, seed=0), varying(0, seed=1), "randomness:constant"),
+    (varying(1, seed=0), varying(2, seed=1), "randomness:distribution"),
 ]
 
 
@@ -98,7 +118,13 @@ def test_every_aspect_that_compares_is_tested_here():
 
 @pytest.mark.parametrize(
     ("expected", "actual"),
-    [({}, {}), (failure("call"), failure("build")), ({}, failure("build", refused=True))],
+    [
+        ({}, {}),
+        (failure("call"), failure("build")),
+        ({}, failure("build", refused=True)),
+        ({}, {"bumped": frozenset("x")}),
+        (varying(1, seed=0), varying(1, seed=1)),
+    ],
 )
 def test_what_is_no_difference(expected, actual):
     assert symptoms(expected, actual) == []

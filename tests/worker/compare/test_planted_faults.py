@@ -104,15 +104,22 @@ def test_an_object_among_the_outputs_is_walked(evaluate):
     [
         ("", {"output[0]", "output[1][0]"}),
         ("IGNORE = ['output[1]']", {"output[0]"}),
-        ("IGNORE = ['out*']", set()),
+        ("IGNORE = ['output[0]', 'output[1]*']", set()),
         ("ATOL = 0.1", set()),
         ("RTOL = 1e-4", {"output[0]", "output[1][0]"}),
     ],
 )
 def test_a_case_can_loosen_its_own_comparison(evaluate, option, left):
-    outcome = evaluate(f"{option}\ndef fn(x): return x * 2, [x * 3]", "compile:planted:value")
+    case = f"{option}\ndef fn(x): return x * 2, [x * 3], x.shape[0] / 2"
+    outcome = evaluate(case, "compile:planted:value")
     assert {mismatch.where for mismatch in outcome.mismatches} == left
     assert outcome.status == ("mismatch" if left else "agree")
+
+
+@pytest.mark.parametrize("option", ["IGNORE = ['out*']", "ATOL = 100"])
+def test_a_comparison_that_is_loosened_until_it_is_blind_is_inconclusive(evaluate, option):
+    outcome = evaluate(f"{option}\ndef fn(x): return x * 2", "compile:planted:value")
+    assert outcome.status is Status.INCONCLUSIVE
 
 
 def test_backward_can_be_left_to_the_function(evaluate):

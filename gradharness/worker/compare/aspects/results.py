@@ -128,6 +128,7 @@ def value(pair: Pair) -> Iterator[Difference]:
 
 _STRUCTURE = Reading("str(torch.utils._pytree.tree_structure(output))")
 _WRONG_GRADIENT = ("gradient:wrong",)
+_OTHER_DISTRIBUTION = ("randomness:distribution",)
 ASPECTS.add(
     Aspect(
         "value",
@@ -138,7 +139,7 @@ ASPECTS.add(
                 "wrong",
                 "{output} has wrong values",
                 Reading("$numbers"),
-                accounts_for=_WRONG_GRADIENT,
+                accounts_for=_WRONG_GRADIENT + _OTHER_DISTRIBUTION,
                 # An op that is dropped is not checked either.
                 leads_to=("exception:*accepts",),
             ),
@@ -284,7 +285,12 @@ ASPECTS.add(
                 "{subject} gives {state} a zero gradient where eager gives none",
                 _HAS_GRADIENT,
             ),
-            Kind("wrong", _GIVES_WRONG, Reading("$numbers", backward=True)),
+            Kind(
+                "wrong",
+                _GIVES_WRONG,
+                Reading("$numbers", backward=True),
+                accounts_for=_OTHER_DISTRIBUTION,
+            ),
             Kind("form", _GIVES_WRONG, Reading(_FORM.format("$access.grad"), backward=True)),
         ),
         needs=Reached.BACKWARD,

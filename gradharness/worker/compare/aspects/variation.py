@@ -64,7 +64,8 @@ def randomness(pair: Pair) -> Iterator[Difference]:
             first, second = (f"{_WORDS[name]} is typically {median:.4g}" for median in medians)
             repeated = f"torch.stack([{seen.access}.flatten() for output in {_CALLS}]).double()"
             gap = abs(medians[0] - medians[1])
-            numbers = _SPELLED[name].format(repeated) if group == "outputs" else ""
+            # No short script samples a gradient. Its repro then shows nothing, and is marked so.
+            numbers = _SPELLED[name].format(repeated) if group == "outputs" else "[]"
             yield Difference(kind, where, first, second, seen.access, gap, numbers)
             return
 
