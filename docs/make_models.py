@@ -27,8 +27,8 @@ on a CPU, with {versions}.
 The transformers and timm cases need the extras of those names. timm needs a torchvision that was
 built for the same torch, and Thunder 0.2.6 cannot be imported on 2.14.
 
-✓ is `agree`. ✓\\* agrees in flags, shapes and which gradients exist, while the compiler draws other
-random numbers. A number is a finding below, and a letter is a reason why nothing was compared.
+✓ is `agree`. ✓\\* agrees, but [a part was left out](comparison.md#what-is-left-out). A number is a
+finding below, and a letter is a reason why nothing was compared.
 """
 FINDINGS = """
 ## Findings
@@ -73,7 +73,7 @@ def main() -> None:
             outcome, behind = cells[name, runner]
             marks = [str(found.setdefault(b[0].id, (len(found) + 1, *b))[0]) for b in behind]
             if outcome.status is Status.AGREE:
-                marks = ["✓\\*" if "random" in outcome.detail else "✓"]
+                marks = ["✓\\*" if outcome.uncompared else "✓"]
             elif not marks:
                 why = f"`{outcome.status}`: {in_markdown(reason(outcome.status, outcome.detail))}"
                 marks = [reasons.setdefault(why, chr(ord("a") + len(reasons)))]

@@ -166,7 +166,7 @@ class Side:
             starts = f"[(out, cotangent(out, seed, {strided})) {tracked}]"
             return [
                 f"starts = {starts}",
-                "torch.autograd.backward([out for out, _ in starts], [w for _, w in starts])",
+                "torch.autograd.backward([t.clone() for t, _ in starts], [w for _, w in starts])",
             ]
         roots = ", ".join(_own(access) for _, access in outputs)
         if len(outputs) == 1:

@@ -41,7 +41,8 @@ def roots(tensors: Iterable[tuple[Place, Any]], strided: bool) -> Roots:
     found = []
     for place, value in tensors:
         if isinstance(value, torch.Tensor) and value.requires_grad:
-            value = dense(value)
+            # A view that was made with grad off may be used in a loss, but not be one.
+            value = dense(value) if value.grad_fn else dense(value).clone()
             value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
             found.append((value, cotangent(value, cotangent_seed(place.name), strided)))
     return found

@@ -3,7 +3,7 @@ import tempfile
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from gradharness.worker.state.backward import gradients_taken
+from gradharness.worker.state.backward import backward, gradients_taken, roots
 from gradharness.worker.state.spill import Spill, release_pages
 from gradharness.worker.state.walk import Place
 
@@ -27,3 +27,11 @@ def test_a_gradient_that_is_taken_early_is_whole_under_each_of_its_names():
         loaded = taken["tied"].data
         release_pages()
         torch.testing.assert_close(loaded, expected)
+
+
+def test_a_view_made_with_grad_off_does_not_stop_the_other_outputs_backward():
+    x = torch.ones(2, 2, requires_grad=True)
+    with torch.no_grad():
+        view = x.t()
+    backward(roots([(Place("a", "a"), view), (Place("b", "b"), x * 2)], strided=True))
+    assert x.grad.min() < 0 < x.grad.max()
