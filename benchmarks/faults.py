@@ -106,7 +106,7 @@ AROUND |= {
     ),
     "one_gradient_halved": _in_one_gradient(lambda g: g / 2),
     "one_gradient_flipped": _in_one_gradient(lambda g: g.flip(0)),
-    "one_gradient_clipped": _in_one_gradient(lambda g: g.clamp(max=float(g.max()) / 2)),
+    "one_gradient_clipped": _in_one_gradient(lambda g: g.minimum(g.max() / 2)),
     "one_gradient_noisy": _in_one_gradient(_noisy),
     "gradient_element_wrong": _in_one_gradient(_off_by_the_largest),
     "gradient_element_infinite": _in_one_gradient(lambda g: _one_element(g, torch.inf)),

@@ -63,6 +63,8 @@ def _verdicts(on: str, names: list[str], model: models.Model) -> list[tuple[str,
                 verdict = MISSED if size else HARMLESS
                 if size and outcome.status is Status.INCONCLUSIVE:
                     verdict = str(outcome.status)
+                elif size and outcome.status in FAILING:
+                    verdict = "a mismatch without the fault too, and no other with it"
                 elif 0 < size < (outcome.resolution or 0):
                     verdict = "below the resolution"
             rows.append((str(model), planted.name, verdict, why))

@@ -169,7 +169,8 @@ def test_a_buffer_that_the_call_resizes():
     observer = quantization.MovingAveragePerChannelMinMaxObserver
     fake = quantization.FakeQuantize(observer, ch_axis=1, qscheme=torch.per_channel_affine)
     model = nn.Sequential(nn.Linear(4, 5), fake)
-    assert gradharness.assert_agrees(model, torch.randn(3, 4), runners="dynamo", calls=["grad"] * 2)
+    options = {"runners": "dynamo", "calls": ["grad"] * 2}
+    assert gradharness.assert_agrees(lambda x: model(x).sin(), torch.randn(3, 4), **options)
     assert fake.scale.shape == (1,)
 
 

@@ -59,7 +59,7 @@ def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_
 @pytest.mark.parametrize("aspect", ["crash", "process_state", "mode_after", "gradient"])
 @pytest.mark.usefixtures("repros_are_run")
 def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, aspect):
-    write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t()")
+    write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t() * 2")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:planted:{aspect}")
     (finding,) = run.table("findings").itertuples()
     assert finding.aspect == aspect

@@ -100,6 +100,10 @@ class Judge:
         size = min(1.0, float(x.abs().max())) if scaled else 1.0
         self._tolerance = replace(tolerance, atol=tolerance.atol * size)
 
+    @property
+    def is_noise(self) -> bool:
+        return self.noise >= _NOISE and self._tolerance.excuses
+
     def fault(self, actual: torch.Tensor) -> int | None:
         """The place in the flattened tensor of the worst element, if they differ."""
         worst = self._worst(self._take(actual))
@@ -119,15 +123,13 @@ class Judge:
     def resolution(self, least: float = 0.0) -> float | None:
         """The smallest relative error of the whole that it reports, if that is above `least`.
 
-        None for a tensor that is only noise, or whose zeroed copy would pass.
+        None if a zeroed copy would pass.
         """
 
         def reports(error: float) -> bool:
             copies = (self._want * (1 + sign * error) for sign in (-1, 1))
             return all(self._worst(self._as_stored(copy)) is not None for copy in copies)
 
-        if self.noise >= _NOISE and self._tolerance.excuses:
-            return None
         if least and reports(least):
             return least
         if self._worst(torch.zeros_like(self._want)) is None:
@@ -167,13 +169,13 @@ class Judge:
         if self._alike and (nonzero := int(levels.count_nonzero())):
             levels = levels.clamp(max=_SURELY * float(levels[nonzero // 8]))
         levels = levels[torch.arange(len(levels)) // 4]
-        if self.noise >= _NOISE:
+        if self.is_noise:
             levels = levels * (_SURELY / _CLEARLY)
         return int(order[0]) if (ranked > _allowed(levels)).any() else None
 
     def _is_scaled(self, error: torch.Tensor) -> bool:
         """Whether the slope lies off the span from the float64 result's to eager's."""
-        if self.noise >= _NOISE:
+        if self.noise >= 1:
             return False
         if self._moves and self.noise > _COARSE and not self._alike:
             # An element that jumps when the inputs barely move may have jumped here too.
@@ -186,7 +188,7 @@ class Judge:
         # As the samples show it, and as it would be if each element erred on its own.
         spread = max(slopes.square().mean(), (errors * weights).square().sum(1).mean()).sqrt()
         off = max(min(0, float(slopes[0])) - slope, slope - max(0, float(slopes[0])))
-        return off > float(_allowed(spread))
+        return off > float(spread * _SURELY if self.is_noise else _allowed(spread))
 
     def _take(self, tensor: torch.Tensor) -> torch.Tensor:
         flat = tensor.reshape(-1)

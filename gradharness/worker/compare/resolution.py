@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gradharness.worker.compare.aspects.record import Reached
+from gradharness.worker.compare.numerics import Judge
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.state.snapshot import Snapshot
 
@@ -11,6 +12,7 @@ from gradharness.worker.state.snapshot import Snapshot
 _FEW = 16
 # Above this, eager's error may be far from what one sample shows.
 _INEXACT = 1e-6
+_RESULTS = ("outputs", "gradients")
 
 # Generated programs give the same few tiny tensors again and again.
 _known: dict[object, float | None] = {}
@@ -18,7 +20,7 @@ _known: dict[object, float | None] = {}
 
 @dataclass
 class Sensitivity:
-    # On the worst tensor that is more than noise. None if there is none.
+    # On the worst tensor that is more than noise, if there is one. None if no fault could show.
     resolution: float | None = None
     # The outputs and gradients that are only noise, as (group, where).
     noise: set[tuple[str, str]] = field(default_factory=set)
@@ -27,7 +29,7 @@ class Sensitivity:
 def measure(pairs: Sequence[Pair]) -> Sensitivity:
     """Of the pairs whose numbers were compared."""
     found = Sensitivity()
-    for groups in (("outputs", "gradients"), ("state", "values")):
+    for groups in (_RESULTS, ("state", "values")):
         tensors = [(pair, *entry) for pair in pairs for entry in _judged(pair, groups)]
         for pair, group, where, want in tensors:
             runs = pair.references
@@ -43,7 +45,15 @@ def measure(pairs: Sequence[Pair]) -> Sensitivity:
                 found.noise.add((group, where))
         # What the call changed stands in only where it gave nothing else to go by.
         if found.resolution is not None:
-            break
+            return found
+    # Even amid noise, a gross fault may show.
+    coarse = (
+        pair.judge(group, where)[0].resolution()
+        for pair in pairs
+        for group, where, _ in _judged(pair, _RESULTS)
+        if (group, where) in found.noise
+    )
+    found.resolution = max(filter(None, coarse), default=None)
     return found
 
 
@@ -71,12 +81,16 @@ def _resolution(pair: Pair, group: str, where: str, want: Snapshot, least: float
         return None if want.is_zero else 0.0
     runs = pair.references
     if not (runs and runs.side.case.program and not runs.level and want.data is not None):
-        return pair.judge(group, where)[0].resolution(least)
+        return _unless_noise(pair.judge(group, where)[0], least)
     exact = getattr(runs.exact.get(pair.expected.call), group, {}).get(where)
     key = (
         want.dtype,
         str([seen.data.tolist() for seen in (want, exact) if seen and seen.data is not None]),
     )
     if key not in _known:
-        _known[key] = pair.judge(group, where)[0].resolution()
+        _known[key] = _unless_noise(pair.judge(group, where)[0])
     return _known[key]
+
+
+def _unless_noise(judge: Judge, least: float = 0.0) -> float | None:
+    return None if judge.is_noise else judge.resolution(least)

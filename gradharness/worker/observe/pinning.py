@@ -22,7 +22,8 @@ def _uniform(shape: Any, dtype: Any = None, device: Any = None) -> torch.Tensor:
     count = 1
     for size in shape:
         count *= size
-    ranks = torch.arange(count, device=device) * _STEP % _PERIOD % 255 + 1
+    # Not with %, which Thunder's tensors lack.
+    ranks = (torch.arange(count, device=device) * _STEP).remainder(_PERIOD).remainder(255) + 1
     return (ranks.to(torch.float32) / 256).reshape(shape).to(dtype or torch.get_default_dtype())
 
 

@@ -64,7 +64,7 @@ def test_noise_that_adam_magnifies_is_no_alarm(evaluate):
         STEP.format(optimizer="Adam", second=-0.75), "compile:planted:noisy_gradient"
     )
     assert outcome.status == "agree", outcome.detail
-    assert "bias was not compared: an update in call 0 magnifies" in outcome.detail
+    assert "by no more than eager's own rounding" in outcome.detail
 
 
 def test_a_wrong_update_still_is_one(evaluate):

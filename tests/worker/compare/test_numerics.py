@@ -82,6 +82,16 @@ def test_the_resolution_is_an_error_that_is_reported_and_a_third_of_it_is_not():
     assert judged.fault(expected * (1 + resolution / 3)) is None
 
 
+@pytest.mark.parametrize("factor", [-1, 0, 2])
+def test_a_gross_fault_shows_even_amid_noise(factor):
+    for seed in range(5):
+        exact, expected, actual = rounded(500, noise=0.3, seed=seed)
+        judged = judge(expected, exact)
+        assert judged.is_noise
+        assert judged.fault(actual) is None
+        assert judged.fault(actual * factor) is not None
+
+
 def test_mere_noise_has_no_resolution():
     exact, expected, _ = rounded(500, noise=3)
     assert judge(expected, exact).resolution() is None

@@ -111,11 +111,8 @@ def test_a_scripted_module_follows_its_original(evaluate):
     assert outcome.status is Status.AGREE, outcome.detail
 
 
-@pytest.mark.parametrize(
-    ("runner", "compared"),
-    [("aot_eager", True), ("inductor", True), ("export", True), ("thunder", False)],
-)
-def test_dropout_raises_no_false_alarm(evaluate, runner, compared):
+@pytest.mark.parametrize("runner", ["aot_eager", "inductor", "export", "thunder", "thunderfx"])
+def test_dropout_is_compared_and_raises_no_false_alarm(evaluate, runner):
     case = """
         CALLS = ["grad"]
         def fn(x): return torch.nn.functional.dropout(x, 0.5)
@@ -123,7 +120,8 @@ def test_dropout_raises_no_false_alarm(evaluate, runner, compared):
     """
     outcome = evaluate(case, runner)
     assert outcome.status is Status.AGREE, outcome.detail
-    assert ("values were not compared" not in outcome.detail) == compared
+    assert not outcome.uncompared
+    assert ("pinned" in outcome.detail) == runner.startswith("thunder")
 
 
 def test_a_more_precise_result_is_not_a_mismatch(evaluate):

@@ -73,7 +73,8 @@ ASPECTS.add(
                 kind,
                 f"{{output}} {verb} an inference tensor",
                 Reading("$access.is_inference()"),
-                accounts_for=AUTOGRAD_CHECKS,
+                # A view is an inference tensor exactly if its base is, so this one is a copy.
+                accounts_for=(*AUTOGRAD_CHECKS, "aliasing:lost"),
                 leads_to=("requires_grad:*", "gradient:*"),
                 mirror=mirror,
             )
