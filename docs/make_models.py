@@ -1,19 +1,15 @@
-"""Writes models.md from runs of the models suite, and runs each finding's repro.
+"""Writes models.md from runs of the models suite.
 
 A later run's result replaces an earlier one's, unless only the later is `unavailable`.
 """
 
 import argparse
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gradharness.core import runner_names
+from gradharness.core.finding import Confirmed
 from gradharness.core.result import Status
 from gradharness.core.text import in_markdown, markdown_table
-from gradharness.execute.environment import split_label
-from gradharness.execute.local import cores
 from gradharness.report.gaps import reason
 from gradharness.store import journal
 from gradharness.triage.review import Expectations, labelled
@@ -25,7 +21,7 @@ The cases in [`cases/models`](../cases/models) run code from torch, transformers
 small random weights and no download. `docs/make_models.py` writes this page from `--suite models`
 on a CPU, with {versions}.
 The transformers and timm cases need the extras of those names. timm needs a torchvision that was
-built for the same torch, and Thunder 0.2.6 cannot be imported on 2.14.
+built for the same torch, as conda-forge has.
 
 ✓ is `agree`. ✓\\* agrees, but [a part was left out](comparison.md#what-is-left-out). A number is a
 finding below, and a letter is a reason why nothing was compared.
@@ -33,16 +29,9 @@ finding below, and a letter is a reason why nothing was compared.
 FINDINGS = """
 ## Findings
 
-Each was confirmed by its repro, which exits 1, and 0 with `--eager`. Causes and labels are
+Each has a repro that exits 1, and 0 with `--eager`, unless it is marked †. Causes and labels are
 model-labelled.
 """
-
-
-def confirm(script: Path, python: str) -> None:
-    for arguments, status in (([], 1), (["--eager"], 0)):
-        done = subprocess.run([python, script, *arguments], capture_output=True, text=True)
-        if done.returncode != status or "compiled:" not in done.stdout:
-            sys.exit(f"{script} {' '.join(arguments)} exited {done.returncode}:\n{done.stderr}")
 
 
 def main() -> None:
@@ -51,7 +40,6 @@ def main() -> None:
     expected, cells, versions = Expectations.load(None, []), {}, {}
     for folder in parser.parse_args().runs:
         run = journal.read(folder)
-        _, python = split_label(next(iter(run.header.arguments.pythons), ""))
         findings = labelled(run, run.findings, expected)
         for (case, target), result in run.results.items():
             name = case.rpartition("/")[2]
@@ -59,7 +47,7 @@ def main() -> None:
             if result.outcome.status is Status.UNAVAILABLE is not earlier.status:
                 continue
             behind = [
-                (f, folder, python)
+                f
                 for f in findings
                 if any(member[:2] == (case, target.runner) for member in f.members)
             ]
@@ -71,27 +59,24 @@ def main() -> None:
         rows.append([f"`{name}`"])
         for runner in runner_names.defaults():
             outcome, behind = cells[name, runner]
-            marks = [str(found.setdefault(b[0].id, (len(found) + 1, *b))[0]) for b in behind]
+            marks = [str(found.setdefault(f.id, (len(found) + 1, f))[0]) for f in behind]
             if outcome.status is Status.AGREE:
                 marks = ["✓\\*" if outcome.uncompared else "✓"]
             elif not marks:
                 why = f"`{outcome.status}`: {in_markdown(reason(outcome.status, outcome.detail))}"
                 marks = [reasons.setdefault(why, chr(ord("a") + len(reasons)))]
             rows[-1].append(", ".join(marks))
-    with ThreadPoolExecutor(cores()) as threads:
-        scripts = [(at / "repros" / f"{f.id}.py", python) for _, f, at, python in found.values()]
-        list(threads.map(confirm, *zip(*scripts, strict=True)))
 
     usual = max(versions.values(), key=list(versions.values()).count)
     others = "".join(f" ({v} for `{name}`)" for name, v in versions.items() if v != usual)
     explained = [
         [
-            str(number),
+            str(number) + "†" * (f.repro.confirmed is not Confirmed.YES),
             in_markdown(f.title.replace("curated/models/", "")),
             f.known.label,
             in_markdown(f"{f.known.reason} {f.known.workaround}".strip()),
         ]
-        for number, f, *_ in found.values()
+        for number, f in found.values()
     ]
     lines = [
         INTRODUCTION.format(

@@ -23,6 +23,9 @@ def _misusing_a_kernel(run):
 
 _OWN = {
     "other_draws": lambda run: lambda *args: (torch.rand(3), run(*args))[1],
+    # Unlike that one, also while the random operations are pinned.
+    "first_number_skipped": lambda run: lambda *args: (torch.empty(1).uniform_(), run(*args))[1],
+    "outputs_halved": _on_outputs(lambda t: t / 2),
     "outputs_copied": _on_outputs(torch.clone),
     "last_place_off": _on_outputs(lambda t: t * (1 + torch.finfo(t.dtype).eps)),
     "scalars_doubled": _on_outputs(lambda t: t if t.ndim else t * 2),

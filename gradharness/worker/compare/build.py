@@ -86,8 +86,10 @@ class Build:
                 if again[at].numbers and again[at].reached >= pairs[at].reached:
                     numeric[at], reasons[at] = again[at], ""
                     redone += [m for m in again[at].mismatches() if m.kind == "wrong"]
-                    notes.append(f"{_OTHER_DRAWS}, so they were pinned alike and also sampled")
-            self._sample([pairs[at] for at in drawing], resolution.measure(numeric).noise)
+                    notes.append(f"{_OTHER_DRAWS}, so they were pinned alike")
+            noise = resolution.measure(numeric).noise
+            if not self._sample([pairs[at] for at in drawing], noise):
+                uncompared.append("how results vary was not compared: a repeat raised or fell back")
         found = [mismatch for pair in pairs for mismatch in pair.mismatches()] + redone
         sensitivity = resolution.measure(numeric)
         uncompared += [f"values were not compared: {reason}" for reason in reasons if reason]
@@ -110,7 +112,9 @@ class Build:
             notes.append("some numbers differ, but by no more than eager's own rounding allows")
         if any(p.references and p.references.level and not p.references.exact for p in numeric):
             notes.append("judged with no float64 run, in which the case does not run alike")
-        return Comparison(found, numeric, notes, uncompared, sensitivity.resolution)
+        both = (sensitivity.resolution, resolution.of_samples(numeric))
+        worst = max((each for each in both if each is not None), default=None)
+        return Comparison(found, numeric, notes, uncompared, worst)
 
     @property
     def _side(self) -> Side:
@@ -173,14 +177,15 @@ class Build:
             }
         return [f"{min(dropped)} was not compared: {why}"] if dropped else []
 
-    def _sample(self, pairs: list[Pair], noise: set[tuple[str, str]]) -> None:
-        """Gives the first pair of each mode how each side's results vary over repeated calls."""
+    def _sample(self, pairs: list[Pair], noise: set[tuple[str, str]]) -> bool:
+        """Gives the first pair of each mode how each side's results vary, and says if it could."""
         firsts = {p.expected.ambient: p for p in reversed(pairs) if p.reached > Reached.CALL}
         calls = tuple(sorted((p.expected.call, mode) for mode, p in firsts.items()))
         for side, name in ((self.references.side, "expected"), (self._side, "actual")):
             for seen in self._observer(replace(side, sampled=calls)).observations if calls else ():
                 kept = {key: value for key, value in seen.variation.items() if key not in noise}
                 getattr(firsts[seen.ambient], name).variation = kept
+        return all(bool(p.expected.variation) == bool(p.actual.variation) for p in firsts.values())
 
 
 def builds_of(job: Job, observer: Observer) -> list[Build]:

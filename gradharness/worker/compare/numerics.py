@@ -28,8 +28,9 @@ _CLEARLY = 4.0
 # Below a relative error of `_SLIGHT` it takes `_SURELY` times, since a few samples can all be lucky
 # and so little is at stake. Right compilers' slopes in bfloat16 are off by up to 0.032.
 _SURELY, _SLIGHT = 16.0, 0.05
-# A tensor is noise if eager's own error is this share of its norm.
-_NOISE = 0.1
+# A tensor is noise if eager's own error is this share of its norm. Below the second share, that may
+# be a few flips in a tensor that still says something.
+_NOISE, _MOSTLY_NOISE = 0.1, 0.5
 # Errors above this come from 16-bit arithmetic.
 _COARSE = 1e-4
 # A larger tensor is judged on about this many of its elements, and on its worst ones.
@@ -123,13 +124,15 @@ class Judge:
     def resolution(self, least: float = 0.0) -> float | None:
         """The smallest relative error of the whole that it reports, if that is above `least`.
 
-        None if a zeroed copy would pass.
+        None if a zeroed copy would pass, or if nothing in it is a finite number.
         """
 
         def reports(error: float) -> bool:
             copies = (self._want * (1 + sign * error) for sign in (-1, 1))
             return all(self._worst(self._as_stored(copy)) is not None for copy in copies)
 
+        if not self._finite.any():
+            return None
         if least and reports(least):
             return least
         if self._worst(torch.zeros_like(self._want)) is None:
@@ -151,7 +154,7 @@ class Judge:
         if not self._tolerance.excuses:
             return int((got - self._want).where(outside, 0).abs().argmax())
         worst = self._by_rank(error.abs())
-        return int(error.abs().argmax()) if worst is None and self._is_scaled(error) else worst
+        return int(error.abs().argmax()) if worst is None and self._is_scaled(got, error) else worst
 
     def _by_rank(self, error: torch.Tensor) -> int | None:
         """The n-th largest error is held to eager's (n/4)-th, so a few flips excuse only a few."""
@@ -169,11 +172,11 @@ class Judge:
         if self._alike and (nonzero := int(levels.count_nonzero())):
             levels = levels.clamp(max=_SURELY * float(levels[nonzero // 8]))
         levels = levels[torch.arange(len(levels)) // 4]
-        if self.is_noise:
+        if self._is_loose:
             levels = levels * (_SURELY / _CLEARLY)
         return int(order[0]) if (ranked > _allowed(levels)).any() else None
 
-    def _is_scaled(self, error: torch.Tensor) -> bool:
+    def _is_scaled(self, got: torch.Tensor, error: torch.Tensor) -> bool:
         """Whether the slope lies off the span from the float64 result's to eager's."""
         if self.noise >= 1:
             return False
@@ -188,7 +191,19 @@ class Judge:
         # As the samples show it, and as it would be if each element erred on its own.
         spread = max(slopes.square().mean(), (errors * weights).square().sum(1).mean()).sqrt()
         off = max(min(0, float(slopes[0])) - slope, slope - max(0, float(slopes[0])))
-        return off > float(spread * _SURELY if self.is_noise else _allowed(spread))
+        loose = self._is_loose and not self._is_multiple(got)
+        return off > float(spread * _SURELY if loose else _allowed(spread))
+
+    @property
+    def _is_loose(self) -> bool:
+        """Flips that both sides share are noise against float64, and none between the two."""
+        return self.is_noise and not (self._alike and self.noise < _MOSTLY_NOISE)
+
+    def _is_multiple(self, got: torch.Tensor) -> bool:
+        """Whether it differs from eager's along eager's own direction, as noise does not."""
+        want, gap = (t.where(self._finite, 0)[: self._bulk] for t in (self._want, got - self._want))
+        along = float(want @ gap / (want.norm() * gap.norm()))
+        return self.noise < _MOSTLY_NOISE and want.count_nonzero().item() >= 8 and abs(along) > 0.95
 
     def _take(self, tensor: torch.Tensor) -> torch.Tensor:
         flat = tensor.reshape(-1)

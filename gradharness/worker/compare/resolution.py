@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gradharness.worker.compare.aspects.record import Reached
+from gradharness.worker.compare.aspects.variation import unlike
 from gradharness.worker.compare.numerics import Judge
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.state.snapshot import Snapshot
@@ -13,6 +14,7 @@ _FEW = 16
 # Above this, eager's error may be far from what one sample shows.
 _INEXACT = 1e-6
 _RESULTS = ("outputs", "gradients")
+_SAMPLED = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
 
 # Generated programs give the same few tiny tensors again and again.
 _known: dict[object, float | None] = {}
@@ -55,6 +57,26 @@ def measure(pairs: Sequence[Pair]) -> Sensitivity:
     )
     found.resolution = max(filter(None, coarse), default=None)
     return found
+
+
+def of_samples(pairs: Sequence[Pair]) -> float | None:
+    """Of the pairs whose numbers could only be sampled: eager's own samples are scaled."""
+
+    def smallest(want: dict[str, list[float]], rtol: float) -> float | None:
+        def reports(error: float) -> bool:
+            scaled = {name: [v * (1 - error) for v in series] for name, series in want.items()}
+            return bool(unlike(want, scaled, rtol))
+
+        return next(filter(reports, _SAMPLED), None)
+
+    found = (
+        smallest(want, pair.tolerance(getattr(pair.expected, group)[where]).rtol)
+        for pair in pairs
+        for (group, where), want in pair.expected.variation.items()
+        if (group, where) in pair.actual.variation and where in getattr(pair.expected, group)
+        if not (pair.numbers or pair.options.ignores(where))
+    )
+    return max(filter(None, found), default=None)
 
 
 def has_numbers(pair: Pair) -> bool:

@@ -169,7 +169,7 @@ class _Session:
                 outputs = list(leaves(_OUTPUT, self._forward(seen, inputs, seed=None)))
                 starts = self._backward(seen, outputs)
                 loss = sum(float(t.detach().float().mul(w.float()).sum()) for t, w in starts)
-                if seen.failure:
+                if seen.failure or not seen.compiled:
                     return seen
                 for place, value in outputs:
                     if isinstance(value, torch.Tensor):
@@ -279,7 +279,9 @@ class _Session:
         return starts
 
     def _pins(self) -> contextlib.AbstractContextManager[None]:
-        return pinning.pinned() if self._side.pinned else contextlib.nullcontext()
+        if not self._side.pinned:
+            return contextlib.nullcontext()
+        return pinning.pinned(State.of(self.loaded.fn).globals)
 
     @contextlib.contextmanager
     def _own_work(self) -> Iterator[None]:

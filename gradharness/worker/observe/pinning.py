@@ -6,7 +6,7 @@ themselves are replaced before they are traced, by ones of plain arithmetic.
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -81,8 +81,14 @@ _PINS: list[tuple[object, str, Callable[..., torch.Tensor]]] = [
 
 
 @contextlib.contextmanager
-def pinned() -> Iterator[None]:
+def pinned(named: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
+    """`named` are the globals that the case reads, which may hold a function that it imported."""
+    by_id = {id(getattr(owner, name)): function for owner, name, function in _PINS}
     with contextlib.ExitStack() as patches:
+        for namespace, name in named:
+            if pin := by_id.get(id(namespace[name])):
+                patches.callback(namespace.__setitem__, name, namespace[name])
+                namespace[name] = pin
         for owner, name, function in _PINS:
             patches.enter_context(mock.patch.object(owner, name, function))
         yield

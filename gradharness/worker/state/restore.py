@@ -21,7 +21,9 @@ def binding_restorer(holder: Any) -> Callable[[], None]:
     def restore() -> None:
         if isinstance(holder, dict):
             for key in holder.keys() - saved:
-                del holder[key]
+                # Without the globals that dynamo installs, it compiles anew and soon gives up.
+                if not str(key).startswith("__"):
+                    del holder[key]
             for key, value in dict(saved).items():
                 if key not in holder or holder[key] is not value:
                     holder[key] = value

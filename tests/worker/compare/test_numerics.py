@@ -92,6 +92,18 @@ def test_a_gross_fault_shows_even_amid_noise(factor):
         assert judged.fault(actual * factor) is not None
 
 
+def test_a_small_noisy_tensor_that_is_halved_is_told_from_other_noise():
+    for seed in range(10):
+        exact, expected, actual = rounded(24, noise=0.2, seed=seed)
+        judged = judge(expected, exact)
+        assert judged.fault(actual) is None
+        assert judged.fault(expected / 2) is not None
+
+
+def test_nan_throughout_has_no_resolution():
+    assert judge(torch.full((3,), NAN), torch.full((3,), NAN)).resolution() is None
+
+
 def test_mere_noise_has_no_resolution():
     exact, expected, _ = rounded(500, noise=3)
     assert judge(expected, exact).resolution() is None

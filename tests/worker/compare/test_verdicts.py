@@ -19,6 +19,12 @@ DROPOUT = """
     fn = nn.Sequential(nn.Linear(12, 40), nn.Dropout(0.4), nn.Linear(40, 5))
     def make_inputs(): return (torch.randn(9, 12),)
 """
+IMPORTED_DROPOUT = """
+    from torch.nn.functional import dropout
+    CALLS, layer = ["grad"], torch.nn.Linear(12, 40)
+    def fn(x): return dropout(layer(x), 0.4)
+    def make_inputs(): return (torch.randn(9, 12),)
+"""
 AUXILIARY_LOSS = """
     class Gated(torch.nn.Linear):
         def forward(self, x):
@@ -46,7 +52,7 @@ MODELS = {name: text for name, text in vars().items() if name.isupper()}
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
-    outcome = with_fault(MODELS[model], "other_draws" if model == "DROPOUT" else "")
+    outcome = with_fault(MODELS[model], "other_draws" if "DROPOUT" in model else "")
     assert (outcome.status, outcome.uncompared) == ("agree", ()), outcome.detail
     assert 0 < outcome.resolution <= (0.1 if model in ("RELU_NET", "QUANTISED") else 0.001)
 
@@ -65,6 +71,8 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
         ("DROPOUT", "dropout_not_rescaled other_draws", "randomness:distribution"),
         ("DROPOUT", "mask_redrawn_in_backward", "gradient:wrong"),
         ("DROPOUT", "mask_redrawn_in_backward other_draws", "randomness:distribution"),
+        ("IMPORTED_DROPOUT", "other_draws gradients_tenth_off", "gradient:wrong"),
+        ("IMPORTED_DROPOUT", "dropout_not_rescaled other_draws", "randomness:distribution"),
         ("AUXILIARY_LOSS", "scalar_gradient_negated", "gradient:wrong"),
         ("LOGGED", "scalars_doubled", "mutation:wrong"),
         ("COUNTED", "version_counters_kept", "mutation:version"),
@@ -94,6 +102,19 @@ def test_a_float32_loss_is_only_as_exact_as_the_bfloat16_behind_it(evaluate, wit
     """
     assert evaluate(case, "inductor").status == "agree"
     assert with_fault(case, "output_tenth_off").status == "mismatch"
+
+
+def test_an_operation_that_cannot_be_pinned_is_still_sampled(with_fault):
+    case = """
+        CALLS = ["grad"]
+        def fn(x): return x * torch.empty_like(x).exponential_()
+        def make_inputs(): return (torch.randn(500, requires_grad=True),)
+    """
+    sound = with_fault(case, "first_number_skipped")
+    assert (sound.status, len(sound.uncompared)) == ("agree", 1)
+    assert 0.1 <= sound.resolution < 0.5
+    faulty = with_fault(case, "first_number_skipped outputs_halved")
+    assert {mismatch.aspect for mismatch in faulty.mismatches} == {"randomness"}
 
 
 def test_a_mask_that_backward_draws_anew_is_seen(evaluate):

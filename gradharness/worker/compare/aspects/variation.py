@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 # The Kolmogorov-Smirnov distance that two samples of one distribution pass once in a billion.
 _APART = (21.4 / SAMPLED_CALLS) ** 0.5
-# A difference below this share of a statistic's size may be rounding.
-_SLACK = 0.02
+# A difference below this share of a statistic's size may be rounding. A tensor that the draws do
+# not reach has no spread to hide its rounding in, and so is given more.
+_SLACK, _SLACK_IF_FIXED = 0.02, 0.2
 _CALLS = f"(f($arguments) for _ in range({SAMPLED_CALLS}))"
 # What a repro reads for each statistic, given the repeated results.
 _SPELLED = {
@@ -49,17 +50,10 @@ def randomness(pair: Pair) -> Iterator[Difference]:
         )
         if got is None or seen is None or pair.options.ignores(where):
             continue
-        for name in (name for name in _WORDS if name in want):
+        if name := unlike(want, got, pair.tolerance(seen).rtol):
             one, other = want[name], got[name]
-            size = statistics.median(want["norm" if name != "fit" else "scale"])
-            typical = abs(statistics.median(one))
-            slack = (
-                _SLACK * (size if name in ("norm", "fit") else typical)
-                + 4 * pair.tolerance(seen).rtol * size
-            )
-            if max(_lead(one, other, slack), _lead(other, one, slack)) < _APART:
-                continue
-            kind = "constant" if not any(got["step"]) else "distribution"
+            frozen = any(want.get("step", ())) and not any(got.get("step", ()))
+            kind = "constant" if frozen else "distribution"
             medians = statistics.median(one), statistics.median(other)
             first, second = (f"{_WORDS[name]} is typically {median:.4g}" for median in medians)
             repeated = f"torch.stack([{seen.access}.flatten() for output in {_CALLS}]).double()"
@@ -68,6 +62,21 @@ def randomness(pair: Pair) -> Iterator[Difference]:
             numbers = _SPELLED[name].format(repeated) if group == "outputs" else "[]"
             yield Difference(kind, where, first, second, seen.access, gap, numbers)
             return
+
+
+def unlike(want: dict[str, list[float]], got: dict[str, list[float]], rtol: float) -> str:
+    """The first statistic that is distributed otherwise in the two samples, or nothing."""
+    share = _SLACK if any(want.get("step", ())) else _SLACK_IF_FIXED
+    for name in (name for name in _WORDS if name in want and name in got):
+        one, other = want[name], got[name]
+        size = statistics.median(want["norm" if name != "fit" else "scale"])
+        typical = abs(statistics.median(one))
+        # The terms of a sum may cancel, and their errors do not.
+        basis = {"step": typical, "sum": max(typical, size)}.get(name, size)
+        slack = (share if name in ("norm", "sum") else _SLACK) * basis + 4 * rtol * size
+        if max(_lead(one, other, slack), _lead(other, one, slack)) >= _APART:
+            return name
+    return ""
 
 
 def _lead(lower: Sequence[float], upper: Sequence[float], slack: float) -> float:
