@@ -90,8 +90,9 @@ class Side:
         lines = self._cleared() * (first is not True) + subject.make_inputs(call)
         inside = self._build() if first is not False else []
         if self._runner.traces and inside:
-            # The tracer's own call uses up the inputs.
+            # The tracer's own call uses up the inputs, and in a file it may run backward.
             inside = self._under(self._context(mode, always=True), inside)
+            inside += self._cleared() * (reading.backward and not self._finding.witness.program)
             inside += subject.make_inputs(call)
             lines, inside = lines + self._under("call == 0" * (first is None), inside, "if"), []
         elif first is None:

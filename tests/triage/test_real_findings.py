@@ -56,14 +56,17 @@ def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_
     assert run_repro(run.folder / finding.repro) == 1
 
 
-@pytest.mark.parametrize("aspect", ["crash", "process_state", "mode_after", "gradient"])
 @pytest.mark.usefixtures("repros_are_run")
-def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case, aspect):
+def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case):
+    planted = {
+        f"compile:planted:{a}": a for a in ("crash", "process_state", "mode_after", "gradient")
+    }
     write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.t() * 2")
-    run = cli(tmp_path, "run", "cases", "--runner", f"compile:planted:{aspect}")
-    (finding,) = run.table("findings").itertuples()
-    assert finding.aspect == aspect
-    assert finding.repro_confirmed == "yes"
+    findings = cli(tmp_path, "run", "cases", *(f"--runner={r}" for r in planted)).table("findings")
+    assert sorted(zip(findings["runner"], findings["aspect"], strict=True)) == sorted(
+        planted.items()
+    )
+    assert set(findings["repro_confirmed"]) == {"yes"}
 
 
 def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run_repro):
@@ -112,3 +115,17 @@ def test_other_names_for_a_context_and_a_submodule(
     (finding,) = run.table("findings").itertuples()
     assert (finding.grad_related, finding.repro_confirmed) == (True, "yes")
     assert f"parts.{name}.weight" in finding.title
+
+
+@pytest.mark.usefixtures("repros_are_run")
+def test_a_repro_forgets_the_gradients_that_tracing_left(cli, tmp_path, write_case):
+    case = """
+        CALLS, BACKWARD, layer = ["grad"], False, torch.nn.Linear(2, 1)
+        def fn(x):
+            (loss := layer(x).sum()).backward()
+            return loss.detach()
+        def make_inputs(): return (torch.ones(2),)
+    """
+    write_case("step.py", case)
+    (finding,) = cli(tmp_path, "run", "cases", "--runner=trace").table("findings").itertuples()
+    assert (finding.symptom, finding.repro_confirmed) == ("gradient:missing", "yes")
