@@ -108,7 +108,7 @@ def _direct(model: models.Model, runner: Runner) -> Iterator[tuple[str, object]]
             continue
         for place, t in itertools.chain(outputs, State.of(case.fn, inputs).tensors.items()):
             name = f"{place.name} in call {call}"
-            written = place.name in versions and t._version > versions[place.name]
+            written = not t.is_inference() and t._version > versions.get(place.name, math.inf)
             yield f"the flags of {name}", (t.dtype, t.requires_grad, t.is_inference(), written)
             yield name, t.detach().clone()
             yield f"the gradient of {name}", t.grad if t.is_leaf else None
