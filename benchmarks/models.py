@@ -26,6 +26,7 @@ from gradharness.execute.local import cores
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job, builds_of
 from gradharness.worker.compare.verdict import settle
+from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.process.isolated import observe_here
 from gradharness.worker.process.settings import configure
 
@@ -103,7 +104,25 @@ class Model:
         self.case.new_module().SEED = seed
         job = Job(self.case, runner, "cpu", forks=False)
         with warnings.catch_warnings(action="ignore"):
-            return settle(job, builds_of(job, functools.partial(observe_here, channel=_UNHEARD)))
+            return settle(job, builds_of(job, _observe))
+
+
+def _observe(side: Side) -> Transcript:
+    leave_autocast()
+    return observe_here(side, _UNHEARD)
+
+
+def leave_autocast() -> None:
+    """A graph that raises inside autocast never leaves it, and its cast weights then stay cached.
+
+    Workers give each side a process of its own, and need none of this.
+    """
+    while torch.autocast_decrement_nesting() > 0:
+        pass
+    while torch.autocast_increment_nesting() < 1:
+        pass
+    torch.autocast_decrement_nesting()
+    torch.clear_autocast_cache()
 
 
 class _Reloaded(Case):

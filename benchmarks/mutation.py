@@ -86,6 +86,7 @@ def _switching(backend, planted, graph, inputs):
 
 def _direct(model: models.Model, runner: Runner) -> Iterator[tuple[str, object]]:
     """All that a caller could see, with other cotangents than gradharness's and no comparison."""
+    models.leave_autocast()
     case = LoadedCase(model.case, "cpu")
     for call, mode in enumerate(case.options.calls):
         inputs = case.inputs(call)

@@ -25,11 +25,14 @@ class Before:
         self._nodes = {_node(tensor) for tensor in state.tensors.values()} - {None}
 
     def bumped(self, after: State) -> frozenset[str]:
-        """Only whether a version counter rose can be compared, and not by how much."""
+        """Only whether a version counter rose can be compared, and not by how much.
+
+        It is that of the tensor from before the call, which a graph or an optimizer may still hold.
+        """
         return frozenset(
             place.name
-            for place, tensor in after.tensors.items()
-            if self._tensors.get(place) is tensor and _version(tensor) > self._versions[place]
+            for place, tensor in self._tensors.items()
+            if place in after.tensors and _version(tensor) > self._versions[place]
         )
 
     def rebound(self, after: State) -> frozenset[str]:

@@ -45,6 +45,12 @@ COUNTED = """
         steps.add_(1)
         return x.cos()
 """
+REBOUND = """
+    CALLS, state = ["grad"], {"steps": torch.zeros(1)}
+    def fn(x):
+        state["steps"] += 1
+        return x.cos()
+"""
 PLAIN = "CALLS = ['grad', 'grad']\ndef fn(x): return x.cos()"
 VIEW = "CALLS = ['grad']\ndef fn(x): return (y := x.cos()), y[0]"
 MODELS = {name: text for name, text in vars().items() if name.isupper()}
@@ -76,6 +82,7 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
         ("AUXILIARY_LOSS", "scalar_gradient_negated", "gradient:wrong"),
         ("LOGGED", "scalars_doubled", "mutation:wrong"),
         ("COUNTED", "version_counters_kept", "mutation:version"),
+        ("REBOUND", "buffer_updates_lost", "mutation:version"),
         ("PLAIN", "cotangent_sign_lost", "gradient:wrong"),
         ("PLAIN", "cotangent_read_as_contiguous", "gradient:wrong"),
         ("VIEW", "outputs_copied", "aliasing:lost"),

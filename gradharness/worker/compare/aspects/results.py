@@ -173,7 +173,7 @@ def mutation(pair: Pair) -> Iterator[Difference]:
         shown = f"requires_grad={had}", f"requires_grad={has}"
         yield Difference(f"requires_grad_{kind}", where, *shown, access)
     for where, want, _ in pair.paired("state"):
-        if where in pair.expected.bumped - pair.actual.written:
+        if where in pair.expected.bumped - pair.actual.bumped:
             yield Difference("version", where, "a raised version counter", "as it was", want.access)
     yield from python_state(pair)
 
@@ -228,7 +228,7 @@ ASPECTS.add(
             Kind(
                 "version",
                 "{subject} changes {state} without raising its version counter",
-                Reading("$access._version > version", before="version = $access._version"),
+                Reading("held._version > version", before="version = (held := $access)._version"),
                 accounts_for=("exception:*accepts",),
                 severity=Severity.HIGH,
             ),
