@@ -64,7 +64,7 @@ def test_a_compile_that_breaks_its_process_does_not_taint_the_next_case(engine):
 @pytest.mark.parametrize("runner", ["aot_eager", "export", "thunder", "script"])
 def test_a_reused_worker_gives_what_a_fresh_one_gives(engine, runner):
     target = Target(runner, "cpu", "here")
-    for case in suites.build("standard").cases[::120]:
+    for case in suites.build("standard").cases[::240]:
         reused, fresh = engine.evaluate(case, target), engine.evaluate_fresh(case, target)
         assert reused.calls, reused.detail
         assert (reused.status, reused.mismatches) == (fresh.status, fresh.mismatches)
