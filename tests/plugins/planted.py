@@ -101,7 +101,8 @@ def clone_inference_results(graph, node):
 
 
 def _as_ordinary(value):
-    if isinstance(value, torch.Tensor) and value.is_inference():
+    # In inference mode the copy is an inference tensor too, and only its aliases would differ.
+    if torch.is_tensor(value) and value.is_inference() and not torch.is_inference_mode_enabled():
         return value.clone()
     return value
 
