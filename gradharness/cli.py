@@ -154,6 +154,11 @@ def main() -> None:
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one.")
 @click.option("--baseline", type=_PATH, metavar="FILE", help="Fail only on what is not in it.")
 @click.option(
+    "--accept-spread",
+    is_flag=True,
+    help="Accept what the baseline has on another version or device, unless it is a regression.",
+)
+@click.option(
     "--known",
     multiple=True,
     type=_PATH,

@@ -16,6 +16,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("timeout", "SECONDS", "store", "For one case on one runner."),
     ]:
         group.addoption(f"--gradharness-{name}", action=action, metavar=metavar, help=text)
+    group.addoption(
+        "--gradharness-accept-spread",
+        action="store_true",
+        help="Expect too what the baseline has on another version or device.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:

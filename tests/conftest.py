@@ -206,8 +206,8 @@ def make_run():
 class MadeUpPool:
     """Compilers whose faults are rules: `outcome(case, runner, fresh)` says what a case gives."""
 
-    def __init__(self, outcome):
-        self.environments = {"env": Described("env", "python", {"torch": "2.13.0"})}
+    def __init__(self, outcome, env="env", torch="2.13.0"):
+        self.environments = {env: Described(env, "python", {"torch": torch})}
         self.outcome, self.attempts = outcome, []
 
     def readiness(self, target):
@@ -226,10 +226,10 @@ class MadeUpPool:
 def made_up_run():
     """The whole of a run but its reports, on a `MadeUpPool`, which is left in `run.pool`."""
 
-    def run(cases, runners, outcome, baseline=None, file=None):
-        request, suite = Request(runners=tuple(runners)), Suite(tuple(cases))
-        expected = Expectations(baseline, [])
-        with Engine(Resources(jobs=1), MadeUpPool(outcome)) as engine:
+    def run(cases, runners, outcome, baseline=None, file=None, device="cpu", spread=False, **where):
+        request, suite = Request(runners=tuple(runners), devices=(device,)), Suite(tuple(cases))
+        expected = Expectations(baseline, [], accepts_spread=spread)
+        with Engine(Resources(jobs=1), MadeUpPool(outcome, **where)) as engine:
             journal = Journal(pipeline.header(request, suite, expected, engine), file)
             pipeline.carry_out(request, suite, expected, engine, journal)
         journal.run.pool = engine.pool

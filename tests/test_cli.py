@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -124,3 +126,18 @@ def test_help_imports_neither_torch_nor_pandas(cli, tmp_path, command):
     done = cli(tmp_path, *command, "--help", PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in done.output.splitlines()}
     assert (done.code, imported & {"click", "pandas", "torch"}) == (0, {"click"})
+
+
+def test_on_windows_reports_are_read_and_a_run_says_what_it_needs(cli, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, socket, subprocess, sys, psutil\n"
+        "sys.modules.update(fcntl=None, resource=None)\n"
+        "del os.fork, os.killpg, os.setsid, signal.SIGKILL, socket.send_fds"
+    )
+    windows, stored = {"PYTHONPATH": str(tmp_path)}, Path(__file__).parent / "stored" / "format3"
+    assert cli(tmp_path, "--help", **windows).code == 0
+    assert cli(tmp_path, "report", stored, "--out", "again", **windows).code == 1
+    load = [sys.executable, "-c", "import gradharness; print(gradharness.load('again'))"]
+    assert b"teacher" in subprocess.check_output(load, cwd=tmp_path, env=os.environ | windows)
+    run = cli(tmp_path, "run", **windows)
+    assert (run.code, "on Windows use WSL" in run.output) == (2, True)

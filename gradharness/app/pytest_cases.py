@@ -15,7 +15,7 @@ from gradharness.collect import imports
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin, curated_folder
 from gradharness.core.errors import InputError
-from gradharness.core.finding import Finding, Label
+from gradharness.core.finding import Finding, Label, State
 from gradharness.core.request import Request
 from gradharness.core.result import FAILING, UNTESTED, Status, Target
 from gradharness.core.text import printable
@@ -40,7 +40,9 @@ class Collection:
                 and Path(option.gradharness_baseline).resolve(),
                 known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
             )
-            loaded = Expectations.load(self.request.baseline, self.request.known)
+            loaded = Expectations.load(
+                self.request.baseline, self.request.known, option.gradharness_accept_spread
+            )
             # Each test is a run of its own, and answers for no other case's findings.
             self.expected = replace(loaded, seeks_fixed=False)
         except InputError as error:
@@ -137,7 +139,7 @@ class CaseTest(pytest.Item):
             if gone:
                 pytest.fail(
                     f"[XPASS(strict)] {self._case.id} now agrees on {blamed.runner}, but {entry} "
-                    "says that it fails. Remove that, or narrow its versions.",
+                    "says that it fails. Remove that, or say where it was fixed.",
                     pytrace=False,
                 )
 
@@ -156,7 +158,8 @@ class CaseTest(pytest.Item):
 
 
 def _is_expected(finding: Finding) -> bool:
-    return not finding.fails_run or finding.known.label is Label.BUG
+    is_known = finding.known.label is Label.BUG and finding.state is not State.REGRESSION
+    return is_known or not finding.fails_run
 
 
 def _below(path: Path, folder: Path) -> str:

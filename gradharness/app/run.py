@@ -35,7 +35,7 @@ def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
     folder.check_run_folder(request.out)
     suite = collect(request.paths, request.suite, request.fuzz, request.seed)
-    expected = Expectations.load(request.baseline, request.known)
+    expected = Expectations.load(request.baseline, request.known, request.accept_spread)
 
     with _engine(request) as engine:
         prepare_reports()

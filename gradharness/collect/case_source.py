@@ -29,7 +29,7 @@ def words_in(source: str | bytes) -> set[str]:
     return {word for node in ast.walk(tree) for word in names.words(node)}
 
 
-def without_contexts(case: Case, calls: int) -> Case | None:
+def without_contexts(case: Case, calls: int, mode: str = "grad") -> Case | None:
     """The control: the same file with no context in it. None if one may be left."""
     tree = copy.deepcopy(imports.parse(case.source))
     tree = ast.fix_missing_locations(_Contexts(tree).visit(tree))
@@ -39,7 +39,7 @@ def without_contexts(case: Case, calls: int) -> Case | None:
     if named or _may_import_contexts(case):
         return None
     source = ast.unparse(tree) if tree.body else case.source
-    return with_calls(replace(case, source=source), ["grad"] * calls)
+    return with_calls(replace(case, source=source), [mode] * calls)
 
 
 def _may_import_contexts(case: Case) -> bool:

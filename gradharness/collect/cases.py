@@ -38,6 +38,8 @@ def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, see
 
 def _is_in(curated: Case, suite: str) -> bool:
     """A real model costs as much as hundreds of programs, so smoke and standard have none."""
+    if suite == "gpu":
+        return curated.id == "models/dropout"
     return suite == "deep" or curated.id.startswith("models/") == (suite == "models")
 
 

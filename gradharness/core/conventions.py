@@ -18,6 +18,3 @@ COTANGENT = """\
 def cotangent(out, seed, strided):
     w = ((torch.rand(out.numel(), generator=torch.Generator().manual_seed(seed)) + 0.5) * (torch.arange(out.numel()) % 2 * 2 - 1)).view(out.shape).to(out)
     return w if not strided else w.mT.contiguous().mT if w.ndim > 1 else torch.stack([w, w], -1)[..., 0]"""  # noqa: E501
-
-# Thunder 0.2.6 looks these up as it is imported, and torch 2.13 has removed named tensors.
-NAMED_TENSOR_METHODS = ("align_as", "align_to", "rename", "refine_names", "has_names")

@@ -21,7 +21,13 @@ class Severity(Word):
 
 
 class State(Word):
+    """The most pressing first."""
+
+    # It is back after its fix.
+    REGRESSION = "regression"
     NEW = "new"
+    # The baseline accepts it on another version or device.
+    SPREADING = "spreading"
     ACCEPTED = "accepted"
     FIXED = "fixed"
 
@@ -52,6 +58,14 @@ class Known:
     link: str = ""
     evidence: str = ""
     workaround: str = ""
+    # Each a library and its version, such as "torch 2.8".
+    first_seen: str = ""
+    fixed_in: str = ""
+
+    @property
+    def history(self) -> str:
+        seen = [f"first seen in {self.first_seen}"] * bool(self.first_seen)
+        return ", ".join(seen + [f"fixed in {self.fixed_in}"] * bool(self.fixed_in))
 
 
 class Confirmed(Word):
@@ -107,4 +121,4 @@ class Finding:
 
     @property
     def fails_run(self) -> bool:
-        return self.state is State.NEW and not self.excused
+        return self.state is State.REGRESSION or (self.state is State.NEW and not self.excused)

@@ -42,6 +42,7 @@ class Request:
     shard: tuple[int, int] = (1, 1)
     engine: str = "local"
     resume: bool = False
+    accept_spread: bool = False
 
     @property
     def resources(self) -> Resources:

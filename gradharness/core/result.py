@@ -101,6 +101,7 @@ class Replay:
 
     calls: tuple[str, ...] = ()
     one_build_per_mode: bool = False
+    warm_up_calls: int = 0
     # Of `make_inputs`: whether it takes the call's index, the number of its positional arguments,
     # its keywords, and whether it returns them in a namespace.
     takes_index: bool = False
@@ -145,6 +146,8 @@ class Outcome:
     uncompared: tuple[str, ...] = ()
     # Where gradharness itself failed.
     traceback: str = ""
+    # For a compiler with several code generators, those that it used.
+    executors: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         vars(self).update(calls=_shared(self.calls), replay=_shared(self.replay))

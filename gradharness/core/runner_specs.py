@@ -5,7 +5,9 @@ The classes are in `worker/runners`, since they import the compilers and the con
 
 from dataclasses import KW_ONLY, dataclass, replace
 
-from gradharness.core.conventions import NAMED_TENSOR_METHODS
+from gradharness.core import patches
+from gradharness.core.case import AMBIENT_MODES
+from gradharness.core.patches import Patch
 from gradharness.core.registry import Registry
 
 
@@ -21,10 +23,11 @@ class Lines:
     build: str = "$built"
     # Turns what was built into something to call, which the script names `f`.
     finish: str = "$built"
-    # At the top of the script; `patches` before that, and only where the runner needed any.
+    # At the top of the script.
     setup: str = ""
-    patches: str = ""
     before_call: str = ""
+    # A context for the whole of the compiled side, backward included.
+    around: str = ""
     # Expressions for how often `f` has been compiled, and for what is malformed in its graph.
     compiles: str = "0"
     defects: str = "[]"
@@ -57,6 +60,10 @@ class RunnerSpec:
     bases: tuple[str, ...] = ()
     # A base compiler only for programs with no context, which the two take in differently.
     shares_executor_with: str = ""
+    # Those that it may need. A repro has the ones that it did.
+    patches: tuple[Patch, ...] = ()
+    # Whether what it builds has no autograd, so that it gets only the calls with grad off.
+    for_inference: bool = False
     variants: tuple[Variant, ...] = ()
     by_default: tuple[Variant, ...] = ()
     # Whether it runs when no runner is named, gets only a sample of the standard suite, and gets
@@ -64,6 +71,13 @@ class RunnerSpec:
     default: bool = True
     slow: bool = False
     scriptable: bool = False
+    # Whether it needs a package besides torch.
+    optional: bool = False
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The ambient modes that it is called under, the plainest first."""
+        return tuple(mode for mode in AMBIENT_MODES if mode != "grad" or not self.for_inference)
 
 
 # Keywords of torch.compile.
@@ -75,6 +89,7 @@ _CUDAGRAPHS = Variant(
         setup="torch._inductor.config.triton.cudagraphs = True",
         before_call="torch.compiler.cudagraph_mark_step_begin()",
     ),
+    suites=("standard", "deep", "gpu"),
     devices=("cuda",),
 )
 _WARM_CACHES = """\
@@ -110,12 +125,18 @@ torch._inductor.config.fx_graph_cache = False"""
 _FUSER = """\
 torch._C._jit_override_can_fuse_on_cpu($small)
 torch._C._jit_set_te_must_use_llvm_cpu(False)"""
-_THUNDER = f"""\
-for name in {{"{'", "'.join(NAMED_TENSOR_METHODS)}"}} - set(dir(torch.Tensor)):
-    setattr(torch.Tensor, name, type(name, (), {{}}))  # Thunder looks up these removed methods"""
+_THUNDER = (patches.NAMED_TENSORS, patches.PYTHON_APPLY)
+_PACKAGE = """\
+def package(program):  # on the original tensors, so that what it does to them can be read
+    model = torch._inductor.aoti_load_package(torch._inductor.aoti_compile_and_package(program))
+    tensors = program.state_dict | program.constants
+    model.load_constants({name: tensors[name] for name in model.get_constant_fqns() if name in tensors}, check_full_update=False, user_managed=True)
+    return model"""  # noqa: E501
 
 
-def on_dynamo(name: str, backend: str, setup: str = "", **more: object) -> RunnerSpec:
+def on_dynamo(
+    name: str, backend: str, setup: str = "", variants: tuple[Variant, ...] = (), **more: object
+) -> RunnerSpec:
     """torch.compile with a backend, which torch has registered or `module:function` names."""
     module, colon, function = backend.partition(":")
     spelled = f"backends.{function}" if colon else f'"{backend}"'
@@ -124,8 +145,11 @@ def on_dynamo(name: str, backend: str, setup: str = "", **more: object) -> Runne
         setup=f"import {module} as backends" if colon else setup,
         build=f"torch.compile($fn, backend={spelled}$options)",
     )
-    spec = RunnerSpec(name, ".dynamo:TorchCompile", lines, arguments=(backend,))
-    return replace(spec, **{"bases": ("dynamo",), "variants": OPTIONS, **more})  # type: ignore[arg-type]
+    enable = f"torch._dynamo.compiled_autograd._enable(torch.compile(backend={spelled}$options))"
+    backward = Lines(setup="import torch._dynamo.compiled_autograd", around=enable)
+    variants = (*OPTIONS, *variants, Variant("compiled_autograd", backward))
+    spec = RunnerSpec(name, ".dynamo:TorchCompile", lines, arguments=(backend,), variants=variants)
+    return replace(spec, **{"bases": ("dynamo",), **more})  # type: ignore[arg-type]
 
 
 def from_plugin(name: str, implementation: str) -> RunnerSpec:
@@ -158,6 +182,7 @@ RUNNERS = Registry(
         "script",
         ".script:Script",
         Lines(setup=_FUSER, build="torch.jit.script($fn)", before_call="$follow_training"),
+        patches=(patches.PRIVATE_SCRIPT,),
         scriptable=True,
     ),
     RunnerSpec(
@@ -169,6 +194,7 @@ RUNNERS = Registry(
             traces=True,
         ),
         shares_executor_with="script",
+        patches=(patches.PRIVATE_TRACE,),
         scriptable=True,
     ),
     on_dynamo("dynamo", "eager", bases=()),
@@ -186,23 +212,21 @@ RUNNERS = Registry(
     RunnerSpec(
         "thunder",
         ".thunder:Thunder",
-        Lines(
-            patches=_THUNDER,
-            setup="import thunder",
-            build="thunder.jit($fn)",
-            compiles="thunder.cache_misses(f)",
-        ),
+        Lines(setup="import thunder", build="thunder.jit($fn)", compiles="thunder.cache_misses(f)"),
+        patches=_THUNDER,
+        optional=True,
     ),
     RunnerSpec(
         "thunderfx",
         ".thunder:ThunderFX",
         replace(
             _DYNAMO,
-            patches=f"{_THUNDER}\ntorch._dynamo.config.use_lazy_graph_module = False",
             setup="import thunder.dynamo",
             build="torch.compile($fn, backend=thunder.dynamo.ThunderCompiler()$options)",
         ),
         bases=("dynamo", "thunder"),
+        patches=(*_THUNDER, patches.EAGER_GRAPH_MODULES),
+        optional=True,
         variants=OPTIONS,
         slow=True,
     ),
@@ -211,8 +235,21 @@ RUNNERS = Registry(
         "inductor",
         _INDUCTOR,
         bases=("dynamo", "aot_eager"),
-        variants=(*OPTIONS, _FREEZING, _CUDAGRAPHS, _CACHED),
+        variants=(_FREEZING, _CUDAGRAPHS, _CACHED),
         by_default=(_FREEZING, _CUDAGRAPHS, _CACHED),
+        slow=True,
+    ),
+    RunnerSpec(
+        "aot_inductor",
+        ".aot_inductor:AotInductor",
+        Lines(
+            setup=f"import torch._inductor.config\n{_INDUCTOR}\n{_PACKAGE}",
+            build=f"package({_EXPORT})",
+            swaps_state=True,
+        ),
+        bases=("export", "export+decomposed"),
+        for_inference=True,
+        default=False,
         slow=True,
     ),
 )

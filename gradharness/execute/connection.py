@@ -10,7 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from gradharness.core.errors import InputError
+
+_FIRST_WITH_TOKENS = "2.52"
 
 
 @contextlib.contextmanager
@@ -27,6 +31,11 @@ def connected(cores: int) -> Iterator[Any]:
             os.environ.update(private_cluster(Path(folder)))
         try:
             ray = _import_ray()
+            if address == "local" and Version(ray.__version__) < Version(_FIRST_WITH_TOKENS):
+                raise InputError(
+                    f"--engine ray needs Ray {_FIRST_WITH_TOKENS} or later to start a cluster, "
+                    f"since {ray.__version__} would take jobs from anyone on this machine"
+                )
             ray.init(address, runtime_env=runtime, **options)
         except InputError:
             raise
@@ -52,6 +61,8 @@ def private_cluster(home: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
+        # Without it, Ray 2.52 ignores the token. Earlier releases have none.
+        "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         # Despite its name, the switch between loopback and every interface, on Linux too.

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -59,6 +60,11 @@ class Environment:
     def __init__(
         self, label: str, executable: str, stop: threading.Event, environ: Mapping[str, str]
     ) -> None:
+        if not hasattr(socket, "send_fds"):
+            raise InputError(
+                "running cases needs Linux or macOS, so on Windows use WSL. "
+                "`report`, `baseline`, `generate` and `load` need neither."
+            )
         self._executable = executable
         self._stop = stop
         # Made by the first worker that needs it.
@@ -85,11 +91,17 @@ class Environment:
     def tested(self, runner: str, device: str) -> Readiness | None:
         return self._readiness.get((runner, device))
 
-    def readiness(self, runner: str, device: str, slot: GpuSlot | None) -> Readiness:
+    def readiness(
+        self, runner: str, device: str, slot: GpuSlot | None, keep: Callable[[Worker], None]
+    ) -> Readiness:
+        """Where workers are not forked, `keep` is given the one that passed the self-test."""
         key = runner, device
         with self._locks[key]:
             if key not in self._readiness:
-                self._readiness[key] = self._prepare(runner, device, slot)
+                readiness = self._prepare(runner, device, slot)
+                if not (readiness.problem or forks(device)):
+                    keep(self._parents.pop(key))
+                self._readiness[key] = readiness
             return self._readiness[key]
 
     def worker(self, runner: str, device: str, slot: GpuSlot | None) -> Worker:
@@ -129,7 +141,7 @@ class Environment:
             readiness = Readiness(**parent.ask(request))
         except WorkerLost as lost:
             return Readiness(f"the self-test {_explain(lost)}")
-        if readiness.problem or not forks(device):
+        if readiness.problem:
             parent.close()
         else:
             self._parents[runner, device] = parent

@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,8 +25,9 @@ from gradharness.execute.slots import GpuSlot, share_out
 
 # Compilers keep a little from every case, so even a clean child is replaced after this many.
 _CASES_PER_CHILD = 200
-# For each job: enough for a whole ladder.
-_IDLE_CHILDREN = 3
+# For each job, or each slot on a GPU: enough for a whole ladder. An idle child gives back all of
+# the GPU's memory but that of its context.
+_IDLE_CHILDREN = 4
 
 
 def cores() -> int:
@@ -40,8 +42,7 @@ class _Kind(NamedTuple):
     target: Target
     # For a child that only forks the sides of files, the imports that it has run ahead.
     preloaded: tuple[str, ...] | None
-    # The number of its slot on a GPU, and that slot.
-    slot: tuple[int, GpuSlot] | None
+    slot: GpuSlot | None
 
 
 @dataclass(eq=False)
@@ -62,7 +63,8 @@ class LocalPool:
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
         self._harmful: set[tuple[str, tuple[str, ...]]] = set()
-        self._slots: queue.SimpleQueue[tuple[int, GpuSlot]] | None = None
+        self._slots: queue.SimpleQueue[GpuSlot] | None = None
+        self._slot_counts: Counter[GpuSlot | None] = Counter({None: resources.jobs})
         self._slots_lock = threading.Lock()
         self._without_gpus: set[str] = set()
 
@@ -82,8 +84,10 @@ class LocalPool:
         if known := environment.tested(target.runner, target.device):
             return known
         with self._slot_for(target) as slot:
-            self._vacate(slot)
-            return environment.readiness(target.runner, target.device, slot[1] if slot else None)
+            return environment.readiness(
+                *(target.runner, target.device, slot),
+                keep=lambda worker: self._put_back(_Child(_Kind(target, None, slot), worker), True),
+            )
 
     def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
         # A file's sides each get a fresh process from any child.
@@ -139,16 +143,14 @@ class LocalPool:
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
-        if case.shares_process or case.origin is Origin.REPRO:
+        if case.shares_process or case.origin is Origin.REPRO or not forks(target.device):
             return None
         statements = imports.opening(case.source, Path(case.path).parent)
-        useful = forks(target.device) and (target.env, statements) not in self._harmful
-        return statements if useful else ()
+        return () if (target.env, statements) in self._harmful else statements
 
     def _start(self, kind: _Kind, case: Case, resources: Resources) -> _Child:
-        self._vacate(kind.slot)
         runner, device, env = kind.target
-        worker = self._running[env].worker(runner, device, kind.slot[1] if kind.slot else None)
+        worker = self._running[env].worker(runner, device, kind.slot)
         if not kind.preloaded:
             return _Child(kind, worker)
         request = {"do": "preload", "statements": kind.preloaded}
@@ -177,21 +179,14 @@ class LocalPool:
         if reusable and child.served < _CASES_PER_CHILD:
             with self._lock:
                 self._idle.append(child)
-                if len(self._idle) <= _IDLE_CHILDREN * self._resources.jobs:
+                beside = [other for other in self._idle if other.kind.slot == child.kind.slot]
+                if len(beside) <= _IDLE_CHILDREN * self._slot_counts[child.kind.slot]:
                     return
-                child = self._idle.pop(0)
+                self._idle.remove(child := beside[0])
         child.worker.close()
 
-    def _vacate(self, slot: tuple[int, GpuSlot] | None) -> None:
-        """An idle worker keeps its memory on the GPU, so a slot holds one at a time."""
-        with self._lock:
-            leaving = [child for child in self._idle if slot and child.kind.slot == slot]
-            self._idle = [child for child in self._idle if child not in leaving]
-        for child in leaving:
-            child.worker.close()
-
     @contextlib.contextmanager
-    def _slot_for(self, target: Target) -> Iterator[tuple[int, GpuSlot] | None]:
+    def _slot_for(self, target: Target) -> Iterator[GpuSlot | None]:
         """Waits for room on a GPU. With no GPU the self-test goes ahead, and says why it fails."""
         slots = self._gpu_slots(target.env) if target.device == "cuda" else None
         if slots is None:
@@ -203,7 +198,7 @@ class LocalPool:
         finally:
             slots.put(slot)
 
-    def _gpu_slots(self, env: str) -> queue.SimpleQueue[tuple[int, GpuSlot]] | None:
+    def _gpu_slots(self, env: str) -> queue.SimpleQueue[GpuSlot] | None:
         with self._slots_lock:
             if self._slots is None and env not in self._without_gpus:
                 free = self._running[env].free_gpu_memory()
@@ -211,10 +206,9 @@ class LocalPool:
                     self._without_gpus.add(env)
                     return None
                 self._slots = queue.SimpleQueue()
-                for slot in enumerate(
-                    share_out(free, self._resources.jobs, self._resources.memory)
-                ):
+                for slot in share_out(free, self._resources.jobs, self._resources.memory):
                     self._slots.put(slot)
+                    self._slot_counts[slot] += 1
             return self._slots
 
 

@@ -1,3 +1,3 @@
 """Programs with contexts in every position: the tree, its printer, and the ways to pick trees."""
 
-SUITES = ("smoke", "standard", "deep", "models")
+SUITES = ("smoke", "standard", "deep", "models", "gpu")

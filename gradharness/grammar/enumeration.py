@@ -108,3 +108,10 @@ def scriptable(largest: int) -> Iterator[Program]:
     """Programs in TorchScript's subset, called until its plan is warm and then in another mode."""
     for program, calls in itertools.product(_SCRIPTABLE.programs(largest), _WARMED_CALLS):
         yield Program(program.body, calls=calls)
+
+
+def for_a_gpu() -> Iterator[Program]:
+    """One program for each thing that goes otherwise on a GPU, and one that shows a known fault."""
+    for inner in (MUL, VIEW, Step("norm"), Step("triton_op"), Step("fail_running")):
+        yield Program((MUL, Block("no_grad", (inner,)), ADD))
+    yield Program((Step("matmul"), Block("no_grad", (Step("layer"),)), ADD), dtype="bfloat16")

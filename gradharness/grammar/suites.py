@@ -49,6 +49,9 @@ class Suite:
 def build(name: str) -> Suite:
     if name == "models":  # all of its cases are curated
         return Suite(())
+    if name == "gpu":
+        cases = tuple(_cases(enumeration.for_a_gpu()).values())
+        return Suite(cases, for_variants=frozenset(case.id for case in cases))
     smoke = _cases(enumeration.placed((MUL, PROBE)), enumeration.each_statement())
     general, for_variants = dict(smoke), {}
     if name != "smoke":

@@ -66,6 +66,8 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     yield f"blamed on: {finding.target.runner} ({ladder})"
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
+    if known.history:
+        yield known.history
     if known.workaround:
         yield f"workaround: {known.workaround}"
     if finding.witness.program:

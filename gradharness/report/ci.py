@@ -9,9 +9,9 @@ from gradharness.core.text import counted, in_markdown, markdown_table, printabl
 from gradharness.report import advice, overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
-from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge, unexplained, unusable
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
 
 # GitHub refuses a job summary of more than 1 MiB.
@@ -28,7 +28,7 @@ def markdown(run: Run, tables: Tables) -> str:
     ]
     for state in State:
         rows = [
-            (f.id, f.severity, f.known.label, f.title, presence(run, group).summary)
+            (f.id, f.severity, f.known.label, f.title, presence(run, group.sightings).summary)
             for group in groups(run)
             if (f := group.first).state is state
         ]

@@ -1,8 +1,10 @@
 """What every form of the report says of the run as a whole."""
 
+from collections import defaultdict
+
 import pandas as pd
 
-from gradharness.core.result import Status
+from gradharness.core.result import Status, Target
 from gradharness.report import advice
 from gradharness.report.tables import Tables
 from gradharness.store.run import Run
@@ -35,4 +37,15 @@ def warnings(run: Run) -> list[str]:
         for info in run.targets.values()
         for shim in info.shims
     )
-    return [*found, *shims]
+    return [*found, *shims, *_executors(run)]
+
+
+def _executors(run: Run) -> list[str]:
+    used: dict[Target, set[str]] = defaultdict(set)
+    for result in run.results.values():
+        used[result.target].update(result.outcome.executors)
+    return [
+        f"{run.name(info.target)} ran on these executors: {', '.join(sorted(used[info.target]))}"
+        for info in run.asked
+        if used[info.target]
+    ]

@@ -18,10 +18,10 @@ from gradharness.grammar.tree import decode
 from gradharness.report import overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
-from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
 from gradharness.repro.prove import instead
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
 
 # A place is a context with a position, or with a construct.
@@ -61,7 +61,7 @@ def render(run: Run, tables: Tables, scripts: dict[str, str], out: Path) -> str:
         instead=lambda finding: instead(finding, run, out),
         gaps=gaps(run),
         name=run.name,
-        presence=lambda group: presence(run, group),
+        presence=lambda group: presence(run, group.sightings),
         data=_data(run, places),
     )
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from gradharness.core.result import Result
 from gradharness.report.grouped import groups
-from gradharness.report.presence import presence
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
 
 _KEY = ["case", "runner", "device", "env"]
@@ -132,7 +132,7 @@ def _findings(run: Run) -> pd.DataFrame:
             finding.known.name,
             " ".join(group.runners),
             " ".join(sorted({f"{f.target.device}/{f.target.env}" for f in group.sightings})),
-            *presence(run, group).columns,
+            *presence(run, group.sightings).columns,
             str(finding.repro.confirmed),
         )
         for group in groups(run)

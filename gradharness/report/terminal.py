@@ -10,10 +10,10 @@ from gradharness.report import advice
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import Group, groups
 from gradharness.report.overview import environments, status_counts, warnings
-from gradharness.report.presence import presence
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
 from gradharness.repro.prove import instead
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
 
 _MOST_LINES = 10
@@ -60,7 +60,7 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
 
 
 def _finding_line(run: Run, group: Group) -> str:
-    finding, versions = group.first, presence(run, group).summary
+    finding, versions = group.first, presence(run, group.sightings).summary
     line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<8}  {finding.title}"
     return f"{line} ({versions})" if versions else line
 

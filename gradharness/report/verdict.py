@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from gradharness.core.finding import State
 from gradharness.core.result import COMPARED, Status, Target
+from gradharness.core.runner_names import spec
 from gradharness.core.text import counted
 from gradharness.store.run import Run
 
@@ -25,7 +27,9 @@ def judge(run: Run) -> Verdict:
         done = f"{len(run.results):,} of {counted(planned, 'result')}"
         return Verdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
     problems, failed = unusable(run), []
-    if new := {finding.id for finding in run.findings if finding.fails_run}:
+    if back := {finding.id for finding in run.findings if finding.state is State.REGRESSION}:
+        failed.append(counted(len(back), "regression"))
+    if new := {finding.id for finding in run.findings if finding.fails_run} - back:
         failed.append(counted(len(new), "new finding"))
     if loose := unexplained(run):
         failed.append(f"no finding accounts for {counted(len(loose), 'differing result')}")
@@ -54,8 +58,11 @@ def unusable(run: Run) -> list[str]:
     if failed := sum(result.outcome.status is Status.INTERNAL for result in results):
         reasons.append(f"gradharness failed in {counted(failed, 'result')}; see {TRACEBACKS}")
     compared = {result.target for result in results if result.outcome.status in COMPARED}
-    for field in ("runner", "device"):
+    asked = run.header.arguments
+    runners = list(asked.runners)
+    if asked.suite == "gpu":  # which is there to show that they work
+        runners += (i.target.runner for i in run.asked if not spec(i.target.runner).optional)
+    for field, named in (("runner", dict.fromkeys(runners)), ("device", asked.devices)):
         used = {getattr(target, field) for target in compared}
-        named = getattr(run.header.arguments, f"{field}s")
         reasons += [f"{field} {name} compared nothing" for name in named if name not in used]
     return reasons or ([] if compared else ["nothing was compared"])

@@ -27,7 +27,8 @@ def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding
         )
         return Repro(text, Confirmed.NO if problem else Confirmed.YES, problem)
 
-    repros = dict(track("repros", engine.map(proven, findings), len(findings)))
+    by_target = sorted(findings, key=lambda finding: finding.target)
+    repros = dict(track("repros", engine.map(proven, by_target), len(findings)))
     return [replace(finding, repro=repros[finding]) for finding in findings]
 
 

@@ -47,7 +47,7 @@ def comment(text: str) -> str:
 
 def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) -> list[str]:
     info, folder = run.targets[finding.target], run.header.folder
-    side = Side(finding, subject, patched=bool(info.shims))
+    side = Side(finding, subject, info.shims)
     backends = runner_names.packages([finding.target.runner])
     setup = [f"sys.path.append({literal(folder)})"] * bool(
         imports.neighbours(Path(folder), backends)[0]

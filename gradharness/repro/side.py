@@ -1,6 +1,7 @@
 """The function `run` of a repro: one side's calls, eager or compiled, and what it then reads."""
 
 import re
+from collections.abc import Sequence
 from string import Template
 
 from gradharness.core import conventions, limits, runner_names
@@ -23,7 +24,10 @@ _PINNED = (
     "torch.nn.functional.dropout = lambda x, *args, **kwargs: x * 1  # the sides draw other masks"
 )
 # Otherwise the sides would differ by chance, and the script would show a fault that is none.
-_DREW_NOTHING = "assert compiled or torch.get_rng_state().equal(torch.manual_seed({}).get_state())"
+_DREW_NOTHING = "assert compiled or {0}.get_rng_state().equal(torch.Generator({1}).manual_seed({2}).get_state())"  # noqa: E501
+_NO_TF32 = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False"
+# A kernel fails after its launch has returned.
+_WAIT = "torch.cuda.synchronize()"
 _SUPPRESSED = "contextlib.suppress(Exception)"
 _ANY_OUTPUT = (
     'for out in torch.utils._pytree.tree_leaves(output) if getattr(out, "requires_grad", False)'
@@ -31,12 +35,14 @@ _ANY_OUTPUT = (
 
 
 class Side:
-    def __init__(self, finding: Finding, subject: Subject, patched: bool) -> None:
+    def __init__(self, finding: Finding, subject: Subject, shims: Sequence[str]) -> None:
         self._finding, self._subject, self._replay = finding, subject, finding.outcome.replay
         self._variants = runner_names.variants(finding.target.runner)
-        self._runner = runner_names.spec(finding.target.runner).lines
+        self._spec = runner_names.spec(finding.target.runner)
+        self._runner = self._spec.lines
         self._lines = [self._runner, *(variant.lines for variant in self._variants)]
-        self._patched = patched
+        self._patches = [patch.lines for patch in self._spec.patches if patch.name in shims]
+        self._on_gpu = finding.target.device == "cuda"
         self.reading = kind_of(finding.symptom).reading or Reading("None", backward=True)
         self._repeats = self.reading.repeats
         self._calls = self._modes()
@@ -47,7 +53,7 @@ class Side:
         return self._fill(self.reading.value)
 
     def setup(self) -> list[str]:
-        texts = [self._runner.patches * self._patched, *(lines.setup for lines in self._lines)]
+        texts = [_NO_TF32 * self._on_gpu, *self._patches, *(lines.setup for lines in self._lines)]
         texts += [
             self.reading.setup,
             conventions.COTANGENT * self._weighted,
@@ -66,6 +72,10 @@ class Side:
             turn = self._call(str(last), mode, last, first=None)
             turn = self._under(self.reading.around, turn)
             body += [f"for call in range({limits.WARM_UP_CALLS + 1}):", *indent(turn)]
+        elif turns := self._replay.warm_up_calls:
+            for index, mode in calls:
+                turn = self._call(str(index), mode, index, None if index == calls[0][0] else False)
+                body += [f"for call in range({turns + 1}):", *indent(turn)]
         elif looped and len(calls) == last + 1 > 1 and not any(map(self._raises, range(last))):
             modes = ", ".join(_CONTEXTS[mode] for _, mode in calls)
             turn = self._call("call", "mode", last, first=None)
@@ -73,6 +83,10 @@ class Side:
         else:
             for index, mode in calls:
                 body += self._call(str(index), mode, index, first=index == calls[0][0])
+        for around in filter(None, (lines.around for lines in self._lines)):
+            body = self._under(
+                f"{self._fill(around)} if compiled else contextlib.nullcontext()", body
+            )
         result = "seen" if self.reading.in_mode else self.value
         return ["def run(compiled):", *indent(body + [f"return {result}"] * (result != "None"))]
 
@@ -82,7 +96,8 @@ class Side:
         calls = decode(witness.program).calls if witness.program else self._replay.calls
         modes = [*calls[: mismatch.call], mismatch.ambient]
         own = self._replay.one_build_per_mode or self._repeats
-        return [(i, mode) for i, mode in enumerate(modes) if not own or mode == mismatch.ambient]
+        others = () if own else self._spec.modes
+        return [(i, mode) for i, mode in enumerate(modes) if mode in (mismatch.ambient, *others)]
 
     def _call(self, call: str, mode: str, index: int, first: bool | None) -> list[str]:
         """`first` is None in a loop, where `index` is that of the last turn."""
@@ -101,8 +116,14 @@ class Side:
         inside += filter(None, map(self._fill, before))
         inside += [subject.seed(offset(conventions.CALL_SEED, call))] * self._replay.drew
         inside.append(f"output = f({self._arguments()})")
-        inside += [_DREW_NOTHING.format(offset(conventions.CALL_SEED, call))] * self._pinned
-        backward = self._backward(call) * (reading.backward or self._repeats)
+        inside += [_WAIT] * self._on_gpu
+        generator = ("torch.cuda", '"cuda"') if self._on_gpu else ("torch", "")
+        seed = offset(conventions.CALL_SEED, call)
+        inside += [_DREW_NOTHING.format(*generator, seed)] * self._pinned
+        # CUDA graphs replay a call only if the last one's backward has run.
+        needed = reading.backward or self._repeats or self._replay.warm_up_calls
+        backward = self._backward(call) if needed and not self._spec.for_inference else []
+        backward += [_WAIT] * bool(backward and self._on_gpu)
         if self._raises(index) and is_last and reading.in_mode:
             # A failed compile can abandon a guard, which resets the mode once the error is freed.
             inside = ["try:", *indent(inside), "except Exception:", f"    return {self.value}"]
@@ -139,7 +160,7 @@ class Side:
         replay = self._replay
         cleared = [f"{_own(module)}.zero_grad()" for module in replay.modules]
         cleared += [f"{_own(tensor)}.grad = None" for tensor in replay.parameters + replay.buffers]
-        needed = self.reading.backward or not self._finding.witness.program
+        needed = self.reading.backward or replay.warm_up_calls or not self._finding.witness.program
         return ["; ".join(cleared)] if cleared and needed and not self._repeats else []
 
     def _build(self) -> list[str]:

@@ -92,8 +92,9 @@ def of_file(case: Case, replay: Replay, device: str, folder: str) -> Subject:
     prelude.append(seed(str(conventions.LOAD_SEED)))
     code = source.strip("\n").split("\n")
     if device != "cpu":
-        prelude.append(f'torch.set_default_device("{device}")')
-        code.append("torch.set_default_device(None)")
+        # Not set_default_device, which leaves a function mode behind even when it is unset.
+        prelude.append(f'torch.device("{device}").__enter__()')
+        code.append(f'torch.device("{device}").__exit__(None, None, None)')
     return Subject(future, prelude, code, [], make_inputs, positional, keywords, seed=seed)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, Severity, State
 from gradharness.core.result import COMPARED, Mismatch, Outcome, Status, Target
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
 from gradharness.store.textfile import read_text
 
@@ -35,6 +36,8 @@ class _Accepted:
     grad_related: bool
     mismatch: Mismatch
     witness: Case
+    # The oldest torch in the accepted run that no longer had it. Earlier releases wrote none.
+    fixed_in: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,19 +65,27 @@ class Baseline:
     findings: list[Finding]
     coverage: set[tuple[str, Target]]
     id_scheme: int
+    # For the id of each finding that a later torch was seen not to have, that torch.
+    fixed_in: dict[str, str] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
         """Equal for baselines that accept the same, wherever and however their files were saved."""
         accepted = sorted((finding.id, finding.target) for finding in self.findings)
-        return hashlib.sha256(json.dumps([accepted, sorted(self.coverage)]).encode()).hexdigest()
+        parts = [accepted, sorted(self.coverage), *sorted(self.fixed_in.items())]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def from_run(run: Run) -> Baseline:
+    sightings = defaultdict(list)
+    for finding in run.findings:
+        sightings[finding.id].append(finding)
+    fixes = {name: presence(run, alike).first_fixed for name, alike in sightings.items()}
     return Baseline(
         [finding for finding in run.findings if finding.present],
         {key for key, result in run.results.items() if result.outcome.status in COMPARED},
         run.header.id_scheme,
+        {name: version.partition("+")[0] for name, version in fixes.items() if version},
     )
 
 
@@ -85,7 +96,7 @@ def write(baseline: Baseline, path: Path) -> None:
         except InputError as error:
             raise InputError(f"--out {error}. It was left as it is.") from error
     findings = sorted(baseline.findings, key=lambda finding: (finding.target, finding.id))
-    accepted = [_stored(finding, path.parent) for finding in findings]
+    accepted = [_stored(f, baseline.fixed_in.get(f.id, ""), path.parent) for f in findings]
     file = _File(FORMAT, baseline.id_scheme, accepted, _grouped(baseline.coverage))
     path.parent.mkdir(parents=True, exist_ok=True)
     # A full disk must not cost the old baseline.
@@ -108,9 +119,9 @@ def load(path: Path) -> Baseline:
         for runner in group.runners
         for case in group.cases
     }
-    return Baseline(
-        [_restored(old, path.parent) for old in file.findings], coverage, file.id_scheme
-    )
+    findings = [_restored(old, path.parent) for old in file.findings]
+    fixed_in = {old.finding: old.fixed_in for old in file.findings if old.fixed_in}
+    return Baseline(findings, coverage, file.id_scheme, fixed_in)
 
 
 def _document(path: Path) -> Any:
@@ -127,11 +138,11 @@ def _document(path: Path) -> Any:
 
 
 def _set_fields(record: Any) -> dict[str, Any]:
-    values = ((field, getattr(record, field.name)) for field in fields(record))
-    return {field.name: value for field, value in values if value != field.default}
+    values = ((each, getattr(record, each.name)) for each in fields(record))
+    return {each.name: value for each, value in values if value != each.default}
 
 
-def _stored(finding: Finding, folder: Path) -> _Accepted:
+def _stored(finding: Finding, fixed_in: str, folder: Path) -> _Accepted:
     witness = finding.witness
     # Only a user's case can have neighbours to import.
     path = os.path.relpath(witness.path, folder) if witness.origin is Origin.USER else ""
@@ -142,6 +153,7 @@ def _stored(finding: Finding, folder: Path) -> _Accepted:
         # Error messages are left out: they hold paths, and change from one build to the next.
         replace(finding.mismatch, expected="", actual="", numbers=""),
         replace(witness, path=path, dependencies="", words=()),
+        fixed_in,
     )
 
 

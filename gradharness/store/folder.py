@@ -1,7 +1,6 @@
 """Output folders. Only a file that is still as gradharness wrote it is ever replaced."""
 
 import contextlib
-import fcntl
 import hashlib
 import itertools
 import json
@@ -97,7 +96,11 @@ def locked(folder: Path) -> Iterator[FileIO]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileIO(folder.absolute() / journal.NAME, "a+") as file:
         try:
+            import fcntl
+
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except ImportError:
+            pass  # on Windows, where no run can be writing
         except BlockingIOError:
             raise InputError(f"--out {folder} is in use by another run") from None
         yield file

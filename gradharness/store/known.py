@@ -2,10 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from gradharness.core import limits, runner_names
 from gradharness.core.errors import InputError
@@ -14,7 +15,16 @@ from gradharness.grammar.trigger import WORDS
 from gradharness.store.textfile import read_text
 from gradharness.worker.compare.aspects import ASPECTS
 
-FORMAT = 1
+# Format 2 adds `first_seen` and `fixed_in`, and no longer requires `torch` beside those.
+FORMAT = 2
+
+
+class Mark(NamedTuple):
+    library: str
+    version: Version
+
+    def __str__(self) -> str:
+        return f"{self.library} {self.version}"
 
 
 class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -59,8 +69,12 @@ class Entry(_Keys, kw_only=True, dict=True):
     label: str
     reason: str
     runner: str
-    torch: str
+    # Ranges, outside which the entry says nothing.
+    torch: str = ""
     thunder: str = ""
+    # Versions, by which it goes on labelling its fault in releases that are yet to come.
+    first_seen: str = ""
+    fixed_in: str = ""
     link: str = ""
     evidence: str = ""
     workaround: str = ""
@@ -71,6 +85,15 @@ class Entry(_Keys, kw_only=True, dict=True):
         for field in msgspec.structs.fields(self):
             if field.required and not getattr(self, field.name):
                 raise _bad(field.name, "is required")
+        if not (self.torch or self.first_seen):
+            raise _bad("first_seen", "is required, unless 'torch' gives a range")
+        self.since, self.fix = (
+            _mark("first_seen", self.first_seen),
+            _mark("fixed_in", self.fixed_in),
+        )
+        since, fix = self.since, self.fix
+        if since and fix and since.library == fix.library and fix.version <= since.version:
+            raise _bad("fixed_in", f"must be later than first_seen, which is {since}")
         if self.label.lower() not in (Label.BUG, Label.INTENDED):
             raise _bad("label", f"must be 'bug' or 'intended', not {self.label!r}")
         label = Label(self.label.lower())
@@ -86,13 +109,22 @@ class Entry(_Keys, kw_only=True, dict=True):
         if any(own.values()) or not self.match:
             self.match = [Match(**own), *self.match]
         self.file = ""
-        self.known = Known(self.name, label, self.reason, self.link, self.evidence, self.workaround)
+        self.known = Known(
+            self.name,
+            label,
+            self.reason,
+            self.link,
+            self.evidence,
+            self.workaround,
+            str(since or ""),
+            str(fix or ""),
+        )
         ranges = {"torch": self.torch, "thunder": self.thunder}
         self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     # Read one by one, so that an error can name its entry.
     known: list[dict[str, Any]] = []
 
@@ -110,6 +142,14 @@ def load(path: Path) -> list[Entry]:
     except msgspec.DecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
     return entries
+
+
+def _mark(key: str, text: str) -> Mark | None:
+    if not text:
+        return None
+    if not (found := re.fullmatch(r"(?:(torch|thunder)\s+)?(\d+(?:\.\d+)+)", text.lower())):
+        raise _bad(key, f"{text!r} is not a release such as '2.14' or 'thunder 0.2.7'")
+    return Mark(found[1] or "torch", Version(found[2]))
 
 
 def _range(key: str, text: str) -> SpecifierSet:

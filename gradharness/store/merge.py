@@ -9,7 +9,7 @@ from typing import Any
 from gradharness import __version__
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
-from gradharness.core.finding import Finding
+from gradharness.core.finding import Finding, State
 from gradharness.core.result import Target
 from gradharness.store import journal
 from gradharness.store.run import Header, Part, Plan, Review, Run, TargetInfo
@@ -141,6 +141,7 @@ def _findings(runs: list[Run]) -> list[Finding]:
         merged.append(
             replace(
                 min(alike, key=lambda finding: finding.size),
+                state=min((finding.state for finding in alike), key=list(State).index),
                 severity=min((finding.severity for finding in alike), key=lambda s: s.rank),
                 members=tuple(sorted(member for finding in alike for member in finding.members)),
             )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gradharness.collect import case_source
+from gradharness.core import runner_names
 from gradharness.core.finding import Finding, Member
 from gradharness.core.result import IN_EAGER, Outcome, Symptom
 from gradharness.grammar import trigger
@@ -63,10 +64,11 @@ def _needs_a_context(evaluate: Evaluate, fault: Fault, calls: int) -> bool:
     """By the control, which is the witness with every context taken away."""
     if fault.symptom.kind == IN_EAGER:
         return False
+    mode = runner_names.spec(fault.target.runner).modes[0]
     if fault.case.program:
-        control = to_case(edits.without_contexts(decode(fault.case.program)))
+        control = to_case(edits.without_contexts(decode(fault.case.program), mode))
         return not fault.shown_by(evaluate(control, fault.target))
-    plain = case_source.without_contexts(fault.case, calls)
+    plain = case_source.without_contexts(fault.case, calls, mode)
     return not (plain and fault.shown_by(evaluate(plain, fault.target)))
 
 

@@ -63,10 +63,10 @@ def with_operand(program: Program, old: str, new: str) -> Program:
     return _each_step(program, lambda s: replace(s, operand=new) if s.operand == old else s)
 
 
-def without_contexts(program: Program) -> Program:
+def without_contexts(program: Program, mode: str = "grad") -> Program:
     """The same statements, with no context in or around them."""
     kept = {n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step | Scope)}
-    return replace(restrict(program, kept), calls=("grad",) * len(program.calls))
+    return replace(restrict(program, kept), calls=(mode,) * len(program.calls))
 
 
 def with_an_output_less(program: Program) -> Iterator[Program]:

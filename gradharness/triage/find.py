@@ -46,7 +46,9 @@ def _explain(
     def explain(result: Result) -> list[list[Fault]]:
         return grouping.faults_of(journal.run.cases[result.case], result)
 
-    return dict(track("shrinking", engine.map(explain, results), len(results)))
+    # A runner at a time, in every stage, since a worker serves one and may be slow to start.
+    by_target = sorted(results, key=lambda result: result.target)
+    return dict(track("shrinking", engine.map(explain, by_target), len(results)))
 
 
 def _confirm(
@@ -70,7 +72,8 @@ def _confirm(
         smallest = min(faults[key], key=lambda fault: (fault.size, not fault.minimal))
         return confirm(evaluate, engine.evaluate_fresh, smallest, members[key])
 
-    confirmed = dict(track("confirming", engine.map(confirm_one, sorted(faults)), len(faults)))
+    by_target = sorted(faults, key=lambda key: key[::-1])
+    confirmed = dict(track("confirming", engine.map(confirm_one, by_target), len(faults)))
     doubtful = (result for key in sorted(faults) if not confirmed[key] for result in results[key])
     findings = [finding for key in sorted(faults) if (finding := confirmed[key])]
     return findings, list(dict.fromkeys(doubtful))

@@ -1,20 +1,34 @@
 """Matches findings with the entries of the known differences."""
 
+import enum
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
-
 from gradharness.core.case import Origin
-from gradharness.core.finding import Finding, Known
+from gradharness.core.finding import Finding, State
 from gradharness.core.result import COMPARED
 from gradharness.store.known import Entry, Match
 from gradharness.store.run import Run
+from gradharness.store.versions import has_fix, release
 
 
-def label(finding: Finding, entries: Iterable[Entry], run: Run) -> Known:
-    return next((entry.known for entry in entries if _covers(entry, finding, run)), Known())
+class _Phase(enum.IntEnum):
+    """Where a version stands in an entry's life. The entry that fits a finding best sorts first."""
+
+    LIVE = enum.auto()
+    EARLIER = enum.auto()
+    FIXED = enum.auto()
+
+
+def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
+    """With its entry, and as a regression if that says that this version has the fix."""
+    versions = run.targets[finding.target].versions
+    covering = (entry for entry in entries if _covers(entry, finding, run))
+    if (best := min(covering, key=lambda entry: _phase(entry, versions), default=None)) is None:
+        return finding
+    is_back = finding.present and _phase(best, versions) is _Phase.FIXED
+    return replace(finding, known=best.known, state=State.REGRESSION if is_back else finding.state)
 
 
 def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> list[Entry]:
@@ -34,9 +48,8 @@ def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> li
 
 
 def applies(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:
-    return runner == entry.runner and all(
-        _in_range(versions.get(library, ""), allowed) for library, allowed in entry.versions.items()
-    )
+    """Whether it says that its fault is there."""
+    return _in_scope(entry, runner, versions) and _phase(entry, versions) is _Phase.LIVE
 
 
 def names(entry: Entry, case: str) -> bool:
@@ -60,13 +73,27 @@ def holds(match: Match, finding: Finding) -> bool:
 
 
 def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
-    applying = applies(entry, finding.target.runner, run.targets[finding.target].versions)
-    return applying and any(holds(match, finding) for match in entry.match)
-
-
-def _in_range(version: str, allowed: SpecifierSet) -> bool:
-    try:
-        # A nightly of 2.14 counts as 2.14, although by the standard it sorts before it.
-        return Version(Version(version).base_version) in allowed
-    except InvalidVersion:
+    versions = run.targets[finding.target].versions
+    if not _in_scope(entry, finding.target.runner, versions):
         return False
+    matches = [match for match in entry.match if holds(match, finding)]
+    if _phase(entry, versions) is _Phase.LIVE or finding.witness.origin is Origin.GENERATED:
+        return bool(matches)
+    # A file's trigger words make a match only likely, and not even that where the fault is absent.
+    return any(match.finding or match.case for match in matches)
+
+
+def _in_scope(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:
+    return runner == entry.runner and all(
+        (version := release(versions.get(library, ""))) is not None and version in allowed
+        for library, allowed in entry.versions.items()
+    )
+
+
+def _phase(entry: Entry, versions: Mapping[str, str]) -> _Phase:
+    since, fix = entry.since, entry.fix
+    if fix and has_fix(versions.get(fix.library, ""), str(fix.version)):
+        return _Phase.FIXED
+    if since and (version := release(versions.get(since.library, ""))) and version < since.version:
+        return _Phase.EARLIER
+    return _Phase.LIVE

@@ -15,6 +15,7 @@ from gradharness.store import baseline as baselines
 from gradharness.store import known
 from gradharness.store.baseline import Baseline
 from gradharness.store.run import Review, Run
+from gradharness.store.versions import has_fix
 from gradharness.triage import labels
 from gradharness.triage.grouping import ID_SCHEME, Grouping
 from gradharness.triage.ladder import ladder
@@ -26,12 +27,15 @@ class Expectations:
     entries: list[known.Entry]
     # Whether to run the witnesses of the baseline's findings that the run did not meet.
     seeks_fixed: bool = True
+    accepts_spread: bool = False
 
     @classmethod
-    def load(cls, baseline: Path | None, known_files: Sequence[Path]) -> Expectations:
+    def load(
+        cls, baseline: Path | None, known_files: Sequence[Path], spread: bool = False
+    ) -> Expectations:
         files = (*known_files, curated_folder() / "known.toml")
         entries = [entry for path in files for entry in known.load(path)]
-        return cls(baselines.load(baseline) if baseline else None, entries)
+        return cls(baselines.load(baseline) if baseline else None, entries, accepts_spread=spread)
 
 
 def against_baseline(
@@ -43,8 +47,16 @@ def against_baseline(
     in_scope = {base for info in run.asked for base in ladder(info.target)}
     in_scope |= {finding.target for finding in findings}
     accepted = [old for old in baseline.findings if old.target in in_scope]
+    # Each as it would be on the devices and versions that the baseline does not have it for.
+    elsewhere = [
+        replace(old, target=target)
+        for old in {old.id: old for old in baseline.findings if expected.accepts_spread}.values()
+        for target in sorted({finding.target for finding in findings})
+        if target.runner == old.target.runner
+    ]
     met = {(finding.id, finding.target) for finding in findings}
-    ids_hold = baseline.id_scheme == ID_SCHEME or met <= {(f.id, f.target) for f in accepted}
+    named = {(old.id, old.target) for old in (*accepted, *elsewhere)}
+    ids_hold = baseline.id_scheme == ID_SCHEME or met <= named
     grouping = Grouping(engine.evaluate)
 
     def rerun(old: Finding) -> Outcome:
@@ -62,12 +74,15 @@ def against_baseline(
             for fault in faults
         }
 
-    keys_of = dict(engine.map(keys, accepted))
-    accepted_keys = set().union(*keys_of.values())
-    reviewed = [
-        replace(f, state=State.ACCEPTED if (f.id, f.target) in accepted_keys else State.NEW)
-        for f in findings
-    ]
+    keys_of = dict(engine.map(keys, [*accepted, *elsewhere]))
+    # Of two states for one key, the later holds.
+    states = {key: State.SPREADING for old in elsewhere for key in keys_of[old]}
+    states |= {key: State.ACCEPTED for old in accepted for key in keys_of[old]}
+    for old, found in keys_of.items():
+        torch = engine.environments[old.target.env].versions["torch"]
+        if has_fix(torch, baseline.fixed_in.get(old.id, "")):
+            states |= dict.fromkeys(found, State.REGRESSION)
+    reviewed = [replace(f, state=states.get((f.id, f.target), State.NEW)) for f in findings]
     unmet = []
     sought = [old for old in accepted if expected.seeks_fixed and not keys_of[old] & met]
     for old, outcome in engine.map(rerun, sought):
@@ -79,7 +94,7 @@ def against_baseline(
 
 
 def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
-    return [replace(f, known=labels.label(f, expected.entries, run)) for f in findings]
+    return [labels.labelled(finding, expected.entries, run) for finding in findings]
 
 
 def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review:
@@ -100,8 +115,11 @@ def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review
         if result.outcome.status in UNTESTED and (case, target) in baseline.coverage
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
+    then = "every finding there is new; --accept-spread accepts what it has for others"
+    if expected.accepts_spread:
+        then = "lost coverage would not show there"
     warnings += [
-        f"the baseline has nothing for {device} in {env}, so every finding there is new"
+        f"the baseline has nothing for {device} in {env}, so {then}"
         for device, env in sorted({info.target[1:] for info in run.asked} - covered)
     ]
     return Review(lost, unmet, stale, warnings)

@@ -84,6 +84,15 @@ def shift_sums(graph, node):
         _follow(graph, node, shift)
 
 
+def shift_sine_gradients(graph, node):
+    if getattr(node.target, "__name__", "").startswith("SinBackward"):
+        _follow(graph, node, shift_each)
+
+
+def shift_each(tensors):
+    return tuple(map(shift, tensors))
+
+
 def fail_on_views(graph, node):
     if node.target == "t":
         raise KeyError("t")
@@ -168,6 +177,7 @@ value = _after(shift)
 gradient = _after(double_gradient)
 flipped_gradient = _after(FlippedGradient.apply)
 noisy_gradient = _after(NoisyGradient.apply)
+backward_only = _rewriting(shift_sine_gradients)
 mutation = _rewriting(drop_update)
 exception = _rewriting(fail_on_views)
 process_state = _only_with("t", _leaving(lambda: torch.set_default_dtype(torch.float64)))

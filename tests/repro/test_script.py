@@ -17,6 +17,7 @@ from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.state.backward import cotangent
 
 RUNNERS = [*runner_names.defaults("standard"), "compile:my.backends:mine", "from_a_plugin"]
+RUNNERS += ["aot_inductor", "compile:my.backends:mine+compiled_autograd"]
 SYMPTOMS = [(a.name, kind.pattern.replace("*", "Error")) for a in ASPECTS for kind in a.kinds]
 FILE = """\
 import torch
@@ -36,7 +37,12 @@ def make_inputs():
 @pytest.fixture
 def printed(make_run):
     def print_script(
-        case, runner="aot_eager", symptom=("requires_grad", "gained"), device="cpu", **replay
+        case,
+        runner="aot_eager",
+        symptom=("requires_grad", "gained"),
+        device="cpu",
+        shims=None,
+        **replay,
     ):
         run = make_run([case], runners=(runner,))
         (finding,) = run.findings
@@ -51,7 +57,8 @@ def printed(make_run):
             ambient=replay.calls[-1],
         )
         target = finding.target._replace(device=device)
-        run.targets[target] = replace(run.targets[finding.target], shims=["patched"])
+        shims = shims or [patch.name for patch in runner_names.spec(runner).patches]
+        run.targets[target] = replace(run.targets[finding.target], shims=shims)
         outcome = replace(finding.outcome, replay=replay)
         return script(
             replace(
@@ -159,3 +166,26 @@ def test_a_script_starts_backward_from_the_workers_weights(shape, strided):
     exec(conventions.COTANGENT, names := {"torch": torch})
     ours, printed = (f(torch.zeros(shape), 7, strided) for f in (cotangent, names["cotangent"]))
     torch.testing.assert_close(printed, ours, rtol=0, atol=0, check_stride=True)
+
+
+def test_a_gpus_repro_turns_tf32_off_and_waits_for_its_kernels(printed):
+    case = Case("case", FILE, Origin.USER)
+    text = printed(case, "inductor+cudagraphs", ("gradient", "wrong"), "cuda", warm_up_calls=2)
+    assert "matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False" in text
+    assert text.count("torch.cuda.synchronize()") == 2
+    assert "for call in range(3):" in text
+
+
+def test_a_files_repro_leaves_no_default_device_behind(printed):
+    text = printed(Case("case", FILE, Origin.USER), device="meta")
+    exec(text.partition("def run(")[0], names := {})
+    assert names["teacher"].weight.is_meta
+    assert torch._C._len_torch_function_stack() == 0
+
+
+@pytest.mark.parametrize("runner", ["script", "trace", "thunderfx"])
+def test_a_repro_has_the_patches_that_were_needed_and_no_other(printed, smoke_cases, runner):
+    *others, needed = runner_names.spec(runner).patches
+    text = printed(smoke_cases[0], runner, shims=[needed.name])
+    assert needed.lines in text
+    assert not any(patch.lines in text for patch in others)

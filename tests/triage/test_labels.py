@@ -63,6 +63,45 @@ def test_an_entry_is_narrow(load, make_run, smoke_cases, old, new, label, stale)
     assert judge(run).exit_status == (0 if label == "intended" else 1)
 
 
+LASTING = ENTRY.replace('torch = ">=2.8,<2.14"', 'first_seen = "2.8"')
+FIXED = LASTING + 'fixed_in = "2.14"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "torch", "label", "state"),
+    [
+        (ENTRY, "2.16.0", "unknown", "new"),
+        (LASTING, "3.1.0", "intended", "new"),
+        (LASTING, "2.6.0", "intended", "new"),
+        (FIXED, "2.13.1", "intended", "new"),
+        (FIXED, "2.14.0.dev20260701", "intended", "new"),
+        (FIXED, "2.14.0+cpu", "intended", "regression"),
+        (FIXED, "2.16.0", "intended", "regression"),
+        (FIXED.replace('"2.14"', '"Thunder 0.2.7"'), "2.16.0", "intended", "new"),
+        (FIXED + LASTING.replace("2.8", "2.16"), "2.16.0", "intended", "new"),
+    ],
+)
+def test_a_label_outlives_a_release(load, make_run, smoke_cases, text, torch, label, state):
+    run = triaged(make_run(smoke_cases[:1], torch=torch), load(text))
+    assert (run.findings[0].known.label, run.findings[0].state) == (label, state)
+    assert judge(run).exit_status == (label == "unknown" or state == "regression")
+
+
+@pytest.mark.parametrize(("torch", "stale"), [("2.6.0", 0), ("2.13.0", 1), ("2.14.0", 0)])
+def test_an_entry_is_stale_only_where_it_says_that_its_fault_is(
+    load, make_run, smoke_cases, torch, stale
+):
+    assert (
+        len(triaged(make_run([], smoke_cases[:1], torch=torch), load(FIXED)).review.stale) == stale
+    )
+
+
+@pytest.mark.parametrize(("more", "state"), [("", "new"), ('case = "model"', "regression")])
+def test_a_likely_match_is_no_regression(load, make_run, user_case, more, state):
+    run = triaged(make_run([user_case("model")], torch="2.16.0"), load(FIXED + more))
+    assert (run.findings[0].state, bool(run.findings[0].known.name)) == (state, bool(more))
+
+
 def test_intended_does_not_excuse_a_users_case(load, make_run, user_case):
     run = triaged(make_run([user_case("model")]), load(ENTRY), trigger=("no_grad", "view"))
     assert run.findings[0].known.label == "intended"
@@ -85,6 +124,9 @@ def test_a_file_saved_on_windows_is_read(load, encoding):
         ('"intended"', '"fine"', "key 'label': must be 'bug' or 'intended'"),
         ('">=2.8,<2.14"', "2.13", r"Expected `str`, got `float` - at `\$.torch`"),
         (">=2.8,<2.14", "2.8-2.13", "key 'torch': .* not a version range"),
+        ('torch = ">=2.8,<2.14"', "", "key 'first_seen': is required"),
+        ("torch = ", "first_seen = ", "key 'first_seen': .* not a release"),
+        ('torch = ">=2.8,<2.14"', 'first_seen = "2.10"\nfixed_in = "2.9"', "must be later"),
         ("evidence", "workaround", "key 'evidence'"),
         ('evidence = "', 'link = "javascript:', "key 'link'"),
         ('"requires_grad"', '"grad"', "key 'symptom': must start with an aspect"),
@@ -100,9 +142,9 @@ def test_a_bad_file_gets_the_file_key_and_cause(load, old, new, message):
 def test_every_finding_in_the_committed_baseline_is_triaged():
     entries = known.load(curated_folder() / "known.toml")
     accepted = baseline.load(Path(__file__).parents[2] / "reports" / "baseline.json")
-    versions = {"torch": "2.13.0", "thunder": "0.2.6"}
     assert accepted.findings
     for finding in accepted.findings:
+        versions = {"torch": finding.target.env.removeprefix("torch-"), "thunder": "0.2.6"}
         applying = [
             entry for entry in entries if labels.applies(entry, finding.target.runner, versions)
         ]

@@ -315,7 +315,9 @@ STATEMENTS = Registry(
     Statement(
         "fail_running",
         "an op that fails as it runs",
-        "{new} = {a}.gather(0, torch.full_like({a}, 7, dtype=torch.long))",
+        # On a GPU, a bad index is a device-side assert, after which the process can do nothing.
+        "{new} = {a}.cpu().gather(0, torch.full_like({a}.cpu(), 7, dtype=torch.long))"
+        ".to({a}.device)",
         plainer=("raise",),
         fails=True,
     ),

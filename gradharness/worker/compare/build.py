@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
+from gradharness.core import runner_names
 from gradharness.core.case import Case
 from gradharness.core.result import Mismatch
 from gradharness.worker import runners
@@ -17,6 +18,11 @@ from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
 _OTHER_DRAWS = "the compiler draws other random numbers than eager"
+_NO_REFERENCE = "this device draws other random numbers in float64"
+_PINNED_FOR = (_OTHER_DRAWS, _NO_REFERENCE)
+_FOR_INFERENCE = (
+    "it is for inference, so calls with grad on, flags, modes and aliases were not compared"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,12 @@ class Build:
         self, job: Job, only: str | None, observer: Observer, pinned: bool = False
     ) -> None:
         self._job, self._observer, self._runner = job, observer, runners.load(job.runner)
-        side = Side(job.case, "eager", job.device, only, pinned=pinned)
+        side = Side(
+            *(job.case, "eager", job.device, only),
+            for_inference=runner_names.spec(job.runner).for_inference,
+            warm_up_calls=self._runner.warm_up_calls,
+            pinned=pinned,
+        )
         self.references = References(replace(side, from_state=not self._runner.is_tracer), observer)
 
     @functools.cached_property
@@ -77,16 +88,19 @@ class Build:
         pairs, reasons = self._pairs()
         notes = list(self.references.notes)
         uncompared = [*self.references.uncompared, *self._drop_python_state(pairs)]
+        uncompared += [_FOR_INFERENCE] * self.references.side.for_inference
+        if any(seen.backward_compiled is False for seen in self.actual):
+            uncompared.append("a backward was not compared: it ran no compiled code")
         numeric, redone = list(pairs), []
-        if drawing := [at for at, reason in enumerate(reasons) if reason == _OTHER_DRAWS]:
+        if drawing := [at for at, reason in enumerate(reasons) if reason in _PINNED_FOR]:
             pinned = Build(self._job, self.references.side.only, self._observer, pinned=True)
             again = pinned._pairs()[0]
             pinned._drop_python_state(again)
             for at in (at for at in drawing if at < len(again)):
                 if again[at].numbers and again[at].reached >= pairs[at].reached:
+                    notes.append(f"{reasons[at]}, so they were pinned alike")
                     numeric[at], reasons[at] = again[at], ""
                     redone += [m for m in again[at].mismatches() if m.kind == "wrong"]
-                    notes.append(f"{_OTHER_DRAWS}, so they were pinned alike")
             noise = resolution.measure(numeric).noise
             if not self._sample([pairs[at] for at in drawing], noise):
                 uncompared.append("how results vary was not compared: a repeat raised or fell back")
@@ -144,7 +158,11 @@ class Build:
                 and not (self._runner.same_random and want.drew == got.drew)
             ):
                 reason = _OTHER_DRAWS
-            pairs.append(Pair(want, got, runs.eager.options, runs, not reason, probes))
+            pair = Pair(want, got, runs.eager.options, runs, not reason, probes)
+            if runs.lacks_float64(want.call) and any(m.kind == "wrong" for m in pair.mismatches()):
+                # Nothing says how much of that is rounding.
+                pair, reason = replace(pair, numbers=False), _NO_REFERENCE
+            pairs.append(pair)
             reasons.append(reason)
             # State that parted ways in a call that could not be compared taints every later call.
             if (reason or not (want.returned and got.returned)) and _state_differs(pairs[-1]):

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 import torch
 
@@ -47,12 +48,16 @@ class Pair:
 
     def mismatches(self) -> list[Mismatch]:
         reached = self.reached
+        for_inference = self.references is not None and self.references.side.for_inference
         return [
             _mismatch(self.expected, aspect.name, found)
             for aspect in ASPECTS
             if aspect.compare and aspect.needs <= reached
             for found in aspect.compare(self)
             if not self.options.ignores(found.where)
+            if not (
+                for_inference and any(fnmatchcase(found.kind, p) for p in aspect.not_for_inference)
+            )
         ]
 
     def paired(self, group: str) -> Iterator[tuple[str, Snapshot, Snapshot]]:

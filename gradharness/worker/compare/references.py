@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gradharness.core import limits
 from gradharness.core.case import Origin
+from gradharness.worker.observe import randomness
 from gradharness.worker.observe.side import Nudge, Observation, Side, SideLost, Transcript
 from gradharness.worker.state.load import InvalidCase
 
@@ -57,6 +58,11 @@ class References:
         self.nudged += [self._run(Nudge(seed)) for seed in range(len(self.nudged), nudged)]
         return True
 
+    def lacks_float64(self, call: int) -> bool:
+        """Whether its float64 run has had other random numbers by then, and is no reference."""
+        drew = any(seen.drew for seen in self.calls if seen.call <= call)
+        return drew and not randomness.is_alike_in_float64(self.side.device)
+
     def _run(self, nudge: Nudge | None = None, wide: bool = False) -> Calls:
         # Under a float64 default, `torch.randn` would draw other numbers.
         default = wide and not any(seen.drew for seen in self.calls)
@@ -69,6 +75,7 @@ class References:
             got.call: got
             for want, got in zip(self.calls, made, strict=False)
             if got.drew == want.drew and bool(got.failure) == bool(want.failure)
+            if not (wide and self.lacks_float64(want.call))
         }
 
     def _first(self, side: Side) -> tuple[Side, Transcript]:

@@ -52,6 +52,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         replay=_replay(job, expected, builds[0], comparisons),
         resolution=max(resolutions, default=None),
         uncompared=tuple(uncompared[:_MOST_NOTES]),
+        executors=tuple(sorted({name for seen in actual for name in seen.executors})),
     )
 
 
@@ -68,6 +69,8 @@ def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tupl
     compiled = sum(seen.compiled for seen in actual)
     if not compiled:
         return Status.NOT_COMPILED, "no call ran compiled code"
+    if {seen.backward_compiled for seen in actual} - {None} == {False}:
+        return Status.NOT_COMPILED, "no backward ran compiled code"
     return Status.AGREE, f"compiled code ran in {compiled} of {len(actual)} calls"
 
 

@@ -14,7 +14,7 @@ from gradharness.core.result import Replay
 from gradharness.worker import runners
 from gradharness.worker.observe import gpu, pinning, steady
 from gradharness.worker.observe.randomness import draws_since, reseed
-from gradharness.worker.observe.side import Observation, Side, Transcript
+from gradharness.worker.observe.side import NoCalls, Observation, Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.variation import Variation
 from gradharness.worker.observe.widening import default_dtype_kept, float64_default, nudge, widen
@@ -45,6 +45,8 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         calls = session.loaded.options.calls
         only = calls[0] if side.only == "first" else side.only
         wanted = {index: mode for index, mode in enumerate(calls) if only in (None, mode)}
+        if side.for_inference and not (wanted := {i: m for i, m in wanted.items() if m != "grad"}):
+            raise NoCalls
         wanted = dict([side.single_call] if side.single_call else side.sampled) or wanted
         observations, replay = [], None
         for index in range(max(wanted) + 1):
@@ -56,10 +58,8 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
                     if replay.calls:
                         announce(replay=replay)
                 announce(runner=side.runner, call=index, ambient=wanted[index])
-                seen = Observation(index, wanted[index])
-                observations.append(
-                    (session.sample if side.sampled else session.call)(seen, inputs)
-                )
+                run = session.sample if side.sampled else session.warmed_call
+                observations.append(seen := run(Observation(index, wanted[index]), inputs))
                 if seen.broke_process:
                     break
         is_plain = side.own_changes is not None and not (side.sampled or side.pinned)
@@ -121,9 +121,19 @@ class _Session:
             buffers=of_type(torch.Tensor, but=torch.nn.Parameter),
             elements=sum(t.numel() for t in tensors if not torch.nn.parameter.is_lazy(t)),
             strided=self._side.strided,
+            warm_up_calls=self._side.warm_up_calls,
         )
 
-    def call(self, seen: Observation, inputs: Inputs) -> Observation:
+    def warmed_call(self, seen: Observation, inputs: Inputs) -> Observation:
+        """Both sides make the same warm-up calls, so their state stays in step."""
+        for _ in range(self._side.warm_up_calls):
+            early = self._call(Observation(seen.call, seen.ambient), inputs)
+            if early.failure or early.broke_process:
+                return early
+            inputs = self.make_inputs(seen.call)
+        return self._call(seen, inputs)
+
+    def _call(self, seen: Observation, inputs: Inputs) -> Observation:
         side, state = self._side, State.of(self.loaded.fn, inputs)
         sources = dict(leaf for item in state.tensors.items() for leaf in leaves_behind(*item))
         if side.nudge:
@@ -135,7 +145,7 @@ class _Session:
             widen((state.tensors | sources).values())
         before = Before(state)
         output = self._forward(seen, inputs, CALL_SEED + seen.call)
-        if _lost_device(seen) or self._broke_autograd(seen):
+        if _cannot_go_on(seen) or self._broke_autograd(seen):
             return seen
         if seen.returned:
             seen.drew = draws_since(CALL_SEED + seen.call)
@@ -149,7 +159,7 @@ class _Session:
             self._tensors if side.wide else {}, self._spill, seen.gradients
         ):
             self._backward(seen, outputs + kept)
-        if _lost_device(seen):
+        if _cannot_go_on(seen):
             return seen
         retaining = [(p, v) for p, v in outputs if isinstance(v, torch.Tensor) and v.retains_grad]
         with self._own_work():
@@ -162,14 +172,14 @@ class _Session:
         """Repeats the call from one state, and seeds only the first, as a training loop would."""
         variation = Variation()
         reseed(CALL_SEED + seen.call)
-        for _ in range(limits.SAMPLED_CALLS):
+        for turn in range(-self._side.warm_up_calls, limits.SAMPLED_CALLS):
             with State.of(self.loaded.fn).preserved():
                 with torch.random.fork_rng(range(torch.cuda.is_initialized())):
                     inputs = self.make_inputs(seen.call)
                 outputs = list(leaves(_OUTPUT, self._forward(seen, inputs, seed=None)))
                 starts = self._backward(seen, outputs)
                 loss = sum(float(t.detach().float().mul(w.float()).sum()) for t, w in starts)
-                if seen.failure or not seen.compiled:
+                if seen.failure or not (seen.compiled or turn < 0):
                     return seen
                 for place, value in outputs:
                     if isinstance(value, torch.Tensor):
@@ -256,10 +266,13 @@ class _Session:
                 if seed is not None:
                     reseed(seed)
                 executions = self._compiled.executions()
-                with self._recording(seen, "call"):
+                with self._recording(seen, "call"), self._compiled.context():
                     output = self._compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = self._compiled.executions() > executions
-                seen.freezing = self._compiled.freezing()
+                seen.freezing, seen.executors = (
+                    self._compiled.freezing(),
+                    self._compiled.executors(),
+                )
             seen.modes_after = modes.modes()
             seen.changed_internals = modes.changed_internals(
                 seen.internals_before, seen.modes_before
@@ -268,14 +281,20 @@ class _Session:
 
     def _backward(self, seen: Observation, tensors: Iterable[tuple[Place, Any]]) -> backward.Roots:
         options, starts = self.loaded.options, []
-        if seen.returned and options.backward:
+        if seen.returned and options.backward and not self._side.for_inference:
+            assert self._compiled is not None
+            count = self._compiled.backward_executions
+            before = count() if count else 0
             # Each layout in every other call, since a compiler may get either wrong.
             strided = self._side.strided and seen.call % 2 == 0
             with self._pins(), self._recording(seen, "backward"), modes.ambient("grad"):
                 starts = backward.roots(
                     (t for t in tensors if not options.ignores(t[0].name)), strided
                 )
-                backward.backward(starts)
+                with self._compiled.context():
+                    backward.backward(starts)
+            if count and starts and not seen.failure:
+                seen.backward_compiled = count() > before
         return starts
 
     def _pins(self) -> contextlib.AbstractContextManager[None]:
@@ -301,21 +320,26 @@ class _Session:
         except BaseException as error:
             if failure.is_ours(error):
                 raise
-            if self._side.own_changes is not None:
-                _keep_alive(error)
             refused, message = self._runner.is_refusal(error, stage), failure.describe(error)
+            harmless = refused and stage == "build" and self._runner.reads_source
+            if self._side.own_changes is not None and not harmless:
+                _keep_alive(error)
             if self._side.runner != "eager" and failure.is_from_triton_interpreter(error):
                 refused, message = True, f"Triton's interpreter cannot be traced. {message}"
             kind, meant = failure.classify(error), failure.is_deliberate(error)
-            seen.failure = failure.Failure(stage, kind, message, refused, meant)
+            seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless)
+            seen.broke_process |= any(
+                refusal.ends_case and refusal.fits(error, stage)
+                for refusal in self._runner.refusals
+            )
 
 
-def _lost_device(seen: Observation) -> bool:
+def _cannot_go_on(seen: Observation) -> bool:
     """After a sticky CUDA error nothing more can be read or run, and the worker is replaced."""
     fault = gpu.fault() if seen.failure else ""
     if fault:
         seen.changed_internals[gpu.PROBE], seen.broke_process = fault, True
-    return bool(fault)
+    return seen.broke_process
 
 
 def _keep_alive(error: BaseException) -> None:

@@ -1,5 +1,6 @@
 """What a worker does about its GPU. On a CPU all of it does nothing."""
 
+import gc
 import os
 
 import torch
@@ -21,6 +22,13 @@ def start() -> None:
     if share := os.environ.get(GPU_SHARE_VARIABLE):
         _, total = torch.cuda.mem_get_info()
         torch.cuda.set_per_process_memory_fraction(min(1.0, int(share) / total))
+
+
+def release() -> None:
+    """Gives back what the last case used, since the worker may now stand idle."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def wait() -> None:

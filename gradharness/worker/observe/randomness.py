@@ -1,5 +1,6 @@
 """Seeds every source of random numbers, and tells whether a call drew any."""
 
+import functools
 import hashlib
 import random
 import sys
@@ -29,3 +30,19 @@ def draws_since(seed: int) -> str:
     if all(map(torch.equal, now, seeded)):
         return ""
     return hashlib.sha256(bytes(torch.cat(now).tolist())).hexdigest()
+
+
+@functools.cache
+def is_alike_in_float64(device: str) -> bool:
+    """CUDA's dropout deals its numbers out by the width of the elements, and so makes another mask
+    from the same ones. The generator ends in the same state, so `draws_since` cannot tell.
+    """
+    if device == "cpu":
+        return True
+
+    def mask(dtype: torch.dtype) -> torch.Tensor:
+        ones = torch.ones(1 << 16, dtype=dtype, device=device)
+        reseed(0)
+        return torch.dropout(ones, 0.5, True) > 0
+
+    return all(mask(torch.float64).equal(mask(dtype)) for dtype in (torch.float32, torch.bfloat16))

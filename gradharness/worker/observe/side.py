@@ -16,6 +16,10 @@ class SideLost(Exception):
     """The process of a run that only measures rounding has died."""
 
 
+class NoCalls(Exception):
+    """The case has none of the calls that the side was to make."""
+
+
 class Nudge(NamedTuple):
     seed: int
     # By as much as 16 bits round, and not in the last place of a float32.
@@ -31,6 +35,10 @@ class Side:
     device: str
     # Only the calls under this ambient mode; "first" stands for the first call's. None for all.
     only: str | None = None
+    # Leave out the calls with grad on, and every backward.
+    for_inference: bool = False
+    # How often each call is made before the one that is recorded.
+    warm_up_calls: int = 0
     # Convert the state and inputs to float64, and with `wide_default` what factories make too.
     wide: bool = False
     wide_default: bool = False
@@ -68,6 +76,9 @@ class Observation:
     ambient: str
     failure: Failure | None = None
     compiled: bool = False
+    # None unless a backward ran that the compiler was to compile.
+    backward_compiled: bool | None = None
+    executors: frozenset[str] = frozenset()
     outputs: dict[str, Snapshot] = field(default_factory=dict)
     state: dict[str, Snapshot] = field(default_factory=dict)
     gradients: dict[str, Snapshot] = field(default_factory=dict)
@@ -107,7 +118,7 @@ class Observation:
 
     @property
     def left_process_clean(self) -> bool:
-        failed = self.failure or self.failed_when_repeated
+        failed = (self.failure and not self.failure.harmless) or self.failed_when_repeated
         return not (failed or self.changed_internals or self.modes_after != self.modes_before)
 
 

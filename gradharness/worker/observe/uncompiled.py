@@ -1,14 +1,12 @@
 """Makes what a case compiles itself run as eager, so that the reference is really eager."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
-
-# Private, in 2.6 and later: what PYTORCH_JIT=0 sets, which is read only as torch is imported.
-from torch.jit import _state
 
 
 @contextlib.contextmanager
@@ -26,9 +24,11 @@ def uncompiled() -> Iterator[list[str]]:
             used.append("TorchScript")
             return False
 
+    # Private, in 2.6 and later: what PYTORCH_JIT=0 sets, which is read only as torch is imported.
+    switch = getattr(sys.modules.get("torch.jit._state"), "_enabled", None)
     with (
         torch.compiler.set_stance("force_eager"),
         mock.patch.object(torch, "compile", noting),
-        mock.patch.object(_state._enabled, "enabled", Off()),
+        contextlib.nullcontext() if switch is None else mock.patch.object(switch, "enabled", Off()),
     ):
         yield used

@@ -13,6 +13,7 @@ from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.compare.verdict import settle
+from gradharness.worker.observe.side import NoCalls
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.script import run_script
@@ -68,6 +69,8 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
         outcome = settle(job, ran)
     except InvalidCase as error:
         return Outcome(Status.INVALID, str(error)), not in_process
+    except NoCalls:
+        return Outcome(Status.UNSUPPORTED, "it is for inference, and every call has grad on"), True
     except NeedsCleanProcess:
         raise
     except Exception as error:  # noqa: BLE001 - reported as gradharness's own failure

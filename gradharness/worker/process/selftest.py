@@ -2,19 +2,21 @@
 
 import torch
 
+from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin
 from gradharness.core.result import Status
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.evaluate import evaluate
+from gradharness.worker.runners.base import Unavailable
 from gradharness.worker.state.failure import describe
 
 # It has no context in it, so a compiler with a grad-state fault still passes and gets tested.
 _SOURCE = """\
 import torch
 
-CALLS = ["grad"]
+CALLS = ["{mode}"]
 
 def fn(x):
     return x + x
@@ -32,11 +34,14 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
         return "torch finds no CUDA device"
     try:
         devices = runners.load(runner).devices
+    except Unavailable as error:
+        return str(error)
     except Exception as error:  # noqa: BLE001 - importing a compiler can raise anything
         return describe(error)
     if device not in devices:
         return f"{runner} runs only with --device {' or '.join(devices)}"
-    job = Job(Case("self-test", _SOURCE, Origin.GENERATED), runner, device, forks)
+    source = _SOURCE.format(mode=runner_names.spec(runner).modes[0])
+    job = Job(Case("self-test", source, Origin.GENERATED), runner, device, forks)
     outcome, _ = evaluate(job, channel)
     # A compiler that runs the case and gets it wrong does work here: its faults are findings, and
     # calling it unavailable would hide them.

@@ -51,6 +51,8 @@ def serve(channel: Channel) -> None:
                 job = Job(Case(**case | {"origin": Origin(case["origin"])}), **request)
                 try:
                     outcome, reusable = evaluate(job, channel)
+                    if reusable:
+                        gpu.release()
                     channel.send(outcome=outcome, reusable=reusable)
                 except NeedsCleanProcess:
                     channel.send(outcome=None, reusable=False)
@@ -63,6 +65,7 @@ def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[st
     # Without this, the first collection in each child copies every page of the parent.
     gc.collect()
     gc.freeze()
+    gpu.release()
     loaded = runners.load(runner)
     return {"problem": "", "versions": loaded.versions(), "shims": loaded.shims}
 

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ def start(module: str, *arguments: str) -> None:
     # This folder's modules must not shadow a case's imports. Nor may the folder above the package
     # go on the path: it can be a site-packages that holds another torch.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    _keep_bytecode()
     # Importing torch makes no garbage, and looking for some takes a tenth of the time.
     gc.disable()
     spec = importlib.util.spec_from_file_location("gradharness", here.parents[1] / "__init__.py")
@@ -23,6 +25,21 @@ def start(module: str, *arguments: str) -> None:
     gc.freeze()
     gc.enable()
     main(*arguments)
+
+
+def _keep_bytecode() -> None:
+    """A torch that was installed without bytecode takes three times as long to import, in every
+    new interpreter. Workers leave none in the user's folders, so they keep it in their own.
+    """
+    torch, scratch = importlib.util.find_spec("torch"), os.environ.get("GRADHARNESS_SCRATCH")
+    if torch and torch.origin and scratch:
+        # A file that a plain `import torch` would not have compiled.
+        source = Path(torch.origin).parent / "_inductor" / "lowering.py"
+        if not os.path.exists(importlib.util.cache_from_source(str(source))):
+            os.environ["PYTHONPYCACHEPREFIX"] = sys.pycache_prefix = os.path.join(
+                scratch, "bytecode"
+            )
+            os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "", False
 
 
 if __name__ == "__main__":

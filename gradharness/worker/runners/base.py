@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import enum
 import functools
 import os
@@ -20,6 +21,10 @@ from gradharness.worker.state.failure import chain, text_of
 from gradharness.worker.state.watched import State
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
+
+
+class Unavailable(Exception):
+    """The compiler is not there. The message is a whole sentence, and is shown as it is."""
 
 
 class Freezing(enum.Enum):
@@ -52,6 +57,11 @@ class Compiled:
     # Asked once after each call.
     freezing: Callable[[], Freezing] = lambda: Freezing.NOT_DUE
     is_whole: bool = False
+    # Entered around each call and each backward; and if it compiles those, how many it has run.
+    context: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    backward_executions: Callable[[], int] | None = None
+    # For a compiler with several code generators, the names of those that the last call used.
+    executors: Callable[[], frozenset[str]] = frozenset
 
     @classmethod
     def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:
@@ -86,6 +96,12 @@ class Refusal:
     stages: tuple[str, ...] = ("build", "call")
     # Whether it counts too if the compiler caught it, and raised another error in its place.
     when_caught: bool = False
+    # Whether the case's tensors cannot be read after it, so that no later call is made.
+    ends_case: bool = False
+
+    def fits(self, error: BaseException, stage: str) -> bool:
+        texts = map(text_of, chain(error, self.when_caught))
+        return stage in self.stages and any(re.search(self.pattern, t, re.DOTALL) for t in texts)
 
 
 class Runner(abc.ABC):
@@ -97,6 +113,10 @@ class Runner(abc.ABC):
     same_random = True
     # If so, repeated calls are profiled, which is the only way to see its guards fall back.
     may_run_torchscript = False
+    # Whether `build` only reads the source, so that a refusal leaves nothing behind in the process.
+    reads_source = False
+    # How often a call must be made before it runs as it does from then on.
+    warm_up_calls = 0
     refusals: tuple[Refusal, ...] = ()
     # What had to be patched for the compiler to work here, for the report.
     shims: tuple[str, ...] = ()
@@ -119,11 +139,7 @@ class Runner(abc.ABC):
         return {}
 
     def is_refusal(self, error: BaseException, stage: str) -> bool:
-        return any(
-            stage in refusal.stages and re.search(refusal.pattern, text_of(link), re.DOTALL)
-            for refusal in self.refusals
-            for link in chain(error, refusal.when_caught)
-        )
+        return any(refusal.fits(error, stage) for refusal in self.refusals)
 
 
 def resolve(reference: str) -> Any:

@@ -60,7 +60,8 @@ class TorchCompile(Runner):
                 ),
             )
             self.may_run_torchscript = True
-        self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
+        if "fullgraph" in variants:
+            self.refusals += (replace(GRAPH_BREAK, stages=("build", "call", "backward")),)
         configure_dynamo()
         if backend != "eager":
             import_ahead("torch.distributed.tensor.experimental")
@@ -73,7 +74,8 @@ class TorchCompile(Runner):
             self.backend = self.freezer.backend
         self.variants = variants
         if "cudagraphs" in variants:
-            self.devices = ("cuda",)
+            self.devices, self.warm_up_calls = ("cuda",), cudagraphs.WARM_UP_CALLS
+            self.refusals += (cudagraphs.OVERWRITTEN,)
         if "cached" in variants:
             self.refusals += (caches.NOT_WARMED,)
 
@@ -98,8 +100,23 @@ class TorchCompile(Runner):
         if "cached" in self.variants:
             compiled = caches.counted(compiled)
         if "cudagraphs" in self.variants:
-            compiled = cudagraphs.recorded(compiled)
+            compiled = cudagraphs.replayed(compiled, subject)
+        if "compiled_autograd" in self.variants:
+            compiled = self._with_compiled_backward(compiled)
         return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled
+
+    def _with_compiled_backward(self, compiled: Compiled) -> Compiled:
+        # Private, in 2.6 and later: the public setting reaches only a backward inside the function.
+        from torch._dynamo.compiled_autograd import _enable
+
+        executions = Counter()
+
+        def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            return executions.wrap(self.backend(graph, inputs))
+
+        counting.__name__ = self.name
+        compiler = torch.compile(backend=counting, **self.options)
+        return replace(compiled, context=lambda: _enable(compiler), backward_executions=executions)
 
 
 def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """torch.export: non-strict, strict, and exported a second time."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -63,12 +63,16 @@ class Export(Runner):
                 program = program.run_decompositions()
             if "saved" in self.variants:
                 program = _saved_and_loaded(program)
-            module = program.module()
+            module = self.finish(program)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return module(*args, *(kwargs[name] for name in keywords))
 
         return Compiled.whole(in_same_training_mode(subject, call), defects)
+
+    def finish(self, program: ExportedProgram) -> Callable[..., Any]:
+        module: Callable[..., Any] = program.module()
+        return module
 
     def export(
         self, module: torch.nn.Module, inputs: tuple[Any, ...]

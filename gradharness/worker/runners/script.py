@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,8 @@ import torch
 # Private, in 2.6 and later: torch has no public pytree module before 2.7.
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 
-from gradharness.core import limits
-from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
+from gradharness.core import limits, patches
+from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, stand_in, wrap
 
 _BUILD = ("build",)
@@ -22,7 +23,9 @@ _CONSTANTS = (int, float, complex, str, type(None), torch.dtype, torch.device)
 
 class Script(Runner):
     may_run_torchscript = True
-    is_tracer = True
+    is_tracer = reads_source = True
+    # The public name; where the function is in 2.16, which has no public one; and that patch.
+    entry_point = "torch.jit:script", "torch.jit._script:script", patches.PRIVATE_SCRIPT
     refusals: tuple[Refusal, ...] = (
         Refusal(r"^(NotSupportedError|UnsupportedNodeError|FrontendError): ", _BUILD),
         # The compiler's diagnostics point at the source; its own failures are assertions.
@@ -39,13 +42,21 @@ class Script(Runner):
     )
 
     def __init__(self) -> None:
-        # Private, in 2.6 and later. On by default, but nothing public says or ensures so.
-        torch._C._jit_set_profiling_executor(True)
+        public, private, patch = self.entry_point
+        try:
+            try:
+                self.compile = pkgutil.resolve_name(public)
+            except AttributeError:
+                self.compile, self.shims = pkgutil.resolve_name(private), (patch.name,)
+            # Private, in 2.6 and later. On by default, but nothing public says or ensures so.
+            torch._C._jit_set_profiling_executor(True)
+        except (ImportError, AttributeError) as error:
+            raise Unavailable(f"torch {torch.__version__} no longer has TorchScript") from error
 
     def build(self, subject: Subject) -> Compiled:
         _fuse_if_affordable(subject)
         original = subject.fn
-        scripted = torch.jit.script(original)
+        scripted = self.compile(original)
         if isinstance(scripted, torch.jit.ScriptFunction):
             return Compiled.whole(scripted)
         if not isinstance(scripted, torch.jit.ScriptModule):
@@ -80,6 +91,8 @@ def _share_attributes(
 
 class Trace(Script):
     one_build_per_mode = True
+    reads_source = False
+    entry_point = "torch.jit:trace", "torch.jit._trace:trace", patches.PRIVATE_TRACE
     refusals = (
         SPECIALISED,
         _IN_PLACE_FUNCTION,
@@ -103,7 +116,7 @@ class Trace(Script):
         # Tracing is a real call, whose effects on inputs, state and mode must not count twice.
         with subject.state.preserved(), torch.set_grad_enabled(torch.is_grad_enabled()):
             examples = tuple(map(stand_in, tensors))
-            traced = torch.jit.trace(wrap(subject, on_tensors), examples, check_trace=False)
+            traced = self.compile(wrap(subject, on_tensors), examples, check_trace=False)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             inputs, rest = _Rest.split((args, kwargs))

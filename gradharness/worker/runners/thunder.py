@@ -3,15 +3,16 @@
 import functools
 import importlib
 import importlib.util
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 import torch
 import torch._dynamo
 
-from gradharness.core.conventions import NAMED_TENSOR_METHODS
-from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject
+from gradharness.core import patches
+from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.dynamo import (
     GRAPH_BREAK,
     NOT_FROM_A_KERNEL,
@@ -19,6 +20,7 @@ from gradharness.worker.runners.dynamo import (
     configure_dynamo,
     import_ahead,
 )
+from gradharness.worker.state.failure import describe, headline
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places
 # where Thunder gives that type to whatever it caught.
@@ -37,21 +39,36 @@ def _placeholder(name: str) -> Callable[..., None]:
     return method
 
 
+def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    return super(torch.autograd.Function, cls).apply(*args, **kwargs)
+
+
 @functools.cache
 def _import_thunder() -> tuple[ModuleType, tuple[str, ...]]:
     if importlib.util.find_spec("thunder") is None:
-        raise ImportError("Thunder is not installed; it is the `thunder` extra, lightning-thunder")
-    missing = [name for name in NAMED_TENSOR_METHODS if not hasattr(torch.Tensor, name)]
+        if sys.version_info >= (3, 14):
+            raise Unavailable("Thunder is not installed, and 0.2.6 needs a Python before 3.14")
+        raise Unavailable("Thunder is not installed; it is the `thunder` extra, lightning-thunder")
+    missing = [name for name in patches.NAMED_TENSOR_METHODS if not hasattr(torch.Tensor, name)]
+    shims = (patches.NAMED_TENSORS.name,) * bool(missing)
     for name in missing:
         setattr(torch.Tensor, name, _placeholder(name))
+    if not hasattr(torch.autograd.Function.apply, "__func__"):
+        # It stays, since Thunder knows a custom Function by a call of this very function.
+        torch.autograd.Function.apply = classmethod(_apply)  # type: ignore[assignment, method-assign]
+        shims += (patches.PYTHON_APPLY.name,)
     try:
         thunder = importlib.import_module("thunder")
         importlib.import_module("thunder.dynamo")
+    except Exception as error:
+        cause = headline(describe(error))
+        raise Unavailable(
+            f"Thunder cannot be imported with torch {torch.__version__}: {cause}"
+        ) from error
     finally:
         for name in missing:
             delattr(torch.Tensor, name)
-    shim = f"placeholders for Tensor.{', '.join(missing)} while Thunder is imported"
-    return thunder, (shim,) if missing else ()
+    return thunder, shims
 
 
 class Thunder(Runner):
@@ -79,7 +96,15 @@ class Thunder(Runner):
             jitted,
             lambda: stats.cache_hits + len(stats.interpreter_cache),
             compiles=lambda: stats.cache_misses,
+            executors=lambda: self._executors([jitted]),
         )
+
+    def _executors(self, functions: Iterable[Any]) -> frozenset[str]:
+        """Each takes what it can, if it is installed, and torch's own operators get the rest."""
+        found = (self.thunder.compile_stats(function) for function in functions)
+        traces = (t for stats in found for t in (stats.last_traces, stats.last_backward_traces))
+        symbols = (bound.sym for stages in traces if stages for bound in stages[-1].bound_symbols)
+        return frozenset(str(symbol.executor.name) for symbol in symbols if symbol.executor)
 
 
 class ThunderFX(Thunder):
@@ -92,7 +117,7 @@ class ThunderFX(Thunder):
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
             torch._dynamo.config.use_lazy_graph_module = False
-            self.shims += ("torch._dynamo.config.use_lazy_graph_module = False",)
+            self.shims += (patches.EAGER_GRAPH_MODULES.name,)
 
     def reset(self) -> None:
         torch.compiler.reset()
@@ -106,11 +131,16 @@ class ThunderFX(Thunder):
             used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
             return counter.wrap(compiled) if used_thunder else compiled
 
+        def parts() -> list[Any]:
+            return [
+                p for graph in compiler.subgraph_infos for p in graph.thunder_compiled_fns or ()
+            ]
+
         def compiles() -> int:
-            graphs = compiler.subgraph_infos
-            parts = (part for graph in graphs for part in graph.thunder_compiled_fns or ())
-            return len(graphs) + sum(map(self.thunder.cache_misses, parts))
+            return len(compiler.subgraph_infos) + sum(map(self.thunder.cache_misses, parts()))
 
         counting.__name__ = "thunder"  # dynamo's errors quote it
         call = torch.compile(subject.fn, backend=counting, **self.options)
-        return Compiled(call, counter, compiles=compiles)
+        return Compiled(
+            call, counter, compiles=compiles, executors=lambda: self._executors(parts())
+        )

@@ -32,6 +32,8 @@ class Failure:
     refused: bool = False
     # Whether a `raise` in the user's own code made it.
     deliberate: bool = False
+    # Whether it is known to have left the process as it was.
+    harmless: bool = False
 
 
 def chain(error: BaseException, handled: bool = False) -> Iterator[BaseException]:

@@ -3,10 +3,12 @@
 import pytest
 
 from gradharness.core import runner_names
+from gradharness.core.case import DEFAULT_CALLS
 from gradharness.core.result import Status
 
 EXPORTS = ("export", "export_strict", "reexport")
 EVERY_RUNNER = ["eager", *runner_names.defaults(), "compile:aot_eager_decomp_partition"]
+EVERY_RUNNER += ["aot_eager+compiled_autograd", "aot_inductor"]
 
 BATCH_NORM = """
     fn = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
@@ -20,14 +22,42 @@ BATCH_NORM = """
 def test_a_runner_agrees_on_a_plain_case_and_proves_that_it_compiled(evaluate, runner, device):
     outcome = evaluate("def fn(x):\n    return x * 2", runner, device)
     assert outcome.status is Status.AGREE, outcome.detail
-    assert [(call.ambient, call.compiled) for call in outcome.calls] == [
-        (mode, True) for mode in ("grad", "no_grad", "inference", "grad")
-    ]
+    made = DEFAULT_CALLS[1:3] if runner == "aot_inductor" else DEFAULT_CALLS
+    assert [(call.ambient, call.compiled) for call in outcome.calls] == [(m, True) for m in made]
 
 
 @pytest.mark.parametrize("runner", ["dynamo", "aot_eager", "thunderfx"])
 def test_a_function_with_nothing_to_compile_does_not_agree(evaluate, runner):
     assert evaluate("def fn(x): return 3", runner).status is Status.NOT_COMPILED
+
+
+def test_a_package_is_held_to_values_and_state_with_grad_off(evaluate):
+    """With a fault planted in how Inductor lowers a sine, which reaches one buffer and output."""
+    case = """
+        from torch._inductor.lowering import lowerings
+        lowerings[torch.ops.aten.sin.default] = lowerings[torch.ops.aten.cos.default]
+        CALLS = ["grad", "no_grad", "inference", "no_grad", "no_grad"]
+        right, wrong, layer = torch.zeros(4), torch.zeros(4), torch.nn.Linear(4, 4)
+        def fn(x):
+            wrong.add_(x.sin())
+            return layer(x) + right.add_(x), x.sin()
+        def make_inputs(call):
+            layer.weight.data.add_(1)
+            layer.bias.data.add_(call == 4)
+            return (torch.randn(1 if call == 3 else 4),)
+    """
+    outcome = evaluate(case, "aot_inductor")
+    assert {(m.call, m.aspect, m.where) for m in outcome.mismatches} == {
+        (call, *place)
+        for call in (1, 2)
+        for place in [("value", "output[1]"), ("mutation", "wrong")]
+    }
+    assert [(call.call, call.raised) for call in outcome.calls] == [(1, 0), (2, 0), (3, 1), (4, 1)]
+
+
+def test_a_package_declines_a_case_that_only_trains(evaluate):
+    outcome = evaluate("CALLS = ['grad']\ndef fn(x): return x * 2", "aot_inductor")
+    assert (outcome.status, outcome.calls) == (Status.UNSUPPORTED, ())
 
 
 def test_calls_past_the_recompile_limit_are_not_counted_as_compiled(evaluate):

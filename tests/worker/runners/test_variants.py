@@ -122,3 +122,22 @@ def test_a_cache_key_that_leaves_the_mode_out_is_caught(evaluate, key, status):
     case = f"{key}\nCALLS = ['grad']\ndef fn(x): return x + x"
     outcome = evaluate(case, "inductor+cached")
     assert outcome.status == status, outcome.detail
+
+
+@pytest.mark.usefixtures("repros_are_run")
+def test_a_fault_in_a_compiled_backward_is_that_variants(cli, tmp_path, write_case):
+    write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.sin()")
+    runner = "compile:planted:backward_only+compiled_autograd"
+    run = cli(tmp_path, "run", "cases", "--runner", runner)
+    columns = ["runner", "symptom", "repro_confirmed"]
+    assert run.table("findings")[columns].values.tolist() == [[runner, "gradient:wrong", "yes"]]
+
+
+def test_a_backward_that_was_not_compiled_does_not_agree(evaluate):
+    case = """
+        import contextlib
+        from torch._dynamo import compiled_autograd
+        compiled_autograd._enable = lambda compiler: contextlib.nullcontext()
+        def fn(x): return x * 2
+    """
+    assert evaluate(case, "aot_eager+compiled_autograd").status is Status.NOT_COMPILED

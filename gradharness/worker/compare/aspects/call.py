@@ -105,6 +105,7 @@ ASPECTS.add(
             *_mode("inference", accounts_for=("mode_after:grad_*",)),
             *_mode("autocast"),
         ),
+        not_for_inference=("*",),
         about_results=False,
     )
 )

@@ -96,6 +96,9 @@ class Aspect:
     observe: Callable[[Any], object] | None = None
     # As opposed to the graph, the speed, or the state that the caller or the process is left in.
     about_results: bool = True
+    # Patterns of the kinds that are not held against a compiler for inference, which promises
+    # only values and state.
+    not_for_inference: tuple[str, ...] = ()
     # Whether the rest of the call then goes uncompared; whether later calls are wrong too; and
     # whether a runner that stands on the one at fault reports it too.
     ends_call: bool = False

@@ -60,6 +60,7 @@ ASPECTS.add(
         ),
         needs=Reached.RETURN,
         observe=lambda tensor: tensor.requires_grad,
+        not_for_inference=("*",),
     )
 )
 
@@ -82,6 +83,7 @@ ASPECTS.add(
         ),
         needs=Reached.RETURN,
         observe=lambda tensor: tensor.is_inference(),
+        not_for_inference=("*",),
     )
 )
 
@@ -242,6 +244,7 @@ ASPECTS.add(
         ),
         needs=Reached.RETURN,
         persists=True,
+        not_for_inference=("requires_grad_*", "version"),
     )
 )
 
@@ -295,6 +298,7 @@ ASPECTS.add(
             Kind("form", _GIVES_WRONG, Reading(_FORM.format("$access.grad"), backward=True)),
         ),
         needs=Reached.BACKWARD,
+        not_for_inference=("*",),
     )
 )
 
@@ -346,5 +350,6 @@ ASPECTS.add(
             ),
         ),
         needs=Reached.RETURN,
+        not_for_inference=("*",),
     )
 )

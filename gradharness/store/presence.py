@@ -1,5 +1,6 @@
 """In which versions of torch a finding is present, from the results alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -7,7 +8,6 @@ from packaging.version import InvalidVersion, Version
 
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import COMPARED, Mismatch, Outcome
-from gradharness.report.grouped import Group
 from gradharness.store.run import Run
 from gradharness.worker.compare.aspects import ASPECTS
 
@@ -52,20 +52,21 @@ class Presence:
         return f"first bad in {self.first_bad}, {fixed}"
 
 
-def presence(run: Run, group: Group) -> Presence:
+def presence(run: Run, sightings: Sequence[Finding]) -> Presence:
+    """Of one id, from the findings that have it."""
     versions = sorted((_order(v["torch"]), env, v["torch"]) for env, v in run.versions.items())
-    return Presence([(env, torch, _seen(run, group, env)) for _, env, torch in versions])
+    return Presence([(env, torch, _seen(run, sightings, env)) for _, env, torch in versions])
 
 
-def _seen(run: Run, group: Group, env: str) -> Seen:
+def _seen(run: Run, sightings: Sequence[Finding], env: str) -> Seen:
     """Where the finding was not made, the cases that show it elsewhere decide.
 
     One that ran clean clears it, since the others may have a second fault with the same symptom.
     If all of them still differ alike, it is there and has been grouped with another finding.
     """
-    if states := {f.state for f in group.sightings if f.target.env == env}:
+    if states := {f.state for f in sightings if f.target.env == env}:
         return Seen.ABSENT if states == {State.FIXED} else Seen.PRESENT
-    verdicts = {verdict for f in group.sightings for verdict in _verdicts(run, f, env)}
+    verdicts = {verdict for f in sightings for verdict in _verdicts(run, f, env)}
     return next((seen for seen in (Seen.ABSENT, Seen.PRESENT) if seen in verdicts), Seen.UNTESTED)
 
 

@@ -1,0 +1,90 @@
+"""A baseline of one version or device, against a run on another."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gradharness.core.result import CallResult, Mismatch, Outcome, Status
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import MUL, SIN, Program
+from gradharness.report import ci, tables
+from gradharness.report.verdict import judge
+from gradharness.store import baseline
+from gradharness.store.merge import merge
+
+CALLS = (CallResult(0, "grad", False, False, True),)
+FAULTS = {
+    "sin": Mismatch(0, "grad", "value", "wrong", "output", "1", "2"),
+    "mul": Mismatch(0, "grad", "is_inference", "gained", "output", "False", "True"),
+}
+CASES = [to_case(Program((step,), calls=("grad",))) for step in (SIN, MUL)]
+
+
+@pytest.fixture
+def run_on(made_up_run):
+    def run(torch, faulty, accepted=None, **more):
+        def outcome(case, runner, fresh):
+            found = tuple(FAULTS[op] for op in faulty if f"gen/{op}@" in case.id)
+            return Outcome(Status.MISMATCH if found else Status.AGREE, "", CALLS, found)
+
+        where = {"env": f"torch-{torch}", "torch": torch, "spread": True} | more
+        return made_up_run(CASES, ["export"], outcome, accepted, **where)
+
+    return run
+
+
+@pytest.fixture
+def accept(tmp_path):
+    def through_a_file(*runs):
+        merged = merge([(Path(), run) for run in runs])
+        baseline.write(baseline.from_run(merged), tmp_path / "baseline.json")
+        return baseline.load(tmp_path / "baseline.json")
+
+    return through_a_file
+
+
+def verdict(run):
+    return sorted(finding.state for finding in run.findings), judge(run).exit_status
+
+
+@pytest.mark.parametrize(
+    ("torch", "faulty", "more", "states", "status"),
+    [
+        ("2.13.0", ["sin"], {}, ["accepted"], 0),
+        ("2.16.0", ["sin"], {}, ["spreading"], 0),
+        ("2.8.0", ["sin"], {}, ["spreading"], 0),
+        ("2.13.0", ["sin"], {"device": "cuda"}, ["spreading"], 0),
+        ("2.16.0", ["sin"], {"spread": False}, ["new"], 1),
+        ("2.16.0", ["sin", "mul"], {}, ["new", "spreading"], 1),
+        ("2.16.0", [], {}, [], 0),
+    ],
+)
+def test_only_what_was_accepted_spreads(run_on, accept, torch, faulty, more, states, status):
+    accepted = accept(run_on("2.13.0", ["sin"]))
+    assert verdict(run_on(torch, faulty, accepted, **more)) == (states, status)
+
+
+@pytest.mark.parametrize(
+    ("torch", "more", "state"),
+    [
+        ("2.9.0", {}, "spreading"),
+        ("2.13.0.dev20260501", {}, "spreading"),
+        ("2.13.0+cu130", {}, "regression"),
+        ("2.16.0", {}, "regression"),
+        ("2.16.0", {"spread": False, "env": "torch-2.8.0"}, "regression"),
+    ],
+)
+def test_what_the_baseline_saw_fixed_may_not_come_back(run_on, accept, torch, more, state):
+    accepted = accept(run_on("2.8.0", ["sin"]), run_on("2.13.0+cpu", []))
+    run = run_on(torch, ["sin"], accepted, **more)
+    assert verdict(run) == ([state], int(state == "regression"))
+    assert judge(run).reasons == ["1 regression" if state == "regression" else "nothing new"]
+    assert f"## {state.capitalize()} findings (1)" in ci.markdown(run, tables.build(run))
+
+
+def test_a_baseline_with_earlier_ids_spreads_too(run_on, accept):
+    accepted = accept(run_on("2.13.0", ["sin"]))
+    renamed = [replace(finding, id="gh-0") for finding in accepted.findings]
+    earlier = replace(accepted, findings=renamed, id_scheme=1)
+    assert verdict(run_on("2.16.0", ["sin", "mul"], earlier)) == (["new", "spreading"], 1)
