@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import json
 import os
 import shutil
 import sys
@@ -13,10 +14,11 @@ nox.options.default_venv_backend = "venv"
 nox.options.sessions = ["lint", "typecheck", "tests"]
 
 PINNED = "2.13"
-TORCH = "torch==2.13.0"
-THUNDER = "lightning-thunder==0.2.6"
+HAS_PINNED, HAS_THUNDER = sys.version_info < (3, 15), sys.version_info < (3, 14)
+TORCH = "torch==2.13.0" if HAS_PINNED else "torch==2.16.0"
+THUNDER = "lightning-thunder==0.2.6; python_version < '3.14'"
 TRANSFORMERS = "transformers==5.27.1"
-BASELINE = "reports/baseline.json"
+BASELINE = ("--baseline", "reports/baseline.json", "--accept-spread")
 
 # Each is the label of an environment, less "torch-", and the version that it holds.
 VERSIONS = {"2.6": "2.6.0", "2.8": "2.8.0", PINNED: "2.13.0", "newest": "", "nightly": ""}
@@ -26,11 +28,25 @@ WITHOUT_THUNDER = ("2.6",)  # it needs 2.7.1
 FROM_CONDA = ("2.6", "2.8")
 NIGHTLY_BUILDS = "https://download.pytorch.org/whl/nightly"
 NIGHTLY_CUDA = "cu130"
+# Thunder's CUDA executors. Each build of nvFuser fits one torch, and Thunder names none after 2.8.
+CUDNN = "nvidia-cudnn-frontend"
+NVFUSER = {"2.8": "nvfuser-cu128-torch28; python_version == '3.12'"}
+
 NIGHTS = Path("reports/nightly")
-FUZZ_CASES = 600
+# What each kind of job runs in a night. One machine runs all the GPU's jobs, one after another.
+PARTS = {
+    "standard": ("--suite", "standard", "--fuzz", "600"),
+    "slow": ("--suite", "smoke", "--runner=aot_inductor", "--runner=aot_eager+compiled_autograd"),
+    "smoke": ("--suite", "smoke", "--fuzz", "100"),
+}
+WITH_SLOW_PART = (PINNED, "newest")
 
 
 def install_project(session: nox.Session, *more: str, extras: str = "thunder") -> None:
+    if not HAS_PINNED:
+        session.warn(f"torch {PINNED} has no build for this Python, so this installs {TORCH}")
+    if not HAS_THUNDER:
+        session.warn("Thunder is left out: its last release, 0.2.6, needs a Python before 3.14")
     # torch first: an open range, ours or Thunder's, would pull the newest build.
     session.install(TORCH)
     session.install(TORCH, THUNDER, "--editable", f".[{extras}]", *more)
@@ -40,7 +56,10 @@ def install_project(session: nox.Session, *more: str, extras: str = "thunder") -
 def smoke(session: nox.Session) -> None:
     """Run the smoke suite, and fail on anything that is not in the committed baseline."""
     install_project(session)
-    session.run("gradharness", "run", "--suite", "smoke", "--baseline", BASELINE, *session.posargs)
+    # Under the baseline's own label, Thunder's absence would be lost coverage.
+    python = f"--python=python-3.{sys.version_info.minor}={Path(session.bin, 'python')}"
+    label = [] if HAS_THUNDER else [python]
+    session.run("gradharness", "run", "--suite", "smoke", *BASELINE, *label, *session.posargs)
 
 
 @nox.session(reuse_venv=True)
@@ -102,20 +121,35 @@ def matrix(session: nox.Session) -> None:
     """One report over several versions of torch. Other arguments go to `gradharness run`."""
     options, rest = parse(session)
     install_controller(session)
-    pythons = [environment(session, name, options.device) for name in options.torch or RELEASES]
-    arguments = ["--out", "reports/matrix", "--device", options.device, *pythons, *rest]
-    # Findings are what it is run for. With a baseline among the arguments, new ones fail it.
-    gated = any(argument.startswith("--baseline") for argument in rest)
-    session.run("gradharness", "run", *arguments, success_codes=[0] if gated else [0, 1])
+    pythons = [environment(session, name, options) for name in options.torch or RELEASES]
+    arguments = ["--out", "reports/matrix", "--device", options.device, *pythons, *BASELINE, *rest]
+    session.run("gradharness", "run", *arguments)
+
+
+@nox.session(reuse_venv=True)
+def resolve(session: nox.Session) -> None:
+    """Print what `newest` and `nightly` are now, so that all of a night's jobs use the same."""
+    session.install("pip>=25.1")
+    lines = []
+    for name in session.posargs or ["newest", "nightly"]:
+        index = ["--pre", "--index-url", f"{NIGHTLY_BUILDS}/cpu"] * (name == "nightly")
+        command = ["python", "-m", "pip", "index", "versions", "--json", *index, "torch"]
+        # Without its warnings, which would spoil the JSON.
+        listed = session.run(*command, silent=True, stderr=None)
+        lines.append(f"{name}={json.loads(listed)['latest'].partition('+')[0]}\n")
+    print(*lines, sep="", end="")
+    if outputs := os.getenv("GITHUB_OUTPUT"):
+        with open(outputs, "a", encoding="utf-8") as file:
+            file.writelines(lines)
 
 
 @nox.session(reuse_venv=True)
 def shard(session: nox.Session) -> None:
-    """One job of a night: --torch, --device, --shard and --seed. `merge` judges it."""
+    """One job of a night: --torch, --device, --part, --shard and --seed. `merge` judges it."""
     options, rest = parse(session)
     install_controller(session)
     for name in options.torch or [PINNED]:
-        run_shard(session, environment(session, name, options.device), options, rest)
+        run_shard(session, environment(session, name, options), options, rest)
 
 
 @nox.session(reuse_venv=True)
@@ -134,13 +168,13 @@ def nightly(session: nox.Session) -> None:
     """A whole night on this machine. Run again on the same day, it goes on where it stopped."""
     options, rest = parse(session)
     install_controller(session)
-    devices = ["cpu", "cuda"] if options.device == "cuda" else ["cpu"]
-    folders = []
+    folders, has_gpu = [], options.device == "cuda"
     for name in options.torch or VERSIONS:
-        for options.device in devices:
-            folders.append(
-                run_shard(session, environment(session, name, options.device), options, rest)
-            )
+        jobs = {"cpu": ["standard", *["slow"] * (name in WITH_SLOW_PART)]}
+        for options.device, parts in (jobs | ({"cuda": ["smoke"]} if has_gpu else {})).items():
+            python = environment(session, name, options)
+            for options.part in parts:
+                folders.append(run_shard(session, python, options, rest))
     merge_shards(session, folders, len(folders))
 
 
@@ -148,7 +182,10 @@ def parse(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog=f"nox -s {session.name} --", allow_abbrev=False)
     parser.add_argument("--torch", action="append", choices=list(VERSIONS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    for name in ("newest", "nightly"):
+        parser.add_argument(f"--{name}", default="", help="its version, as `resolve` gave it")
     if session.name != "matrix":
+        parser.add_argument("--part", choices=list(PARTS), default="standard")
         parser.add_argument("--shard", default="1/1")
         parser.add_argument("--seed", default=f"{datetime.datetime.now(datetime.UTC):%Y%m%d}")
         parser.add_argument("--expect", type=int, default=1, help="how many jobs there were")
@@ -162,10 +199,11 @@ def install_controller(session: nox.Session) -> None:
     session.install("--no-deps", "--editable", ".")
 
 
-def environment(session: nox.Session, name: str, device: str) -> str:
+def environment(session: nox.Session, name: str, options: argparse.Namespace) -> str:
     """Builds or updates one, and returns the argument that names it."""
+    device, version = options.device, VERSIONS[name] or getattr(options, name)
     prefix = Path(".nox", "torch", f"{name}-{device}").absolute()
-    python, version = str(prefix / "bin" / "python"), VERSIONS[name]
+    python, torch = str(prefix / "bin" / "python"), f"torch=={version}" if version else "torch"
     conda = find_conda() if device == "cpu" and name in FROM_CONDA else None
     if not Path(python).exists():
         if conda:
@@ -179,11 +217,13 @@ def environment(session: nox.Session, name: str, device: str) -> str:
 
     if name == "nightly":
         index = f"{NIGHTLY_BUILDS}/{NIGHTLY_CUDA if device == 'cuda' else 'cpu'}"
-        install("--upgrade", "--pre", "--index-url", index, "torch")
+        install("--upgrade", "--pre", "--index-url", index, torch)
     elif not conda:
-        install("--upgrade", f"torch=={version}" if version else "torch")
+        install("--upgrade", torch)
     if name not in WITHOUT_THUNDER:
         install(THUNDER)
+        if device == "cuda":
+            install(CUDNN, *([NVFUSER[name], torch] if name in NVFUSER else []))
     if device == "cpu" and name == PINNED:
         install("triton")  # the baseline covers its programs
     # A label stands for one build, and CUDA's is another than the CPU's.
@@ -193,16 +233,12 @@ def environment(session: nox.Session, name: str, device: str) -> str:
 def run_shard(
     session: nox.Session, python: str, options: argparse.Namespace, rest: list[str]
 ) -> Path:
-    env = python.split("=")[1]
-    out = (
-        NIGHTS
-        / "jobs"
-        / f"{options.seed}-{env}-{options.device}-{options.shard.replace('/', 'of')}"
-    )
+    job = (python.split("=")[1], options.device, options.part, options.shard.replace("/", "of"))
+    out = NIGHTS / "jobs" / "-".join([options.seed, *job])
     session.run(
         *("gradharness", "run", python, "--device", options.device, "--shard", options.shard),
-        *("--suite", "standard", "--fuzz", str(FUZZ_CASES), "--seed", options.seed),
-        *("--baseline", BASELINE, "--resume", "--out", str(out), *rest),
+        *(*PARTS[options.part], "--seed", options.seed, *BASELINE),
+        *("--resume", "--out", str(out), *rest),
         success_codes=[0, 1],
     )
     return out

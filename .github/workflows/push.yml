@@ -22,11 +22,11 @@ jobs:
       matrix:
         session: [lint, typecheck, tests, smoke]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/nox
       - run: nox -s ${{ matrix.session }}
       - if: failure() && matrix.session == 'smoke'
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: smoke
           path: reports/latest
