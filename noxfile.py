@@ -64,12 +64,24 @@ def smoke(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def tests(session: nox.Session) -> None:
-    """Run the tests. Arguments go to pytest."""
+    """Run the tests, but for the slow ones. Arguments go to pytest."""
+    run_tests(session, "not slow")
+
+
+@nox.session(reuse_venv=True)
+def slow(session: nox.Session) -> None:
+    """Run the tests that take most of a minute or more. Arguments go to pytest."""
+    run_tests(session, "slow")
+
+
+def run_tests(session: nox.Session, marked: str) -> None:
     install_project(session, TRANSFORMERS, extras="thunder,ray,test")
     # Hundreds of processes import the package, and workers write no bytecode.
     session.run("python", "-m", "compileall", "-q", "gradharness")
     # By file, since the tests of a file share their warmed workers and their runs.
-    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+    session.run(
+        "pytest", "-m", marked, *(session.posargs or ["--numprocesses=2", "--dist=loadfile"])
+    )
 
 
 @nox.session(reuse_venv=True)

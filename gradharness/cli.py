@@ -170,8 +170,8 @@ def run(**options: Any) -> None:
     """Run cases through the compilers, and report what differs from eager.
 
     A PATH is a case file or a folder of them. With no PATH, --suite or --fuzz, the smoke suite
-    runs. Exits 0 if nothing is new, 1 on a new finding or lost coverage, and 2 on bad input or if
-    nothing was compared.
+    runs. Exits 0 if nothing is new, 1 on a new finding, a regression or lost coverage, and 2 on bad
+    input or if nothing was compared.
     """
     from gradharness.app import run as pipeline
 

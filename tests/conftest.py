@@ -60,6 +60,9 @@ def _unit_tests_start_no_worker(request, monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
         pytest.skip("no CUDA device")
+    needs_thunder = item.get_closest_marker("thunder") or "thunder" in item.name
+    if needs_thunder and item.get_closest_marker("integration") and sys.version_info >= (3, 14):
+        pytest.skip("Thunder cannot be installed on this Python")
 
 
 @pytest.fixture

@@ -105,6 +105,8 @@ def test_generated_files_are_the_cases_that_run(cli, tmp_path):
     assert {(case.id, case.source) for case in written} == {(c.id, c.source) for c in drawn}
 
 
+@pytest.mark.slow
+@pytest.mark.thunder
 def test_doctor_says_what_works_and_why_not(cli, tmp_path):
     run = cli(tmp_path, "doctor", CUDA_VISIBLE_DEVICES="")
     lines = dict(line.split(maxsplit=1) for line in run.output.splitlines() if " " in line.strip())

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from gradharness.collect.cases import collect
 from gradharness.grammar import SUITES
@@ -55,6 +56,8 @@ def command(line):
         words += [*IN_THIS_ENVIRONMENT, *NARROWED[words[-1]]]
     elif program == "pip":
         words += ["--target=site"] if "examples" in line else ["--dry-run"]
+    elif line.endswith("# needs a GPU"):
+        statuses = [0] if torch.cuda.is_available() else [2]
     elif "--suite" in words:
         words, statuses = [*words, "--shard=1/1000"], [0, 1]
     return [sys.executable, "-m", program, *words], statuses

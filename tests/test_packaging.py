@@ -12,6 +12,7 @@ pytestmark = pytest.mark.integration
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.thunder
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
     site = tmp_path / "site packages"

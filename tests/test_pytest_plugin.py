@@ -64,6 +64,7 @@ def test_case_files_are_tests_under_xdist(tmp_path, write_case):
     assert "blamed on: script" in output
 
 
+@pytest.mark.thunder
 def test_a_curated_bug_is_expected_and_a_dead_runner_fails(tmp_path):
     options = ["--gradharness-runner=thunder", "--gradharness-runner=compile:planted:never_works"]
     case = curated_folder() / "decorator_hides_grad_mode.py"

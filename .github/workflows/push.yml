@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, typecheck, tests, smoke]
+        session: [lint, typecheck, tests, slow, smoke]
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/nox

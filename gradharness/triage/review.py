@@ -115,11 +115,9 @@ def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review
         if result.outcome.status in UNTESTED and (case, target) in baseline.coverage
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
-    then = "every finding there is new; --accept-spread accepts what it has for others"
-    if expected.accepts_spread:
-        then = "lost coverage would not show there"
+    then = "" if expected.accepts_spread else ", and only --accept-spread accepts others' findings"
     warnings += [
-        f"the baseline has nothing for {device} in {env}, so {then}"
+        f"the baseline has no coverage for {device} in {env}{then}"
         for device, env in sorted({info.target[1:] for info in run.asked} - covered)
     ]
     return Review(lost, unmet, stale, warnings)

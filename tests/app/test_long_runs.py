@@ -143,6 +143,7 @@ def test_a_missing_shard_is_loud_until_it_is_merged_in(cli, project, whole, shar
     assert_same_rows(project / "completed", whole)
 
 
+@pytest.mark.slow
 def test_a_run_killed_ten_times_and_resumed_equals_one_run(project, whole):
     out, chance = project / "killed", random.Random(0)
     total = len(written(whole))
@@ -224,6 +225,7 @@ def cluster(monkeypatch, tmp_path):
         nodes.shutdown()
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_that_loses_a_node_gives_what_the_local_engine_gives(project, whole, cluster):
     out = project / "ray"
     python = f"--python={os.path.relpath(sys.executable, project)}"

@@ -70,6 +70,7 @@ def test_a_reused_worker_gives_what_a_fresh_one_gives(engine, runner):
         assert (reused.status, reused.mismatches) == (fresh.status, fresh.mismatches)
 
 
+@pytest.mark.slow
 def test_spawned_workers_find_what_forked_ones_find(cli, tmp_path, write_case):
     write_case("case.py", "CALLS = ['grad']\n@torch.no_grad()\ndef fn(x):\n    return x * 2")
     write_case("dies.py", "import os\nos._exit(4)")

@@ -96,6 +96,7 @@ def test_the_page_follows_the_colour_scheme(show, make_run, user_case):
         assert (background - text) * (1 if scheme == "light" else -1) > 180
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_results_make_one_page_of_rows(show, make_run, user_case):
     cases = [user_case(f"case_{number}") for number in range(20_000)]
     runners = ("aot_eager", "export", "script", "dynamo", "thunder")

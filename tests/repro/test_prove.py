@@ -69,6 +69,7 @@ def test_one_that_fails_is_marked_wherever_it_is_offered(proven, tmp_path):
         assert "did not show the fault: it exited 0. This does: gradharness run " in text
 
 
+@pytest.mark.slow
 def test_the_command_in_its_place_shows_the_fault(cli, tmp_path, write_case):
     """This backend is wrong only inside a worker, so no script can show it."""
     (tmp_path / "shy.py").write_text(

@@ -69,6 +69,7 @@ def test_a_title_is_in_plain_words(five):
 
 
 @pytest.mark.parametrize("symptom", sorted(SYMPTOMS))
+@pytest.mark.slow
 def test_a_repro_fails_exactly_while_its_fault_is_there(five, run_repro, symptom):
     script = five.folder / five.findings.loc[symptom, "repro"]
     assert len(script.read_text().splitlines()) <= 25

@@ -40,6 +40,7 @@ def test_an_intended_difference_fails_a_users_case(cli, tmp_path, write_case):
     assert run.code == 1
 
 
+@pytest.mark.thunder
 def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_case, run_repro):
     case = """
         CALLS = ["grad"]
@@ -57,6 +58,7 @@ def test_a_fault_with_no_context_in_it_is_not_grad_related(cli, tmp_path, write_
 
 
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case):
     planted = {
         f"compile:planted:{a}": a for a in ("crash", "process_state", "mode_after", "gradient")
@@ -69,6 +71,7 @@ def test_a_users_repro_shows_each_kind_of_fault(cli, tmp_path, write_case):
     assert set(findings["repro_confirmed"]) == {"yes"}
 
 
+@pytest.mark.slow
 def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run_repro):
     case = """
         import pathlib, random
@@ -94,6 +97,7 @@ def test_a_repro_runs_the_case_as_the_harness_did(cli, tmp_path, write_case, run
     [("export", "inference_mode", "main"), ("compile:planted:requires_grad", "no_grad", "in")],
 )
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_other_names_for_a_context_and_a_submodule(
     cli, tmp_path, write_case, runner, context, name
 ):
@@ -118,6 +122,7 @@ def test_other_names_for_a_context_and_a_submodule(
 
 
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_a_repro_forgets_the_gradients_that_tracing_left(cli, tmp_path, write_case):
     case = """
         CALLS, BACKWARD, layer = ["grad"], False, torch.nn.Linear(2, 1)

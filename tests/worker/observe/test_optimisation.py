@@ -14,6 +14,7 @@ MODEL = """
 
 
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case):
     write_case("inner.py", MODEL.format(mode="grad", context="torch.no_grad()"))
     write_case("outer.py", MODEL.format(mode="no_grad", context="torch.no_grad()"))
@@ -34,6 +35,7 @@ def test_an_inner_no_grad_is_not_frozen(cli, tmp_path, write_case):
     ],
 )
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_a_planted_cache_miss_is_caught(cli, tmp_path, write_case, backend, expected):
     write_case("case.py", "CALLS = ['grad', 'no_grad']\ndef fn(x): return x.t() * 2")
     run = cli(tmp_path, "run", "cases", "--runner", f"compile:wasteful:{backend}")

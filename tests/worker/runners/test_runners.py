@@ -8,7 +8,10 @@ from gradharness.core.result import Status
 
 EXPORTS = ("export", "export_strict", "reexport")
 EVERY_RUNNER = ["eager", *runner_names.defaults(), "compile:aot_eager_decomp_partition"]
-EVERY_RUNNER += ["aot_eager+compiled_autograd", "aot_inductor"]
+EVERY_RUNNER += [
+    "aot_eager+compiled_autograd",
+    pytest.param("aot_inductor", marks=pytest.mark.slow),
+]
 
 BATCH_NORM = """
     fn = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
@@ -31,6 +34,7 @@ def test_a_function_with_nothing_to_compile_does_not_agree(evaluate, runner):
     assert evaluate("def fn(x): return 3", runner).status is Status.NOT_COMPILED
 
 
+@pytest.mark.slow
 def test_a_package_is_held_to_values_and_state_with_grad_off(evaluate):
     """With a fault planted in how Inductor lowers a sine, which reaches one buffer and output."""
     case = """
@@ -55,6 +59,7 @@ def test_a_package_is_held_to_values_and_state_with_grad_off(evaluate):
     assert [(call.call, call.raised) for call in outcome.calls] == [(1, 0), (2, 0), (3, 1), (4, 1)]
 
 
+@pytest.mark.slow
 def test_a_package_declines_a_case_that_only_trains(evaluate):
     outcome = evaluate("CALLS = ['grad']\ndef fn(x): return x * 2", "aot_inductor")
     assert (outcome.status, outcome.calls) == (Status.UNSUPPORTED, ())

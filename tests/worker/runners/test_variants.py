@@ -40,6 +40,7 @@ def test_a_variant_that_a_runner_lacks_is_refused(name):
 
 @pytest.mark.parametrize("runner", ["export+once", "export+decomposed+saved", "trace"])
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_a_teacher_gets_gradients(cli, tmp_path, write_case, runner):
     write_case("distill.py", TEACHER)
     run = cli(tmp_path, "run", "cases", "--runner", runner)
@@ -125,6 +126,7 @@ def test_a_cache_key_that_leaves_the_mode_out_is_caught(evaluate, key, status):
 
 
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_a_fault_in_a_compiled_backward_is_that_variants(cli, tmp_path, write_case):
     write_case("case.py", "CALLS = ['grad']\ndef fn(x): return x.sin()")
     runner = "compile:planted:backward_only+compiled_autograd"
