@@ -23,6 +23,7 @@ BASELINE = ("--baseline", "reports/baseline.json", "--accept-spread")
 # Each is the label of an environment, less "torch-", and the version that it holds.
 VERSIONS = {"2.6": "2.6.0", "2.8": "2.8.0", PINNED: "2.13.0", "newest": "", "nightly": ""}
 RELEASES = [name for name in VERSIONS if name != "nightly"]
+MOVING = [name for name, version in VERSIONS.items() if not version]
 WITHOUT_THUNDER = ("2.6",)  # it needs 2.7.1
 # PyPI has only the CUDA builds of these, of several GB each, and conda-forge has small ones.
 FROM_CONDA = ("2.6", "2.8")
@@ -141,14 +142,8 @@ def matrix(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def resolve(session: nox.Session) -> None:
     """Print what `newest` and `nightly` are now, so that all of a night's jobs use the same."""
-    session.install("pip>=25.1")
-    lines = []
-    for name in session.posargs or ["newest", "nightly"]:
-        index = ["--pre", "--index-url", f"{NIGHTLY_BUILDS}/cpu"] * (name == "nightly")
-        command = ["python", "-m", "pip", "index", "versions", "--json", *index, "torch"]
-        # Without its warnings, which would spoil the JSON.
-        listed = session.run(*command, silent=True, stderr=None)
-        lines.append(f"{name}={json.loads(listed)['latest'].partition('+')[0]}\n")
+    versions = look_up(session, session.posargs or MOVING)
+    lines = [f"{name}={version}\n" for name, version in versions.items()]
     print(*lines, sep="", end="")
     if outputs := os.getenv("GITHUB_OUTPUT"):
         with open(outputs, "a", encoding="utf-8") as file:
@@ -182,6 +177,13 @@ def nightly(session: nox.Session) -> None:
     install_controller(session)
     folders, has_gpu = [], options.device == "cuda"
     for name in options.torch or VERSIONS:
+        if name in MOVING and not getattr(options, name):
+            # Kept for the night, since a run cannot be resumed on another torch.
+            kept = NIGHTS / f"{options.seed}-{name}.txt"
+            if not kept.exists() and (version := look_up(session, [name])[name]):
+                NIGHTS.mkdir(parents=True, exist_ok=True)
+                kept.write_text(version, encoding="utf-8")
+            setattr(options, name, kept.read_text(encoding="utf-8") if kept.exists() else "")
         jobs = {"cpu": ["standard", *["slow"] * (name in WITH_SLOW_PART)]}
         for options.device, parts in (jobs | ({"cuda": ["smoke"]} if has_gpu else {})).items():
             python = environment(session, name, options)
@@ -194,7 +196,7 @@ def parse(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog=f"nox -s {session.name} --", allow_abbrev=False)
     parser.add_argument("--torch", action="append", choices=list(VERSIONS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    for name in ("newest", "nightly"):
+    for name in MOVING:
         parser.add_argument(f"--{name}", default="", help="its version, as `resolve` gave it")
     if session.name != "matrix":
         parser.add_argument("--part", choices=list(PARTS), default="standard")
@@ -202,6 +204,21 @@ def parse(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
         parser.add_argument("--seed", default=f"{datetime.datetime.now(datetime.UTC):%Y%m%d}")
         parser.add_argument("--expect", type=int, default=1, help="how many jobs there were")
     return parser.parse_known_args(session.posargs)
+
+
+def look_up(session: nox.Session, names: list[str]) -> dict[str, str]:
+    """An index that does not answer gives no version, and so costs only its own jobs."""
+    session.install("pip>=25.1")
+    versions = dict.fromkeys(names, "")
+    for name in names:
+        index = ["--pre", "--index-url", f"{NIGHTLY_BUILDS}/cpu"] * (name == "nightly")
+        command = ["python", "-m", "pip", "index", "versions", "--json", *index, "torch"]
+        # Without its warnings, which would spoil the JSON.
+        if listed := session.run(*command, silent=True, stderr=None, success_codes=[0, 1]):
+            versions[name] = json.loads(listed)["latest"].partition("+")[0]
+        else:
+            session.warn(f"could not learn which torch is the {name} one")
+    return versions
 
 
 def install_controller(session: nox.Session) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.version import Version
 
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin
@@ -77,15 +78,17 @@ class Baseline:
 
 
 def from_run(run: Run) -> Baseline:
-    sightings = defaultdict(list)
+    sightings, fixes = defaultdict(list), defaultdict(list)
     for finding in run.findings:
-        sightings[finding.id].append(finding)
-    fixes = {name: presence(run, alike).first_fixed for name, alike in sightings.items()}
+        sightings[finding.id, finding.target.device].append(finding)
+    for (name, _), alike in sightings.items():
+        fixes[name].append(presence(run, alike).first_fixed.partition("+")[0])
     return Baseline(
         [finding for finding in run.findings if finding.present],
         {key for key, result in run.results.items() if result.outcome.status in COMPARED},
         run.header.id_scheme,
-        {name: version.partition("+")[0] for name, version in fixes.items() if version},
+        # A fix on one device says nothing of another that had the fault.
+        {name: max(versions, key=Version) for name, versions in fixes.items() if all(versions)},
     )
 
 

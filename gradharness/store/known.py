@@ -9,6 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from gradharness.core import limits, runner_names
+from gradharness.core.case import curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Known, Label
 from gradharness.grammar.trigger import WORDS
@@ -108,7 +109,7 @@ class Entry(_Keys, kw_only=True, dict=True):
         own = {key: getattr(self, key) for key in _Keys.__struct_fields__}
         if any(own.values()) or not self.match:
             self.match = [Match(**own), *self.match]
-        self.file = ""
+        self.file, self.is_built_in = "", False
         self.known = Known(
             self.name,
             label,
@@ -136,7 +137,7 @@ def load(path: Path) -> list[Entry]:
         for number, table in enumerate(file.known, 1):
             place = f"{path}: entry {number} ({table.get('name', 'no name')})"
             entries.append(entry := msgspec.convert(table, Entry))
-            entry.file = path.name
+            entry.file, entry.is_built_in = path.name, path.parent == curated_folder()
     except msgspec.ValidationError as error:
         raise InputError(f"{place}: {error}. docs/triage.md lists the keys.") from error
     except msgspec.DecodeError as error:

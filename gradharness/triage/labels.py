@@ -25,7 +25,8 @@ def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
     """With its entry, and as a regression if that says that this version has the fix."""
     versions = run.targets[finding.target].versions
     covering = (entry for entry in entries if _covers(entry, finding, run))
-    if (best := min(covering, key=lambda entry: _phase(entry, versions), default=None)) is None:
+    best = min(covering, key=lambda e: (e.is_built_in, _phase(e, versions)), default=None)
+    if best is None:
         return finding
     is_back = finding.present and _phase(best, versions) is _Phase.FIXED
     return replace(finding, known=best.known, state=State.REGRESSION if is_back else finding.state)

@@ -50,7 +50,8 @@ def against_baseline(
     # Each as it would be on the devices and versions that the baseline does not have it for.
     elsewhere = [
         replace(old, target=target)
-        for old in {old.id: old for old in baseline.findings if expected.accepts_spread}.values()
+        for old in {old.id: old for old in baseline.findings}.values()
+        if expected.accepts_spread or old.id in baseline.fixed_in
         for target in sorted({finding.target for finding in findings})
         if target.runner == old.target.runner
     ]
@@ -76,7 +77,8 @@ def against_baseline(
 
     keys_of = dict(engine.map(keys, [*accepted, *elsewhere]))
     # Of two states for one key, the later holds.
-    states = {key: State.SPREADING for old in elsewhere for key in keys_of[old]}
+    spread = State.SPREADING if expected.accepts_spread else State.NEW
+    states = {key: spread for old in elsewhere for key in keys_of[old]}
     states |= {key: State.ACCEPTED for old in accepted for key in keys_of[old]}
     for old, found in keys_of.items():
         torch = engine.environments[old.target.env].versions["torch"]

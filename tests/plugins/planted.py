@@ -181,6 +181,7 @@ backward_only = _rewriting(shift_sine_gradients)
 mutation = _rewriting(drop_update)
 exception = _rewriting(fail_on_views)
 process_state = _only_with("t", _leaving(lambda: torch.set_default_dtype(torch.float64)))
+function_mode = _only_with("t", _leaving(lambda: torch.device("cpu").__enter__()))
 crash = _only_with("t", _die)
 wears_out = _only_with("t", _wrong_after_warm_up)
 

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +101,17 @@ def test_an_entry_is_stale_only_where_it_says_that_its_fault_is(
 def test_a_likely_match_is_no_regression(load, make_run, user_case, more, state):
     run = triaged(make_run([user_case("model")], torch="2.16.0"), load(FIXED + more))
     assert (run.findings[0].state, bool(run.findings[0].known.name)) == (state, bool(more))
+
+
+def test_a_built_in_entry_does_not_hide_a_users_regression(load, make_run, user_case):
+    built_in = known.load(curated_folder() / "known.toml")
+    mine = load(FIXED.replace("2.14", "2.13") + 'case = "model"')
+    words = ("no_grad", "view", "nonleaf")
+    run = make_run([user_case("model")], torch="2.13.0")
+    run.findings = [replace(run.findings[0], symptom="requires_grad:lost")]
+    assert triaged(copy.deepcopy(run), built_in, words).findings[0].known.name
+    (finding,) = triaged(run, [*mine, *built_in], words).findings
+    assert (finding.known.name, finding.state) == ("mine", "regression")
 
 
 def test_intended_does_not_excuse_a_users_case(load, make_run, user_case):

@@ -72,6 +72,7 @@ def test_only_what_was_accepted_spreads(run_on, accept, torch, faulty, more, sta
         ("2.13.0.dev20260501", {}, "spreading"),
         ("2.13.0+cu130", {}, "regression"),
         ("2.16.0", {}, "regression"),
+        ("2.16.0", {"spread": False}, "regression"),
         ("2.16.0", {"spread": False, "env": "torch-2.8.0"}, "regression"),
     ],
 )
@@ -81,6 +82,19 @@ def test_what_the_baseline_saw_fixed_may_not_come_back(run_on, accept, torch, mo
     assert verdict(run) == ([state], int(state == "regression"))
     assert judge(run).reasons == ["1 regression" if state == "regression" else "nothing new"]
     assert f"## {state.capitalize()} findings (1)" in ci.markdown(run, tables.build(run))
+
+
+def test_a_fault_that_was_fixed_later_spreads_only_if_asked(run_on, accept):
+    accepted = accept(run_on("2.8.0", ["sin"]), run_on("2.13.0", []))
+    assert verdict(run_on("2.9.0", ["sin"], accepted, spread=False)) == (["new"], 1)
+
+
+def test_a_fix_on_the_cpu_makes_no_regression_of_a_fault_that_cuda_kept(run_on, accept):
+    on_cuda = {"device": "cuda", "env": "torch-cuda"}
+    accepted = accept(
+        run_on("2.8.0", ["sin"]), run_on("2.8.0", ["sin"], **on_cuda), run_on("2.13.0", [])
+    )
+    assert verdict(run_on("2.13.0", ["sin"], accepted, **on_cuda)) == (["accepted"], 0)
 
 
 def test_a_baseline_with_earlier_ids_spreads_too(run_on, accept):

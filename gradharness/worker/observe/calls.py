@@ -84,6 +84,7 @@ class _Session:
         self._tensors: dict[Place, torch.Tensor] = {}
         self._values: dict[str, Snapshot] = {}
         self._nudged: dict[int, torch.Tensor] = {}
+        self._is_lost = False
         if side.device == "cuda":
             gpu.start()
         reseed(LOAD_SEED)
@@ -145,7 +146,7 @@ class _Session:
             widen((state.tensors | sources).values())
         before = Before(state)
         output = self._forward(seen, inputs, CALL_SEED + seen.call)
-        if _cannot_go_on(seen) or self._broke_autograd(seen):
+        if self._cannot_go_on(seen) or self._broke_autograd(seen):
             return seen
         if seen.returned:
             seen.drew = draws_since(CALL_SEED + seen.call)
@@ -159,7 +160,7 @@ class _Session:
             self._tensors if side.wide else {}, self._spill, seen.gradients
         ):
             self._backward(seen, outputs + kept)
-        if _cannot_go_on(seen):
+        if self._cannot_go_on(seen):
             return seen
         retaining = [(p, v) for p, v in outputs if isinstance(v, torch.Tensor) and v.retains_grad]
         with self._own_work():
@@ -328,18 +329,20 @@ class _Session:
                 refused, message = True, f"Triton's interpreter cannot be traced. {message}"
             kind, meant = failure.classify(error), failure.is_deliberate(error)
             seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless)
-            seen.broke_process |= any(
+            self._is_lost |= any(
                 refusal.ends_case and refusal.fits(error, stage)
                 for refusal in self._runner.refusals
             )
 
+    def _cannot_go_on(self, seen: Observation) -> bool:
+        """After a sticky CUDA error nothing more can be read or run, and the worker is replaced.
 
-def _cannot_go_on(seen: Observation) -> bool:
-    """After a sticky CUDA error nothing more can be read or run, and the worker is replaced."""
-    fault = gpu.fault() if seen.failure else ""
-    if fault:
-        seen.changed_internals[gpu.PROBE], seen.broke_process = fault, True
-    return seen.broke_process
+        A leaked setting costs the worker too, but that call's gradients are still compared.
+        """
+        if fault := gpu.fault() if seen.failure else "":
+            seen.changed_internals[gpu.PROBE], self._is_lost = fault, True
+        seen.broke_process |= self._is_lost
+        return self._is_lost
 
 
 def _keep_alive(error: BaseException) -> None:

@@ -7,11 +7,13 @@ import contextlib
 import functools
 import inspect
 import re
+import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -49,7 +51,9 @@ class LoadedCase:
         self._device = device
         self.module = case.new_module()
         self._filename = self.module.__file__
-        with self._case_code("the file does not load"):
+        # Bytecode of a neighbour would outlive an edit that is made within the same second.
+        uncached = mock.patch.object(sys, "dont_write_bytecode", True)
+        with self._case_code("the file does not load"), uncached:
             case.execute(self.module)
         self.fn: Callable[..., Any] = self._callable("fn")
         self._make_inputs = self._callable("make_inputs")

@@ -39,6 +39,12 @@ def test_a_planted_fault_is_caught(evaluate, aspect):
     assert outcome.mismatches[0].where == WHERE[aspect]
 
 
+@pytest.mark.parametrize("backend", ["process_state", "function_mode"])
+def test_a_leak_is_not_taken_for_a_lost_gradient(evaluate, backend):
+    outcome = evaluate("def fn(x): return x.t() * 2", f"compile:planted:{backend}")
+    assert {mismatch.aspect for mismatch in outcome.mismatches} == {"process_state"}
+
+
 def test_a_plugin_runner_reports_a_malformed_graph(evaluate):
     outcome = evaluate("def fn(x): return x * 2", "malformed_graph")
     assert [mismatch.aspect for mismatch in outcome.mismatches] == ["graph"]
