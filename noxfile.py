@@ -57,9 +57,10 @@ def install_project(session: nox.Session, *more: str, extras: str = "thunder") -
 def smoke(session: nox.Session) -> None:
     """Run the smoke suite, and fail on anything that is not in the committed baseline."""
     install_project(session)
-    # Under the baseline's own label, Thunder's absence would be lost coverage.
-    python = f"--python=python-3.{sys.version_info.minor}={Path(session.bin, 'python')}"
-    label = [] if HAS_THUNDER else [python]
+    label = []
+    if not HAS_THUNDER:  # under the baseline's own label, its absence would be lost coverage
+        python = shutil.which("python", path=os.pathsep.join(session.bin_paths or []) or None)
+        label = [f"--python=python-3.{sys.version_info.minor}={python}"]
     session.run("gradharness", "run", "--suite", "smoke", *BASELINE, *label, *session.posargs)
 
 
