@@ -84,6 +84,11 @@ class LocalPool:
         if known := environment.tested(target.runner, target.device):
             return known
         with self._slot_for(target) as slot:
+            # With no GPU every runner fails alike, and each self-test would import torch.
+            if target.device == "cuda" and slot is None:
+                plain = environment.readiness("eager", "cuda", None, keep=Worker.close)
+                if plain.problem:
+                    return plain
             return environment.readiness(
                 *(target.runner, target.device, slot),
                 keep=lambda worker: self._put_back(_Child(_Kind(target, None, slot), worker), True),

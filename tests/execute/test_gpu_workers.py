@@ -59,3 +59,15 @@ def test_going_up_and_down_a_ladder_starts_one_worker_for_each_runner(workers_fo
 def test_a_small_gpu_keeps_few_whatever_the_number_of_jobs(workers_for):
     served = workers_for(["script", "trace", "export", "reexport", "dynamo", "aot_eager"])
     assert [alive for _, alive in served] == [False] * 2 + [True] * 4
+
+
+def test_a_missing_gpu_is_found_once_for_all_runners(monkeypatch):
+    started, pool = [], LocalPool(RESOURCES)
+    monkeypatch.setitem(ANSWERS, "gpus", {"free": []})
+    monkeypatch.setitem(ANSWERS, "prepare", {"problem": "torch finds no CUDA device"})
+    monkeypatch.setattr(Worker, "spawn", lambda *_: started.append(MadeUpWorker()) or started[-1])
+    pool.add_environment(f"here={sys.executable}")
+    problems = {pool.readiness(Target(r, "cuda", "here")).problem for r in ("dynamo", "export")}
+    pool.close()
+    assert problems == {"torch finds no CUDA device"}
+    assert sum(bool(worker.runners) for worker in started) == 1
