@@ -92,7 +92,7 @@ class Environment:
         return self._readiness.get((runner, device))
 
     def readiness(
-        self, runner: str, device: str, slot: GpuSlot | None, keep: Callable[[Worker], None]
+        self, runner: str, device: str, slot: GpuSlot | None, keep: Callable[[Worker], object]
     ) -> Readiness:
         """Where workers are not forked, `keep` is given the one that passed the self-test."""
         key = runner, device
