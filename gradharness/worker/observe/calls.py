@@ -333,6 +333,7 @@ class _Session:
                 refusal.ends_case and refusal.fits(error, stage)
                 for refusal in self._runner.refusals
             )
+            seen.broke_process |= self._is_lost
 
     def _cannot_go_on(self, seen: Observation) -> bool:
         """After a sticky CUDA error nothing more can be read or run, and the worker is replaced.
@@ -340,8 +341,8 @@ class _Session:
         A leaked setting costs the worker too, but that call's gradients are still compared.
         """
         if fault := gpu.fault() if seen.failure else "":
-            seen.changed_internals[gpu.PROBE], self._is_lost = fault, True
-        seen.broke_process |= self._is_lost
+            seen.changed_internals[gpu.PROBE] = fault
+            seen.broke_process = self._is_lost = True
         return self._is_lost
 
 
