@@ -71,7 +71,20 @@ def _generation_options(command: Command) -> Command:
             metavar="N",
             help="Draw N larger programs at random.",
         ),
-        click.option("--seed", default=0, metavar="S", help="The seed for --fuzz.  [default: 0]"),
+        click.option(
+            "--vary",
+            type=click.IntRange(1, limits.VARIATIONS),
+            metavar="N",
+            help="Also N variations of each case file, with contexts placed in its own code.",
+        ),
+        click.option("--seed", default=0, metavar="S", help="For --fuzz and --vary.  [default: 0]"),
+        click.option(
+            "--history",
+            "histories",
+            multiple=True,
+            metavar="NAME",
+            help="Also call each case file as this named history does, or as `all` do. Repeatable.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -192,16 +205,15 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
 
 
 @main.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=_PATH)
 @_generation_options
+@_python_option
 @click.option("--out", type=_PATH, required=True, metavar="DIR")
-def generate(suite: str | None, fuzz: int | None, seed: int, out: Path) -> None:
+def generate(**options: Any) -> None:
     """Write case files, and run nothing."""
-    from gradharness.collect import cases as collect
-    from gradharness.store import folder
+    from gradharness.app import generate as command
 
-    cases = collect.collect((), suite, fuzz, seed).cases
-    folder.write_cases(out, cases)
-    click.echo(f"Wrote {len(cases):,} cases to {out}")
+    sys.exit(command.generate(Request(**options)))
 
 
 @main.command()

@@ -77,13 +77,12 @@ class Collection:
         name = path.stem if real in self._named else _below(real, next(above, real.parent))
         case = collect.read_case(path, name, Origin.USER)
         bound = imports.bound(case.source)
-        if {"fn", "make_inputs"} <= bound:
+        if not imports.lacking(bound):
             return case
         if any(fnmatch(path.name, pattern) for pattern in self._test_files):
             return None
         # A broken case must fail and not vanish, but the folder may hold any other code too.
-        unparsed = not imports.parse(case.source).body and "make_inputs" in case.source
-        if real in self._named or case.defect or unparsed:
+        if real in self._named or case.defect or imports.may_be_a_broken_case(case.source):
             return case
         if not bound & {"fn", "make_inputs"}:
             return None
@@ -93,7 +92,7 @@ class Collection:
         if "*" in bound:
             return case
         # Not run to find that out, since it may be a script that does anything.
-        (missing,) = {"fn", "make_inputs"} - bound
+        (missing,) = imports.lacking(bound)
         return replace(case, defect=f"{case.path}: the file does not define {missing}")
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from gradharness import __version__
 from gradharness.app import interrupts
-from gradharness.collect.cases import collect
+from gradharness.collect.cases import requested
 from gradharness.core import runner_names
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
@@ -34,7 +34,7 @@ from gradharness.triage.review import Expectations
 def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
     folder.check_run_folder(request.out)
-    suite = collect(request.paths, request.suite, request.fuzz, request.seed)
+    suite = requested(request)
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
 
     with _engine(request) as engine:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.collect import imports
+from gradharness.collect import imports, operators, variations
 from gradharness.collect.case_source import words_in
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin, curated_folder
 from gradharness.core.errors import InputError
+from gradharness.core.request import Request
 from gradharness.grammar import suites
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.suites import Suite
@@ -19,28 +20,37 @@ from gradharness.store.textfile import read_source
 
 
 def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:
-    cases = [case for path in paths for case in _read_cases(path, Origin.USER)]
-    if not (paths or suite_name or fuzz):
-        suite_name = "smoke"
+    return requested(Request(tuple(paths), suite_name, fuzz, seed))
+
+
+def requested(request: Request) -> Suite:
+    files = [case for path in request.paths for case in _read_cases(path, Origin.USER)]
+    name = request.suite or (None if request.paths or request.fuzz else "smoke")
     suite = Suite(())
-    if suite_name:
-        suite = suites.build(suite_name)
+    if name:
+        suite = operators.suite(request.pythons) if name == "operators" else suites.build(name)
         curated = _read_cases(curated_folder(), Origin.CURATED)
-        cases += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, suite_name)]
-        cases += suite.cases
-    if fuzz:
+        files += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, name)]
+    cases = [*files, *suite.cases]
+    if request.vary:
+        cases += (v for file in files for v in variations.of(file, request.vary, request.seed))
+    if request.fuzz:
         # Imported here because Hypothesis is slow to import and most runs do not need it.
         from gradharness.grammar.fuzz import draw_programs
 
-        cases += map(to_case, draw_programs(fuzz, seed))
+        cases += map(to_case, draw_programs(request.fuzz, request.seed))
     return replace(suite, cases=_distinct(cases))
 
 
 def _is_in(curated: Case, suite: str) -> bool:
-    """A real model costs as much as hundreds of programs, so smoke and standard have none."""
+    """A folder of curated cases is the suite of that name.
+
+    A file costs as much as dozens of programs, so smoke and standard have only the few outside.
+    """
     if suite == "gpu":
         return curated.id == "models/dropout"
-    return suite == "deep" or curated.id.startswith("models/") == (suite == "models")
+    folder = curated.id.rpartition("/")[0]
+    return suite in ("deep", folder) or (not folder and suite in ("smoke", "standard"))
 
 
 def _distinct(cases: list[Case]) -> tuple[Case, ...]:
@@ -79,14 +89,14 @@ def _read_cases(path: Path, origin: Origin) -> list[Case]:
 
 
 def _is_part(case: Case) -> bool:
-    """Whether it lacks `fn` or `make_inputs`. A file that does not parse must fail, not vanish."""
-    if "make_inputs" in case.source and not imports.parse(case.source).body:
+    """Whether it lacks what a case needs. A file that does not parse must fail, not vanish."""
+    if imports.may_be_a_broken_case(case.source):
         return False
     names = imports.bound(case.source)
     if "*" in names:
         beside = imports.beside(case.path, case.source)
         names = names.union(*(imports.bound(file.read_bytes()) for file in beside))
-    return not {"fn", "make_inputs"} <= names
+    return bool(imports.lacking(names))
 
 
 def _python_files(root: Path) -> Iterator[Path]:

@@ -75,6 +75,16 @@ def bound(source: str | bytes) -> set[str]:
     return names
 
 
+def lacking(names: set[str]) -> list[str]:
+    """What a file that binds these names needs besides, to be a case."""
+    calls_it = names & {"make_inputs", "history"}
+    return ["fn"] * ("fn" not in names) + ["make_inputs"] * (not calls_it)
+
+
+def may_be_a_broken_case(source: str) -> bool:
+    return not parse(source).body and ("make_inputs" in source or "def history" in source)
+
+
 def _files(folder: Path, name: str) -> list[Path]:
     return [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
 

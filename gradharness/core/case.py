@@ -51,6 +51,11 @@ class Case:
     # a digest, and the trigger words in it.
     dependencies: str = ""
     words: tuple[str, ...] = ()
+    # The named history that was printed into a file, and whether only `all` asked for it.
+    history: str = ""
+    optional: bool = False
+    # How it was made from a file, as `collect.variations` writes that.
+    variation: str = ""
 
     @cached_property
     def digest(self) -> str:

@@ -43,6 +43,8 @@ class Request:
     engine: str = "local"
     resume: bool = False
     accept_spread: bool = False
+    histories: tuple[str, ...] = ()
+    vary: int | None = None
 
     @property
     def resources(self) -> Resources:

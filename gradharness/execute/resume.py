@@ -13,6 +13,8 @@ from gradharness.store.run import Header, Run
 _DECISIVE = {
     "suite": "--suite",
     "fuzz": "--fuzz",
+    "vary": "--vary",
+    "histories": "--history",
     "seed": "--seed",
     "runners": "--runner",
     "devices": "--device",

@@ -12,6 +12,8 @@ _LONGEST_ID = 120
 
 def case_id(program: Program) -> str:
     name = _spell(program.body)
+    if program.operator:
+        name = f"{program.operator.name}/{name}"
     if program.module:
         name = f"module({name})"
     if program.calls != DEFAULT_CALLS:

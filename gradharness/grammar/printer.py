@@ -46,10 +46,11 @@ def to_source(program: Program) -> str:
 
 
 def to_parts(program: Program) -> Parts:
-    writer = Writer(program.body)
+    writer = Writer(program.body, program.operator)
     blocks, body = split_decorators(program.body)
     code = writer.body(body, ends_function=True)
     inputs = [each.name for each in OPERANDS if each.make and each.name in code.reads] or ["x"]
+    inputs += program.operator.inputs[1:] if program.operator else ()
     lines = indent(writer.function(code, [name for name in code.writes if name in writer.outputs]))
     header, instance = f"def fn({', '.join(inputs)}):", []
     fn = [*decorators_of(blocks), header, *lines]
@@ -74,6 +75,9 @@ def is_module(program: Program) -> bool:
 def _make_inputs(program: Program, inputs: list[str]) -> list[str]:
     change = CHANGES[program.change]
     dtype = "" if DTYPES[program.dtype].basic else f", dtype=torch.{program.dtype}"
-    templates = [(name == "x" and change.make) or OPERANDS[name].make for name in inputs]
+    made = {"x": change.make}
+    if operator := program.operator:
+        made = {n: f"{n} = {make}" for n, make in zip(operator.inputs, operator.makes, strict=True)}
+    templates = [made.get(name) or OPERANDS[name].make for name in inputs]
     lines = "\n".join(templates).format(dtype=dtype, tracked=change.tracked).split("\n")
     return [change.of_model, *lines] if change.of_model and has_state(program.body) else lines

@@ -33,7 +33,11 @@ def _favoured(constructs: Iterable[Construct]) -> list[str]:
 _OPS = st.sampled_from(
     _favoured(STATEMENTS)
     + [statement.name for statement in STATEMENTS if statement.basic] * 3
-    + [statement.name for statement in STATEMENTS if not statement.interpreted_by]
+    + [
+        statement.name
+        for statement in STATEMENTS
+        if statement.drawn and not statement.interpreted_by
+    ]
 )
 _OPERANDS = st.sampled_from(_favoured(OPERANDS) + OPERANDS.names)
 _KINDS = st.sampled_from([*["step"] * 12, *["block"] * 10, "bare call", "scope", "scope"])

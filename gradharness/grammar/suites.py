@@ -47,7 +47,7 @@ class Suite:
 
 
 def build(name: str) -> Suite:
-    if name == "models":  # all of its cases are curated
+    if name in ("models", "reported", "operators"):  # their cases are files, or the tested torch's
         return Suite(())
     if name == "gpu":
         cases = tuple(_cases(enumeration.for_a_gpu()).values())

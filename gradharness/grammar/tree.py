@@ -49,6 +49,18 @@ Body = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
+class Operator:
+    """One call of one of torch's operators, for which the statement `operator` stands."""
+
+    name: str
+    # An expression of `{a}` and the other inputs.
+    code: str
+    # Each input's name and the expression that makes it. The first is x.
+    inputs: tuple[str, ...]
+    makes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Program:
     body: Body
     # Whether the body is a module's `forward`. It is one anyway if it uses a module's state.
@@ -56,6 +68,25 @@ class Program:
     calls: tuple[str, ...] = DEFAULT_CALLS
     dtype: str = "float32"
     change: str = "none"
+    # What the caller does, in place of `calls` and `change`.
+    history: str = "calls"
+    setting: str = "defaults"
+    operator: Operator | None = None
+
+    def __post_init__(self) -> None:
+        """Clears what would not be printed, so that one text has one tree."""
+        if self.has_history:
+            vars(self).update(calls=("grad",), change=Program.change)
+        if self.operator and not any(step.op == "operator" for step in steps(self.body)):
+            vars(self).update(operator=None)
+
+    @property
+    def has_history(self) -> bool:
+        return self.history != Program.history
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.dtype, self.change, self.history, self.setting
 
 
 MUL, ADD, SIN = Step("mul"), Step("add"), Step("sin")
@@ -90,5 +121,6 @@ def decode(text: str) -> Program:
 def _node(fields: dict[str, Any]) -> Any:
     """Each class is known by a field that the later ones lack."""
     marks = {"calls": Program, "op": Step, "kind": Scope, "form": Block, "context": BareCall}
+    marks |= {"makes": Operator}
     cls = next(cls for mark, cls in marks.items() if mark in fields)
     return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})

@@ -35,7 +35,10 @@ def of_calls(calls: Sequence[str]) -> list[str]:
 
 def programs_from(words: Set[str], ambient: str) -> Iterator[Program]:
     """The programs of one statement and at most one context that these words allow."""
-    for step in (MUL, *(Step(op) for op in STATEMENTS.names if op in words)):
+    for step in (
+        MUL,
+        *(Step(op) for op in STATEMENTS.names if op in words and STATEMENTS[op].drawn),
+    ):
         yield Program((step,), calls=(ambient,))
         for context in (context for context in CONTEXTS.names if context in words):
             yield Program((Block(context, (step,)),), calls=(ambient,))

@@ -5,7 +5,7 @@ import re
 from gradharness.grammar.code import Code, assign, indent
 from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, FORMS, OPERANDS, STATEMENTS
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
-from gradharness.grammar.tree import BareCall, Block, Body, Scope, Step, steps
+from gradharness.grammar.tree import BareCall, Block, Body, Operator, Scope, Step, steps
 
 _LETTERS = "abcdeghkmnpqrsuw"
 # Stands for a `return` until its function is whole: the latest tensor, then every name so far.
@@ -15,7 +15,8 @@ _RETURN = re.compile(r"( *)\0(.*)")
 class Writer:
     """The records of forms and enclosures write themselves through its public members."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, operator: Operator | None = None) -> None:
+        self._operator = operator
         self.imports = {"import torch"}
         self.definitions: list[list[str]] = []
         self.outputs: set[str] = set()
@@ -100,6 +101,8 @@ class Writer:
     def _step(self, step: Step, is_last: bool) -> Code:
         statement = STATEMENTS[step.op]
         code, names = statement.code, {"a": self._operand(step.operand), "earlier": self._earlier}
+        if self._operator:
+            code = code.replace("{operator}", self._operator.code)
         if code.startswith("raise ") and not is_last:
             code = f"if {{a}}.numel() > 1:\n    {code}"
         # Formatted while the new names are blank, so that only what it reads is left.
@@ -132,5 +135,6 @@ class Writer:
 
     def _names_in(self, code: str) -> list[str]:
         known = {"self", self.last, self._earlier, *OPERANDS.names}
+        known.update(self._operator.inputs if self._operator else ())
         words = re.findall(r"(?<![.\w])\w+", code)
         return list(dict.fromkeys(word for word in words if word in known))

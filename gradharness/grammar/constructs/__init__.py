@@ -31,13 +31,13 @@ CONSTRUCTS: Registry[Construct] = Registry(
     *itertools.chain(CONTEXTS, FORMS, ENCLOSURES, STATEMENTS, OPERANDS, DTYPES, CHANGES)
 )
 # Those that the standard suite pairs with every context.
-PAIRED = [construct for construct in CONSTRUCTS if not construct.basic]
+PAIRED = [construct for construct in CONSTRUCTS if construct.drawn and not construct.basic]
 
 
 def used(program: Program) -> list[Construct]:
     """In the order of `CONSTRUCTS`."""
-    parts = (program, *nodes(program.body))
-    names = {value for part in parts for value in vars(part).values() if isinstance(value, str)}
+    names = {v for node in nodes(program.body) for v in vars(node).values() if isinstance(v, str)}
+    names |= {program.dtype, program.change}
     return [CONSTRUCTS[name] for name in sorted(names, key=CONSTRUCTS.rank)]
 
 

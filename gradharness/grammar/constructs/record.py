@@ -52,6 +52,8 @@ class Construct:
     built_on: tuple[str, ...] = ()
     # The core suite enumerates the basic constructs, and pairs every other one with each context.
     basic: bool = False
+    # False for one that stands for something outside the grammar, and so is in no drawn program.
+    drawn: bool = True
     # In a trigger, where that is not its name. Empty for what a program has unless it says so.
     word: str | None = None
     # How many more chances than the others the fuzzer gives it.

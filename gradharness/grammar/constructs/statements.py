@@ -42,7 +42,9 @@ class Statement(Construct):
         return "{new}" in self.code or "{flag}" in self.code
 
     def plainest(self) -> Program | None:
-        return None if self.fails or self.interpreted_by else Program((MUL, Step(self.name), ADD))
+        if self.fails or self.interpreted_by or not self.drawn:
+            return None
+        return Program((MUL, Step(self.name), ADD))
 
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
@@ -308,6 +310,13 @@ STATEMENTS = Registry(
         plainer=("sin", "layer"),
         # It counts its batches in place.
         resembles=(Step("mul", "weight"), Step("update", "buffer")),
+    ),
+    Statement(
+        "operator",
+        "an operator",
+        "{new} = {operator}",
+        plainer=("sin", "view", "matmul", "reshape", "chunk", "alias", "detach", "factory"),
+        drawn=False,
     ),
     # The writer knows what there is to return, and whether these two need a condition.
     Statement("return", "a return", "return", computes=False),
