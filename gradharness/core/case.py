@@ -11,15 +11,24 @@ from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 
-from gradharness.core.result import Word
+from gradharness.core.result import END_OF_HISTORY, Word
 
 AMBIENT_MODES = ("grad", "no_grad", "inference")
+# What a file may add to an entry of CALLS.
+AUTOCAST = "+autocast"
+# The name under which a named history is printed into a file, which may use `history` itself.
+NAMED_HISTORY = "__history__"
 DEFAULT_CALLS: tuple[str, ...] = ("grad", "no_grad", "inference", "grad")
 
 _IMPORTS = re.compile(r"^[ \t]*(?:from|import)[ \t]+([\w., ]+)", re.MULTILINE)
 
 # Dynamo and TorchScript remember modules and classes by name, so no name is used twice.
 _serial = itertools.count()
+
+
+def grad_mode(ambient: str) -> str:
+    """The one of `AMBIENT_MODES` that it has."""
+    return "grad" if ambient == END_OF_HISTORY else ambient.removesuffix(AUTOCAST)
 
 
 def curated_folder() -> Path:
@@ -76,7 +85,10 @@ class Case:
         return self.origin is Origin.GENERATED and "triton" not in self.imports
 
     def load(self) -> ModuleType:
-        """Runs the file in this process, as a new module with `fn`, `make_inputs` and `CALLS`."""
+        """Runs the file in this process, as a new module.
+
+        That has `fn`, and either `make_inputs` and `CALLS`, or `history`.
+        """
         self.execute(module := self.new_module())
         return module
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradharness.core import limits
-from gradharness.core.case import AMBIENT_MODES, DEFAULT_CALLS
+from gradharness.core.case import AMBIENT_MODES, AUTOCAST, DEFAULT_CALLS
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Options:
     ignore: tuple[str, ...]
     backward: bool
     raises: bool = False
+    torch_config: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, names: Mapping[str, Any]) -> Options:
@@ -37,6 +38,7 @@ class Options:
             ignore=_ignore(names.get("IGNORE", ())),
             backward=_switch("BACKWARD", names.get("BACKWARD", True)),
             raises=_switch("RAISES", names.get("RAISES", False)),
+            torch_config=_settings(names.get("TORCH_CONFIG", {})),
         )
 
     def ignores(self, where: str) -> bool:
@@ -55,8 +57,11 @@ def _calls(calls: object) -> tuple[str, ...]:
     if len(calls) > limits.CALLS:
         raise BadOption("CALLS", f"has {len(calls)} calls; the limit is {limits.CALLS}")
     for mode in calls:
-        if not isinstance(mode, str) or mode not in AMBIENT_MODES:
-            raise BadOption("CALLS", f"holds {mode!r:.80}; the modes are {modes}")
+        if not isinstance(mode, str) or mode.removesuffix(AUTOCAST) not in AMBIENT_MODES:
+            raise BadOption(
+                "CALLS",
+                f"holds {mode!r:.80}; the modes are {modes}, each with or without {AUTOCAST}",
+            )
     return tuple(calls)
 
 
@@ -75,6 +80,18 @@ def _ignore(value: object) -> tuple[str, ...]:
     ):
         raise BadOption("IGNORE", f"must be a list of patterns, not {value!r:.80}")
     return tuple(patterns)
+
+
+def _settings(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict) or not all(
+        isinstance(name, str) and re.fullmatch(r"torch(\.\w+){2,}", name) for name in value
+    ):
+        example = '{"torch._inductor.config.NAME": value}'
+        raise BadOption("TORCH_CONFIG", f"must be a dict such as {example}, not {value!r:.80}")
+    for name, setting in value.items():
+        if not isinstance(setting, bool | int | float | str | list | tuple | dict | None):
+            raise BadOption("TORCH_CONFIG", f"must give {name} a plain value, not {setting!r:.80}")
+    return value
 
 
 def _switch(name: str, value: object) -> bool:

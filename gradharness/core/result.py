@@ -47,6 +47,8 @@ UNTESTED = frozenset(
 
 # The kind of a crash or timeout that the case caused by itself, before any compiler ran.
 IN_EAGER = "in_eager"
+# In place of an ambient mode, for what a history does outside its calls.
+END_OF_HISTORY = "history"
 # Stands for the type of an exception by which autograd rejects a use of a tensor.
 AUTOGRAD_CHECK = "autograd_check"
 
@@ -79,6 +81,11 @@ class Mismatch:
     @property
     def symptom(self) -> Symptom:
         return Symptom(self.aspect, self.kind)
+
+    @property
+    def moment(self) -> str:
+        ended = self.ambient == END_OF_HISTORY
+        return "the history" if ended else f"call {self.call} ({self.ambient})"
 
     @property
     def site(self) -> tuple[int, Symptom, str]:
@@ -122,6 +129,10 @@ class Replay:
     returns_tensors: bool = True
     # The outputs that backward starts from, as (seed, expression). None if no call returned.
     outputs: tuple[tuple[int, str], ...] | None = None
+    # The name of the function that makes the calls, if the case has one.
+    history: str = ""
+    # TORCH_CONFIG, as assignments.
+    settings: tuple[str, ...] = ()
 
 
 @functools.lru_cache(maxsize=1 << 14)

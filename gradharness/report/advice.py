@@ -53,7 +53,7 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     own = [m for m in mismatches if m.symptom == finding.symptom] or [finding.mismatch]
     first = own[0]
     yield f"{first.aspect} of: {_names([m.where for m in own])}"
-    yield f"in: {_names([f'call {m.call} ({m.ambient})' for m in own])}"
+    yield f"in: {_names([m.moment for m in own])}"
     yield f"eager:    {first.where}: {_short(first.expected)}"
     yield f"compiled: {first.where}: {_short(first.actual)}"
     following = defaultdict(list)

@@ -4,7 +4,7 @@ import functools
 import re
 from dataclasses import dataclass, replace
 
-from gradharness.core import runner_names
+from gradharness.core import limits, runner_names
 from gradharness.core.case import Case
 from gradharness.core.result import Mismatch
 from gradharness.worker import runners
@@ -13,7 +13,7 @@ from gradharness.worker.compare.aspects.record import Reached
 from gradharness.worker.compare.aspects.results import mutation, python_state
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.compare.references import Observer, References
-from gradharness.worker.observe.side import Observation, Side
+from gradharness.worker.observe.side import Observation, Side, in_step
 from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
@@ -68,7 +68,9 @@ class Build:
                 seen.cache_miss = again.cache_miss
                 seen.failed_when_repeated |= not again.left_process_clean
             # A skip is the placement's doing only if the call is frozen under an outer no_grad.
-            if seen.skipped_freezing:
+            if seen.skipped_freezing and observations[-1].is_end:
+                seen.freezing = Freezing.NOT_DUE
+            elif seen.skipped_freezing:
                 outer = self._single_call(seen.call, "no_grad")
                 seen.failed_when_repeated |= not outer.left_process_clean
                 if outer.freezing is not Freezing.DONE:
@@ -79,9 +81,7 @@ class Build:
     def unsteady(self) -> list[Mismatch]:
         """What differs between two eager runs."""
         runs = self.references
-        pairs = (
-            Pair(*both, runs.eager.options) for both in zip(runs.calls, runs.again, strict=False)
-        )
+        pairs = (Pair(*both, runs.eager.options) for both in in_step(runs.calls, runs.again))
         return [found for pair in pairs for found in pair.mismatches()]
 
     def compare(self) -> Comparison:
@@ -102,7 +102,9 @@ class Build:
                     numeric[at], reasons[at] = again[at], ""
                     redone += [m for m in again[at].mismatches() if m.kind == "wrong"]
             noise = resolution.measure(numeric).noise
-            if not self._sample([pairs[at] for at in drawing], noise):
+            if self.actual[-1].is_end:
+                uncompared.append("how results vary was not compared: a history is not repeated")
+            elif not self._sample([pairs[at] for at in drawing], noise):
                 uncompared.append("how results vary was not compared: a repeat raised or fell back")
         found = [mismatch for pair in pairs for mismatch in pair.mismatches()] + redone
         sensitivity = resolution.measure(numeric)
@@ -113,7 +115,9 @@ class Build:
             for where, seen in want.outputs.items()
             if seen.kind == "opaque" or (seen.kind == "tensor" and seen.numbers is None)
         ]
-        if len(self.actual) < len(self.references.calls):
+        if self.actual[-1].unrecorded:
+            uncompared.append(f"calls after the first {limits.CALLS} were not compared one by one")
+        elif len(self.actual) < len(self.references.calls) and not self.actual[-1].is_end:
             uncompared.append(
                 f"later calls were not compared: call {self.actual[-1].call} broke the process"
             )
@@ -150,7 +154,7 @@ class Build:
         case, runs = self._job.case, self.references
         probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
         pairs, reasons, drifted = [], [], ""
-        for want, got in zip(runs.calls, self.actual, strict=False):
+        for want, got in in_step(runs.calls, self.actual):
             reason = drifted
             if (
                 want.drew

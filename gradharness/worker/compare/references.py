@@ -7,7 +7,15 @@ from dataclasses import replace
 from gradharness.core import limits
 from gradharness.core.case import Origin
 from gradharness.worker.observe import randomness
-from gradharness.worker.observe.side import Nudge, Observation, Side, SideLost, Transcript
+from gradharness.worker.observe.side import (
+    Nudge,
+    Observation,
+    Side,
+    SideLost,
+    Transcript,
+    Unfit,
+    in_step,
+)
 from gradharness.worker.state.load import InvalidCase
 
 Observer = Callable[[Side], Transcript]
@@ -69,11 +77,11 @@ class References:
         side = replace(self.side, nudge=nudge, wide=wide, wide_default=default)
         try:
             made = self._observer(side).observations
-        except (InvalidCase, SideLost):  # it need not expect its model in float64
+        except (InvalidCase, SideLost, Unfit):  # it need not expect its model in float64
             return {}
         return {
-            got.call: got
-            for want, got in zip(self.calls, made, strict=False)
+            want.call: got
+            for want, got in in_step(self.calls, made)
             if got.drew == want.drew and bool(got.failure) == bool(want.failure)
             if not (wide and self.lacks_float64(want.call))
         }
@@ -93,7 +101,7 @@ class References:
             other = self._observer(replace(side, uncompiled=False))
             if len(other.failures) < len(first.failures):  # as torch.cond needs dynamo
                 side, first = self._as_written(side), other
-        if any(failure.stage == "backward" for failure in first.failures):
+        if not first.replay.history and any(f.stage == "backward" for f in first.failures):
             other = self._observer(plain := replace(side, strided=False))
             if len(other.failures) < len(first.failures):
                 self.notes.append("its backward takes only contiguous cotangents")

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from gradharness.core.case import Origin
-from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status
+from gradharness.core.result import AUTOGRAD_CHECK, CallResult, Mismatch, Outcome, Replay, Status
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Comparison, Job
 from gradharness.worker.compare.resolution import has_numbers
-from gradharness.worker.observe.side import Observation
+from gradharness.worker.observe.side import Observation, in_step
 from gradharness.worker.state.backward import cotangent_seed
 from gradharness.worker.state.failure import headline
 
@@ -17,7 +17,7 @@ _MOST_NOTES = 10
 def settle(job: Job, builds: list[Build]) -> Outcome:
     comparisons = [build.compare() for build in builds]
     mismatches = sorted((m for each in comparisons for m in each.mismatches), key=lambda m: m.call)
-    both = (pair for b in builds for pair in zip(b.references.calls, b.actual, strict=False))
+    both = (pair for b in builds for pair in in_step(b.references.calls, b.actual))
     expected, actual = zip(*sorted(both, key=lambda pair: pair[0].call), strict=True)
     resolutions = [each.resolution for each in comparisons if each.resolution is not None]
     # An eager that varies would pass its variation off as rounding, so check it then too.
@@ -32,6 +32,11 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
             Status.INCONCLUSIVE,
             "eager raises in every call; set RAISES = True if it should",
         )
+    elif status is Status.AGREE and _history_fails(job, builds[0], expected[-1]):
+        status, detail = (
+            Status.INCONCLUSIVE,
+            "the history raises in eager; set RAISES = True if it should",
+        )
     elif status is Status.AGREE and not resolutions and _is_blind(job, comparisons, expected):
         status, detail = (
             Status.INCONCLUSIVE,
@@ -39,13 +44,17 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         )
     uncompared = list(dict.fromkeys(why for each in comparisons for why in each.uncompared))
     notes = [*uncompared, *dict.fromkeys(note for each in comparisons for note in each.notes)]
-    eager_errors = [seen.failure.message for seen in expected if seen.failure]
+    # A named history raises in eager only where it sets out to.
+    eager_errors = [
+        seen.failure.message for seen in expected if seen.failure and not job.case.history
+    ]
     return Outcome(
         status,
         "; ".join([detail, *notes[:_MOST_NOTES]]),
         calls=tuple(
             CallResult(want.call, want.ambient, bool(want.failure), bool(got.failure), got.compiled)
             for want, got in zip(expected, actual, strict=True)
+            if not want.is_end
         ),
         mismatches=tuple(mismatches),
         eager_error=headline(eager_errors[0]) if eager_errors else "",
@@ -59,7 +68,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
 def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tuple[Status, str]:
     for found in mismatches:
         if found.aspect == "exception" and "raises" in found.kind:
-            return Status.ERROR, f"call {found.call} ({found.ambient}): {headline(found.actual)}"
+            return Status.ERROR, f"{found.moment}: {headline(found.actual)}"
     if mismatches:
         more = f" (and {len(mismatches) - 1} more)" if len(mismatches) > 1 else ""
         return Status.MISMATCH, _summary(mismatches[0]) + more
@@ -71,15 +80,31 @@ def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tupl
         return Status.NOT_COMPILED, "no call ran compiled code"
     if {seen.backward_compiled for seen in actual} - {None} == {False}:
         return Status.NOT_COMPILED, "no backward ran compiled code"
-    return Status.AGREE, f"compiled code ran in {compiled} of {len(actual)} calls"
+    return (
+        Status.AGREE,
+        f"compiled code ran in {compiled} of {sum(not s.is_end for s in actual)} calls",
+    )
 
 
 def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) -> bool:
     """Without meaning to."""
     if job.case.origin is Origin.GENERATED or build.references.eager.options.raises:
         return False
-    meant = all(seen.failure and seen.failure.deliberate for seen in expected)
-    return not meant and not any(seen.returned for seen in expected)
+    calls = [seen for seen in expected if not seen.is_end]
+    meant = all(seen.failure and seen.failure.deliberate for seen in calls)
+    return not meant and not any(seen.returned for seen in calls)
+
+
+def _history_fails(job: Job, build: Build, last: Observation) -> bool:
+    """By a slip of its own, as opposed to its own `raise` or one of autograd's checks."""
+    if (
+        job.case.origin is Origin.GENERATED
+        or job.case.history
+        or not (last.is_end and last.failure)
+    ):
+        return False
+    meant = last.failure.deliberate or last.failure.type == AUTOGRAD_CHECK
+    return not (meant or build.references.eager.options.raises)
 
 
 def _is_blind(job: Job, comparisons: list[Comparison], expected: tuple[Observation, ...]) -> bool:
@@ -92,7 +117,7 @@ def _replay(
     job: Job, expected: tuple[Observation, ...], build: Build, comparisons: list[Comparison]
 ) -> Replay:
     options = build.references.eager.options
-    outputs = {name: seen for call in expected for name, seen in call.outputs.items()}
+    outputs = {n: seen for call in expected if not call.is_end for n, seen in call.outputs.items()}
     kept = {name: call.state[name] for call in expected for name in call.state_roots}
     roots = tuple(
         (cotangent_seed(name), seen.dense.format(seen.access))
@@ -113,6 +138,6 @@ def _replay(
 
 def _summary(found: Mismatch) -> str:
     return (
-        f"call {found.call} ({found.ambient}): {found.aspect} of {found.where}: "
+        f"{found.moment}: {found.aspect} of {found.where}: "
         f"expected {headline(found.expected)}, got {headline(found.actual)}"
     )

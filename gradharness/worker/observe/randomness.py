@@ -20,16 +20,22 @@ def reseed(seed: int) -> None:
 
 def draws_since(seed: int) -> str:
     """A digest of the random state, or nothing if it is still as `seed` set it."""
-    now = [
-        torch.get_rng_state(),
-        *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else ()),
-    ]
+    now = _states()
     # From generators of their own, since backward may go on to draw from the real ones.
     devices = ("cpu", "cuda")[: len(now)]
     seeded = (torch.Generator(device).manual_seed(seed).get_state() for device in devices)
-    if all(map(torch.equal, now, seeded)):
-        return ""
-    return hashlib.sha256(bytes(torch.cat(now).tolist())).hexdigest()
+    return "" if all(map(torch.equal, now, seeded)) else random_state()
+
+
+def random_state() -> str:
+    # Private, in 2.6 and later: under a torch.func transform, not even a plain tensor can be read.
+    with torch._C._DisableFuncTorch():
+        return hashlib.sha256(bytes(torch.cat(_states()).tolist())).hexdigest()
+
+
+def _states() -> list[torch.Tensor]:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return [torch.get_rng_state(), *on_gpu]
 
 
 @functools.cache

@@ -1,12 +1,12 @@
 """What a side is asked to do, and what it records. Both cross between processes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradharness.core.case import Case
 from gradharness.core.options import Options
-from gradharness.core.result import Replay
+from gradharness.core.result import END_OF_HISTORY, Replay
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import Snapshot
@@ -16,8 +16,8 @@ class SideLost(Exception):
     """The process of a run that only measures rounding has died."""
 
 
-class NoCalls(Exception):
-    """The case has none of the calls that the side was to make."""
+class Unfit(Exception):
+    """The case cannot be put to this runner. The message says why."""
 
 
 class Nudge(NamedTuple):
@@ -107,6 +107,12 @@ class Observation:
     # Whether a later call in the same process would give false mismatches.
     broke_process: bool = False
     failed_when_repeated: bool = False
+    # At the end of a history, whether it made more calls than are recorded.
+    unrecorded: bool = False
+
+    @property
+    def is_end(self) -> bool:
+        return self.ambient == END_OF_HISTORY
 
     @property
     def returned(self) -> bool:
@@ -133,3 +139,17 @@ class Transcript:
     @property
     def failures(self) -> list[Failure]:
         return [seen.failure for seen in self.observations if seen.failure]
+
+
+def in_step(
+    expected: Sequence[Observation], actual: Sequence[Observation]
+) -> Iterator[tuple[Observation, Observation]]:
+    """Each call with the other side's. A history's only until the sides go different ways."""
+    if not expected[-1].is_end:
+        yield from zip(expected, actual, strict=False)
+        return
+    for want, got in zip(expected[:-1], actual[:-1], strict=False):
+        yield want, got
+        if want.returned != got.returned or (got.failure and got.failure.stage == "build"):
+            return
+    yield expected[-1], actual[-1]

@@ -13,11 +13,11 @@ from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.compare.verdict import settle
-from gradharness.worker.observe.side import NoCalls
+from gradharness.worker.observe.side import Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.script import run_script
-from gradharness.worker.state.load import InvalidCase
+from gradharness.worker.state.load import InvalidCase, TorchLacks
 
 _EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}
 
@@ -44,9 +44,13 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
 
 def _requirements(case: Case) -> Iterator[tuple[str, str]]:
     """The extras that a built-in case imports. In a user's case a missing package is an error."""
-    if case.origin is not Origin.USER or Path(case.path).is_relative_to(curated_folder()):
+    if _is_built_in(case):
         for package in sorted(case.imports & _EXTRAS.keys()):
             yield package, f"{_EXTRAS[package]} is not installed; it is the `{package}` extra"
+
+
+def _is_built_in(case: Case) -> bool:
+    return case.origin is not Origin.USER or Path(case.path).is_relative_to(curated_folder())
 
 
 def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
@@ -68,9 +72,13 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
             _vouch_for_process(ran)
         outcome = settle(job, ran)
     except InvalidCase as error:
+        if isinstance(error, TorchLacks) and _is_built_in(job.case):
+            return Outcome(
+                Status.UNAVAILABLE, f"this torch is too old or too new: {error.cause}"
+            ), True
         return Outcome(Status.INVALID, str(error)), not in_process
-    except NoCalls:
-        return Outcome(Status.UNSUPPORTED, "it is for inference, and every call has grad on"), True
+    except Unfit as error:
+        return Outcome(Status.UNSUPPORTED, str(error)), True
     except NeedsCleanProcess:
         raise
     except Exception as error:  # noqa: BLE001 - reported as gradharness's own failure

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from gradharness.worker.compare.aspects import ASPECTS
-from gradharness.worker.observe.calls import observe
-from gradharness.worker.observe.side import NoCalls, Side, SideLost, Transcript
+from gradharness.worker.observe.run import observe
+from gradharness.worker.observe.side import Side, SideLost, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.settings import configure
@@ -83,7 +83,7 @@ def _answer(side: Side, channel: Channel, exchange: IO[bytes]) -> NoReturn:
     try:
         try:
             answer: Transcript | Exception = observe_here(side, channel)
-        except (InvalidCase, NoCalls) as error:
+        except (InvalidCase, Unfit) as error:
             answer = error
         except Exception:  # noqa: BLE001 - all that the case and the compiler raise is recorded
             answer = InternalError(traceback.format_exc())

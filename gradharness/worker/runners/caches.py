@@ -20,7 +20,7 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
 from gradharness.core import conventions
-from gradharness.core.case import AMBIENT_MODES
+from gradharness.core.case import AMBIENT_MODES, grad_mode
 from gradharness.worker.runners.base import Compiled, Refusal, Subject
 from gradharness.worker.runners.wrapper import stand_in
 from gradharness.worker.state import modes
@@ -34,8 +34,7 @@ NOT_WARMED = Refusal(r"^NotImplementedError: the cache could not be warmed", ("b
 
 def warm(subject: Subject, compile_anew: Callable[[], Callable[..., Any]]) -> None:
     _start_empty()
-    own = "grad" if torch.is_grad_enabled() else "no_grad"
-    own = "inference" if torch.is_inference_mode_enabled() else own
+    own = grad_mode(modes.current())
     for mode in (mode for mode in AMBIENT_MODES if mode != own):
         try:
             with modes.ambient("grad"), subject.state.preserved():

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import pkgutil
 import re
 import sys
 import traceback
@@ -17,17 +18,26 @@ from unittest import mock
 
 import torch
 
-from gradharness.core.case import Case
+from gradharness.core.case import NAMED_HISTORY, Case
 from gradharness.core.options import BadOption, Options
 from gradharness.worker.state.failure import describe
 
 _INDEX = re.compile(
     r"(?i)i|it|iter|iteration|(call|step)(_?(number|num|no))?|((call|step|batch)_?)?(index|idx)"
 )
+_NOT_IN_TORCH = re.compile(r"(?:module|from|named) 'torch[.']")
 
 
 class InvalidCase(Exception):
     """The message gives the file, the line and the cause."""
+
+
+class TorchLacks(InvalidCase):
+    """The case names something that this version of torch does not have."""
+
+    @property
+    def cause(self) -> str:
+        return str(self).split(": ", 1)[-1].partition(" (/")[0]
 
 
 @dataclass(frozen=True)
@@ -56,17 +66,45 @@ class LoadedCase:
         with self._case_code("the file does not load"), uncached:
             case.execute(self.module)
         self.fn: Callable[..., Any] = self._callable("fn")
-        self._make_inputs = self._callable("make_inputs")
+        self.history_name = _history_name(vars(self.module))
+        # The one of the two by which the case is called.
+        self._caller = self._callable(self.history_name or "make_inputs")
+        if self.history_name and not _accepts(self._caller, 1, ()):
+            raise self.invalid(self.history_name, "must take one argument, the `fn` to call")
         self._names = functools.cache(self._argument_names)
-        self.takes_index = _takes_index(self._make_inputs)
+        self.takes_index = not self.history_name and _takes_index(self._caller)
         try:
             self.options = Options.read(vars(self.module))
         except BadOption as bad:
-            raise self._invalid(bad.name, bad.problem) from None
+            raise self.invalid(bad.name, bad.problem) from None
+        if self.history_name:
+            self.options = replace(self.options, calls=("grad",))
+
+    @contextlib.contextmanager
+    def configured(self) -> Iterator[None]:
+        """With TORCH_CONFIG in force."""
+        with contextlib.ExitStack() as undo:
+            for name, value in self.options.torch_config.items():
+                holder, _, key = name.rpartition(".")
+                try:
+                    owner = pkgutil.resolve_name(holder)
+                    undo.callback(setattr, owner, key, getattr(owner, key))
+                except (ImportError, AttributeError):
+                    problem = self.invalid("TORCH_CONFIG", f"names {name}, which torch lacks")
+                    raise TorchLacks(str(problem)) from None
+                setattr(owner, key, value)
+            yield
+
+    def run_history(self, fn: Callable[..., Any]) -> Any:
+        with self._on_device():
+            return self._caller(fn)
+
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
+        return Inputs.of(argument_names(self.fn, len(args)), args, kwargs)
 
     def inputs(self, call: int) -> Inputs:
         with self._case_code("make_inputs failed"), torch.enable_grad():
-            made = self._make_inputs(call) if self.takes_index else self._make_inputs()
+            made = self._caller(call) if self.takes_index else self._caller()
         args: tuple[Any, ...]
         if isinstance(made, dict):
             args, kwargs = (), made
@@ -75,7 +113,7 @@ class LoadedCase:
         elif isinstance(made, types.SimpleNamespace) and vars(made).keys() == {"args", "kwargs"}:
             args, kwargs = tuple(made.args), dict(made.kwargs)
         else:
-            raise self._invalid(
+            raise self.invalid(
                 "make_inputs",
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
@@ -86,22 +124,27 @@ class LoadedCase:
     def _argument_names(self, count: int, keywords: tuple[str, ...]) -> list[str]:
         if _is_plain(self.fn) and not _accepts(self.fn, count, keywords):
             given = f"{count} arguments" if count or not keywords else f"keywords {list(keywords)}"
-            raise self._invalid(
+            raise self.invalid(
                 "make_inputs", f"returned {given}, which fn{inspect.signature(self.fn)} cannot take"
             )
         return argument_names(self.fn, count)
 
+    def _on_device(self) -> contextlib.AbstractContextManager[object]:
+        # A default device is a torch function mode, which turns off eager fast paths.
+        return contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
+
     @contextlib.contextmanager
     def _case_code(self, what: str) -> Iterator[None]:
-        # A default device is a torch function mode, which turns off eager fast paths.
-        on_device = (
-            contextlib.nullcontext() if self._device == "cpu" else torch.device(self._device)
-        )
         try:
-            with on_device:
+            with self._on_device():
                 yield
         except BaseException as error:
-            raise InvalidCase(f"{self._place(error)}: {what}: {describe(error)}") from error
+            raise self.failed(what, error) from error
+
+    def failed(self, what: str, error: BaseException) -> InvalidCase:
+        lacks = isinstance(error, ImportError | AttributeError) and _NOT_IN_TORCH.search(str(error))
+        kind = TorchLacks if lacks else InvalidCase
+        return kind(f"{self._place(error)}: {what}: {describe(error)}")
 
     def _place(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
@@ -110,7 +153,7 @@ class LoadedCase:
             lines.append(error.lineno)
         return f"{self._filename}:{(lines and lines[-1]) or 1}"
 
-    def _invalid(self, name: str, problem: str) -> InvalidCase:
+    def invalid(self, name: str, problem: str) -> InvalidCase:
         line = 1
         for node in ast.parse(self._case.source).body:
             targets = getattr(node, "targets", None) or [getattr(node, "target", node)]
@@ -120,13 +163,21 @@ class LoadedCase:
 
     def _callable(self, name: str) -> Callable[..., Any]:
         if not hasattr(self.module, name):
-            raise self._invalid(name, "is not defined; a case needs both fn and make_inputs")
+            raise self.invalid(
+                name, "is not defined; a case needs both fn and make_inputs, or fn and history"
+            )
         value: Callable[..., Any] = getattr(self.module, name)
         if not callable(value):
-            raise self._invalid(name, f"must be callable, not {type(value).__name__}")
+            raise self.invalid(name, f"must be callable, not {type(value).__name__}")
         if isinstance(value, type) and issubclass(value, torch.nn.Module):
-            raise self._invalid(name, f"is a module class; write `{name} = {value.__name__}()`")
+            raise self.invalid(name, f"is a module class; write `{name} = {value.__name__}()`")
         return value
+
+
+def _history_name(names: dict[str, Any]) -> str:
+    if NAMED_HISTORY in names:
+        return NAMED_HISTORY
+    return "history" if "history" in names and "make_inputs" not in names else ""
 
 
 def _is_plain(fn: Callable[..., Any]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
+from gradharness.core.case import AUTOCAST, grad_mode
 from gradharness.worker.state.failure import describe, headline
 
 INFERENCE = "torch.is_inference_mode_enabled()"
@@ -58,17 +59,30 @@ def changed_internals(before: dict[str, str], modes_before: dict[str, bool]) -> 
     }
 
 
+def current() -> str:
+    """The ambient mode that is in force."""
+    mode = "grad" if torch.is_grad_enabled() else "no_grad"
+    mode = "inference" if torch.is_inference_mode_enabled() else mode
+    return mode + AUTOCAST * any(map(torch.is_autocast_enabled, _AUTOCAST_DEVICES))
+
+
 @contextlib.contextmanager
-def ambient(mode: str) -> Iterator[None]:
+def ambient(mode: str, device: str = "cpu") -> Iterator[None]:
     """Runs the block under an ambient mode, and afterwards undoes whatever modes it leaked."""
     autocast = {device: torch.is_autocast_enabled(device) for device in _AUTOCAST_DEVICES}
+    casts = torch.autocast(device) if mode.endswith(AUTOCAST) else contextlib.nullcontext()
+    mode = grad_mode(mode)
     try:
         # Entered even to keep inference mode off: leaving it is the only way to end a leaked one.
-        with torch.inference_mode(mode == "inference"), torch.set_grad_enabled(mode == "grad"):
+        with (
+            torch.inference_mode(mode == "inference"),
+            torch.set_grad_enabled(mode == "grad"),
+            casts,
+        ):
             yield
     finally:
-        for device, enabled in autocast.items():
-            torch.set_autocast_enabled(device, enabled)
+        for each, enabled in autocast.items():
+            torch.set_autocast_enabled(each, enabled)
 
 
 def autograd_fault() -> str:

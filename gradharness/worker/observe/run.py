@@ -1,0 +1,22 @@
+"""Runs one side of a case, eager or compiled."""
+
+import contextlib
+
+from gradharness.worker.observe.calls import Calls
+from gradharness.worker.observe.history import History
+from gradharness.worker.observe.session import Announce, Session
+from gradharness.worker.observe.side import Side, Transcript
+from gradharness.worker.observe.uncompiled import uncompiled
+from gradharness.worker.observe.widening import default_dtype_kept
+from gradharness.worker.state.snapshot import Observers
+
+
+def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
+    """`announce` tells the controller what is about to run, in case the process never returns."""
+    announce(runner=side.runner, call=0, ambient="grad")
+    with default_dtype_kept(), contextlib.ExitStack() as stack:
+        used = stack.enter_context(uncompiled()) if side.uncompiled else []
+        session = Session(side, observers, announce)
+        stack.enter_context(session.loaded.configured())
+        observations, replay = (History if session.loaded.history_name else Calls)(session).run()
+    return Transcript(session.loaded.options, observations, replay, bool(used))
