@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gradharness.app import session
+from gradharness.collect import histories as named_histories
 from gradharness.core import limits, runner_names
 from gradharness.core.case import DEFAULT_CALLS, Case
 from gradharness.core.errors import InputError
@@ -40,6 +41,7 @@ def check(
     ignore: str | Sequence[str] = (),
     backward: bool = True,
     raises: bool = False,
+    histories: str | Sequence[str] = (),
     name: str | None = None,
     timeout: float | None = None,
     memory: float = limits.DEFAULT_MEMORY_GIB,
@@ -56,11 +58,13 @@ def check(
         args: A tuple of arguments, one tensor, a dict of keywords, or a `make_inputs` function.
         kwargs: Keywords beside a tuple of arguments.
         runners: Their names, as for `--runner`.
-        calls: The ambient mode of each call: "grad", "no_grad" or "inference".
+        calls: The ambient mode of each call: "grad", "no_grad" or "inference", with or
+            without "+autocast".
         rtol, atol: Tolerances, in place of the dtype's.
         ignore: Patterns of `where` to leave out, such as "output[1]".
         backward: False for a function that runs its own.
         raises: True for one that is meant to raise in every call.
+        histories: Names of histories, or "all". Each adds a row, `NAME@HISTORY`.
         name: The case's name in the tables and in finding ids. By default the callable's.
         timeout, memory: Seconds and GiB, for each runner.
         jobs: Runners at once. Each holds a copy of the model.
@@ -73,6 +77,7 @@ def check(
     options = _options(calls, rtol, atol, ignore, backward, raises)
     request = Request(
         runners=_runners(runners),
+        histories=_histories(histories),
         jobs=_positive("jobs", jobs, limits.JOBS, (int,)),
         timeout=timeout if timeout is None else _positive("timeout", timeout),
         memory=_positive("memory", memory),
@@ -137,6 +142,15 @@ def _runners(runners: str | Sequence[str]) -> tuple[str, ...]:
             f"runners must be one or more names, such as ['inductor'], not {runners!r}"
         )
     return runner_names.distinct(names)
+
+
+def _histories(histories: Any) -> tuple[str, ...]:
+    names = [histories] if isinstance(histories, str) else histories
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"histories must be a list of names, or 'all', not {histories!r:.80}")
+    for problem in filter(None, map(named_histories.problem, names)):
+        raise InputError(problem)
+    return tuple(names)
 
 
 def _positive(

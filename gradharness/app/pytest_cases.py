@@ -11,7 +11,7 @@ import pytest
 
 from gradharness.app import session
 from gradharness.collect import cases as collect
-from gradharness.collect import imports
+from gradharness.collect import histories, imports
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin, curated_folder
 from gradharness.core.errors import InputError
@@ -102,21 +102,23 @@ class CaseFile(pytest.File):
         self.case, self.collection = case, collection
 
     def collect(self) -> Iterator[pytest.Item]:
-        for runner in self.collection.request.runners or runner_names.defaults():
-            yield CaseTest.from_parent(self, name=runner, file=self)
+        for case in (self.case, *histories.of(self.case)):
+            for runner in self.collection.request.runners or runner_names.defaults():
+                name = runner + case.id.removeprefix(self.case.id)
+                yield CaseTest.from_parent(self, name=name, file=self, case=case, runner=runner)
 
 
 class CaseTest(pytest.Item):
-    def __init__(self, *, file: CaseFile, **arguments: Any) -> None:
+    def __init__(self, *, file: CaseFile, case: Case, runner: str, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._case, self._collection = file.case, file.collection
+        self._case, self._runner, self._collection = case, runner, file.collection
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self._case.id} on {self.name}"
+        return self.path, 0, f"{self._case.id} on {self._runner}"
 
     def runtest(self) -> None:
         request, expected = self._collection.request, self._collection.expected
-        run = session.run(self._case, replace(request, runners=(self.name,)), expected)
+        run = session.run(self._case, replace(request, runners=(self._runner,)), expected)
         (result,) = run.results.values()
         status, target = result.outcome.status, result.target
         for warning in advice.eager_errors(run):
@@ -125,7 +127,7 @@ class CaseTest(pytest.Item):
         if status in FAILING and found and all(map(_is_expected, found)):
             pytest.xfail(printable("; ".join(f"{f.id} {f.known.name or f.title}" for f in found)))
         if status in UNTESTED and not (run.review and run.review.lost_coverage):
-            asked_for = self.name in request.runners or target.device != "cpu"
+            asked_for = self._runner in request.runners or target.device != "cpu"
             if not (asked_for and run.targets[target].problem):
                 pytest.skip(printable(f"{status}: {result.outcome.detail}"))
         if status is not Status.AGREE:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradharness.app import run as pipeline
+from gradharness.collect import histories
 from gradharness.core import conventions, runner_names
 from gradharness.core.case import Case
 from gradharness.core.errors import InputError
@@ -48,7 +49,7 @@ def run(
     before: Callable[[], None] = lambda: None,
 ) -> Run:
     """`before` is called once the folder is ready."""
-    suite = Suite((case,))
+    suite = Suite((case, *histories.of(case, request.histories)) if request.histories else (case,))
     with engine(request.resources, request.runners) as running, progress.silenced():
         header = pipeline.header(request, suite, expected, running)
         opened = folder.open_run(out, header) if out else contextlib.nullcontext(Journal(header))

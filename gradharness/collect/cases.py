@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.collect import imports, operators, variations
+from gradharness.collect import histories, imports, operators, variations
 from gradharness.collect.case_source import words_in
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin, curated_folder
@@ -39,6 +39,12 @@ def requested(request: Request) -> Suite:
         from gradharness.grammar.fuzz import draw_programs
 
         cases += map(to_case, draw_programs(request.fuzz, request.seed))
+    if not files:  # in which an unknown name would have a row
+        for problem in filter(None, map(histories.problem, request.histories)):
+            raise InputError(problem)
+    plain = (case for case in cases if not (case.variation or case.id in suite.script_only))
+    asking = (case for case in plain if request.histories or "HISTORIES" in case.source)
+    cases += [each for case in asking for each in histories.of(case, request.histories)]
     return replace(suite, cases=_distinct(cases))
 
 

@@ -84,6 +84,12 @@ def each_statement() -> Iterator[Program]:
         yield Program((MUL, Block(context, inner), ADD))
 
 
+def histories() -> Iterator[Program]:
+    """A student beside its teacher, for a caller who calls twice and for one who steps."""
+    body = Block("no_grad", (Step("sin", returned=False),)), Step("product", "x")
+    return (Program(body, history=name) for name in ("two_forwards", "optimizer_step"))
+
+
 def bare_calls(largest: int) -> Iterator[Program]:
     """Core programs with a bare call of each context at each top-level place."""
     for program, context in itertools.product(CORE.programs(largest), CONTEXTS.names):

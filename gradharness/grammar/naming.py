@@ -16,10 +16,10 @@ def case_id(program: Program) -> str:
         name = f"{program.operator.name}/{name}"
     if program.module:
         name = f"module({name})"
-    if program.calls != DEFAULT_CALLS:
+    if program.calls != DEFAULT_CALLS and not program.has_history:
         runs = [(mode, len(list(run))) for mode, run in itertools.groupby(program.calls)]
         name += "@" + "-".join(mode + (str(count) if count > 1 else "") for mode, count in runs)
-    for option in (program.dtype, program.change):
+    for option in (program.dtype, program.change, program.setting, program.history):
         if not CONSTRUCTS[option].basic:
             name += f"@{option}"
     if len(name) > _LONGEST_ID:

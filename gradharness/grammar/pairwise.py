@@ -13,9 +13,12 @@ from gradharness.grammar.constructs import CONTEXTS, PAIRED
 from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.constructs.enclosures import Enclosure
 from gradharness.grammar.constructs.forms import Form
+from gradharness.grammar.constructs.histories import History
 from gradharness.grammar.constructs.operands import Operand
 from gradharness.grammar.constructs.options import Change, Dtype
-from gradharness.grammar.constructs.statements import Statement
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.constructs.settings import Setting
+from gradharness.grammar.constructs.statement import Statement
 from gradharness.grammar.tree import (
     ADD,
     BREAK,
@@ -25,6 +28,7 @@ from gradharness.grammar.tree import (
     VIEW,
     Block,
     Body,
+    Node,
     Program,
     Scope,
     Step,
@@ -35,30 +39,68 @@ Contexts = Sequence[Context]
 _JOIN, _LAYER = Step("join"), Step("layer")
 # An intermediate that is not returned is one that a compiler may fuse, drop or merge.
 _HIDDEN = Step("mul", returned=False)
+_TELLING: tuple[Body, ...] = (
+    (_LAYER,),
+    (Step("sin", returned=False), BREAK, SIN),
+    (SIN, VIEW),
+    (_HIDDEN, UPDATE, SIN),
+    (Step("saving_function"),),
+    (Scope("checkpoint", (SIN,)),),
+)
 
 
 def programs(contexts: Contexts) -> Iterator[Program]:
+    """Of the constructs that every compiler gets."""
     for construct in PAIRED:
-        yield from filter(None, [construct.plainest()])
-        match construct:
-            case Form():
-                yield from _form(construct, contexts)
-            case Enclosure():
-                yield from _enclosure(construct, contexts)
-            case Statement(fails=True):
-                yield from _failure(Step(construct.name), contexts)
-            case Statement() if construct.interpreted_by:
-                yield from _between((Step(construct.name),))
-            case Statement():
-                yield from _statement(construct, contexts)
-            case Operand():
-                yield from _operand(construct, contexts)
-            case Dtype():
-                yield from _between((SIN, _LAYER), dtype=construct.name)
-            case Change():
-                yield from _change(construct)
+        if construct.for_all:
+            yield from filter(None, [construct.plainest()])
+            yield from arranged(construct, contexts)
     yield from _hidden_intermediates(contexts)
     yield from models(contexts)
+
+
+def at_work(construct: Construct) -> Iterator[Program]:
+    """With no context, on the statements or in the enclosures with which it has an effect."""
+    once = ("grad",)
+    match construct:
+        case History():
+            for body in (construct.work, *construct.also):
+                yield Program(body, history=construct.name)
+        case Setting():
+            yield from (Program(b, calls=once, setting=construct.name) for b in construct.works)
+        case Statement():
+            step = Step(construct.name)
+            yield from (Program((Scope(kind, (step,)),), calls=once) for kind in construct.inside)
+            if construct.writes:
+                yield Program((Step(construct.name, "data"), Step("mul", "data")), calls=once)
+            else:
+                yield Program((step,), calls=("grad", "no_grad"))
+
+
+def arranged(construct: Construct, contexts: Contexts) -> Iterator[Program]:
+    match construct:
+        case History():
+            yield from _history(construct, contexts)
+        case Setting():
+            for context in CONTEXTS:
+                block = Block(context.name, construct.works[0])
+                yield context.against(MUL, block, ADD, setting=construct.name)
+        case Form():
+            yield from _form(construct, contexts)
+        case Enclosure():
+            yield from _enclosure(construct, contexts)
+        case Statement(fails=True):
+            yield from _failure(Step(construct.name), contexts)
+        case Statement() if construct.interpreted_by:
+            yield from _between((Step(construct.name),))
+        case Statement():
+            yield from _statement(construct, contexts)
+        case Operand():
+            yield from _operand(construct, contexts)
+        case Dtype():
+            yield from _between((SIN, _LAYER), dtype=construct.name)
+        case Change():
+            yield from _change(construct)
 
 
 def models(contexts: Contexts) -> Iterator[Program]:
@@ -131,6 +173,17 @@ def _operand(operand: Operand, contexts: Contexts) -> Iterator[Program]:
         # Eager rejects an update of a leaf with grad on.
         if context.mode == "inference" or (operand.updatable and not context.turns_on):
             yield context.against(Block(context.name, (update,)), mul)
+
+
+def _history(history: History, contexts: Contexts) -> Iterator[Program]:
+    """Beside a teacher in each context, and on what most often goes wrong."""
+    for context in CONTEXTS:
+        teacher: Node = Block(context.name, (Step("sin", "y", returned=False),))
+        if context.turns_on:
+            teacher = Block(context.opposite.name, (teacher,))
+        yield Program((teacher, Step("add", returned=False), *history.work), history=history.name)
+    for body in _TELLING if contexts else ():
+        yield Program(body, history=history.name)
 
 
 def _change(change: Change) -> Iterator[Program]:

@@ -32,7 +32,7 @@ def placements(program: Program) -> set[tuple[str, str]]:
 
 def pairs(program: Program) -> set[tuple[str, str]]:
     """Each context with each construct, other than a basic one, that lies around or inside it."""
-    found = _pairs(program.body, (), (program.dtype, program.change))
+    found = _pairs(program.body, (), program.options)
     return {(context, name) for context, name in found if not CONSTRUCTS[name].basic}
 
 

@@ -2,12 +2,22 @@
 
 import functools
 import json
+import re
 import sys
 from dataclasses import dataclass
 
 from gradharness.core.case import Case, Origin
+from gradharness.grammar import history_text
 from gradharness.grammar.code import indent
-from gradharness.grammar.constructs import CHANGES, DTYPES, OPERANDS, STATEMENTS, has_state
+from gradharness.grammar.constructs import (
+    CHANGES,
+    DTYPES,
+    HISTORIES,
+    OPERANDS,
+    SETTINGS,
+    STATEMENTS,
+    has_state,
+)
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.tree import Program, encode
@@ -26,6 +36,8 @@ class Parts:
     inputs: list[str]
     # The lines that make the inputs, in which `call` is the call's index.
     make_inputs: list[str]
+    # The function that makes the calls, if the program has a history.
+    history: list[str]
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -37,11 +49,14 @@ def to_source(program: Program) -> str:
     parts = to_parts(program)
     own = [line for line in parts.imports if line.split()[1] in sys.stdlib_module_names]
     others = [line for line in parts.imports if line not in own]
-    top = [*own, *[""] * bool(own), *others, "", f"CALLS = {json.dumps(list(program.calls))}"]
+    options = [f"CALLS = {json.dumps(list(program.calls))}"] * (not program.has_history)
+    if config := SETTINGS[program.setting].config:
+        options.append(f"TORCH_CONFIG = {config!r}".replace("'", '"'))
+    top = [*own, *[""] * bool(own), *others, *[""] * bool(options), *options]
     inputs = ", ".join(parts.inputs) if len(parts.inputs) > 1 else f"({parts.inputs[0]},)"
     header = f"def make_inputs({'call' * ('call' in str(parts.make_inputs))}):"
     make_inputs = [header, *indent([*parts.make_inputs, f"return {inputs}"])]
-    sections = filter(None, [top, *parts.definitions, parts.instance, make_inputs])
+    sections = filter(None, [top, *parts.definitions, parts.instance, parts.history or make_inputs])
     return "\n\n\n".join(map("\n".join, sections)) + "\n"
 
 
@@ -49,23 +64,33 @@ def to_parts(program: Program) -> Parts:
     writer = Writer(program.body, program.operator)
     blocks, body = split_decorators(program.body)
     code = writer.body(body, ends_function=True)
-    inputs = [each.name for each in OPERANDS if each.make and each.name in code.reads] or ["x"]
+    read = {*code.reads, *(OPERANDS[name].base for name in code.reads if name in OPERANDS)}
+    inputs = [each.name for each in OPERANDS if each.make and each.name in read] or ["x"]
     inputs += program.operator.inputs[1:] if program.operator else ()
-    lines = indent(writer.function(code, [name for name in code.writes if name in writer.outputs]))
+    outputs = [name for name in code.writes if name in writer.outputs]
+    lines = indent(writer.function(code, outputs))
     header, instance = f"def fn({', '.join(inputs)}):", []
     fn = [*decorators_of(blocks), header, *lines]
     if is_module(program):
         fn[len(blocks)] = header.replace("fn(", "forward(self, ")
         text = str([*writer.definitions, fn])
         holders = [*((o.name, o.state) for o in OPERANDS), *((s.name, s.state) for s in STATEMENTS)]
-        state = [line for name, line in holders if line and f".{name}" in text]
+        held = (lines for name, lines in holders if lines and re.search(rf"\.{name}\b", text))
+        state = [line for lines in held for line in lines.split("\n")]
         init = ["def __init__(self):", *indent(["super().__init__()", *state]), ""] if state else []
         fn = ["class Model(torch.nn.Module):", *indent(init + fn)]
         cast = f".to(torch.{program.dtype})" if state and not DTYPES[program.dtype].basic else ""
         instance = [f"fn = Model(){cast}"]
+    making, history = _make_inputs(program, inputs), []
+    if program.has_history:
+        writer.require(named := HISTORIES[program.history])
+        are_tensors = [name not in writer.flags for name in outputs]
+        history = history_text.for_program(
+            named, inputs, making, are_tensors, has_state(program.body)
+        )
     imports = sorted(writer.imports, key=lambda line: (line.startswith("from"), line))
     definitions = [*writer.definitions, fn]
-    return Parts(imports, definitions, instance, inputs, _make_inputs(program, inputs))
+    return Parts(imports, definitions, instance, inputs, making, history)
 
 
 def is_module(program: Program) -> bool:

@@ -13,7 +13,9 @@ from gradharness.grammar.constructs import (
     DTYPES,
     ENCLOSURES,
     FORMS,
+    HISTORIES,
     OPERANDS,
+    SETTINGS,
     STATEMENTS,
     computes,
     has_state,
@@ -39,7 +41,7 @@ _OPS = st.sampled_from(
         if statement.drawn and not statement.interpreted_by
     ]
 )
-_OPERANDS = st.sampled_from(_favoured(OPERANDS) + OPERANDS.names)
+_OPERANDS = st.sampled_from(_favoured(OPERANDS) + [each.name for each in OPERANDS if each.drawn])
 _KINDS = st.sampled_from([*["step"] * 12, *["block"] * 10, "bare call", "scope", "scope"])
 _MOSTLY_TRUE = st.sampled_from([True] * 5 + [False])
 _CONTEXTS = st.sampled_from(CONTEXTS.names)
@@ -85,7 +87,10 @@ def _around(draw: st.DrawFn, body: Body, is_scope: bool) -> Node:
 
 
 @st.composite
-def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9) -> Program:
+def programs(
+    draw: st.DrawFn, smallest: int = 3, largest: int = 9, for_runs: bool = False
+) -> Program:
+    """Histories and settings are only `for_runs`: a case that `load()` gives has `make_inputs`."""
     body = draw(bodies(draw(st.integers(smallest, largest))).filter(computes))
     calls = DEFAULT_CALLS
     if not draw(_MOSTLY_TRUE):
@@ -95,6 +100,10 @@ def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9) -> Program:
         program = replace(program, dtype=draw(st.sampled_from(DTYPES.names)))
     if not draw(_MOSTLY_TRUE):
         program = replace(program, change=draw(st.sampled_from(_changes(body))))
+    if for_runs and draw(st.integers(0, 3)) == 0:
+        program = replace(program, history=draw(st.sampled_from(HISTORIES.names)))
+    if for_runs and not draw(_MOSTLY_TRUE):
+        program = replace(program, setting=draw(st.sampled_from(SETTINGS.names)))
     return program
 
 

@@ -1,12 +1,15 @@
 """The built-in suites: which programs each holds, and which of them a runner gets."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
 
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin
-from gradharness.grammar import enumeration, pairwise
-from gradharness.grammar.constructs import CONTEXTS, STATEMENTS
+from gradharness.grammar import dataflow, enumeration, pairwise
+from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
+from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import BREAK, MUL, PROBE, SIN, UPDATE, VIEW, Program, decode, steps
 
@@ -23,6 +26,8 @@ class Suite:
     script_only: frozenset[str] = frozenset()
     # The ids for the variants that a suite runs without being asked.
     for_variants: frozenset[str] = frozenset()
+    # For the ids that go only to some of the default runners, those runners.
+    only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""
@@ -37,12 +42,12 @@ class Suite:
             return (
                 "" if wanted else "a variant that --runner does not name gets only a few programs"
             )
+        if not named and runner not in self.only_for.get(case.id, (runner,)):
+            return "a runner that --runner does not name gets only the plainest of these programs"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
         if case.id in self.unsampled and spec.slow:
-            return (
-                f"a slow runner gets the smoke suite, the module programs, 1 in {_SLOW_SAMPLE} more"
-            )
+            return f"a slow runner gets the plainest programs, and at most 1 in {_SLOW_SAMPLE} more"
         return ""
 
 
@@ -52,12 +57,14 @@ def build(name: str) -> Suite:
     if name == "gpu":
         cases = tuple(_cases(enumeration.for_a_gpu()).values())
         return Suite(cases, for_variants=frozenset(case.id for case in cases))
-    smoke = _cases(enumeration.placed((MUL, PROBE)), enumeration.each_statement())
+    smoke = _cases(
+        enumeration.placed((MUL, PROBE)), enumeration.each_statement(), enumeration.histories()
+    )
     general, for_variants = dict(smoke), {}
+    deep = name == "deep"
+    contexts = [context for context in CONTEXTS if deep or context.name in _TELLING_CONTEXTS]
     if name != "smoke":
-        deep = name == "deep"
         inners = [VIEW, UPDATE, BREAK, SIN] if deep else [VIEW, BREAK]
-        contexts = [context for context in CONTEXTS if deep or context.name in _TELLING_CONTEXTS]
         general |= _cases(
             enumeration.CORE.programs(4 if deep else 3),
             enumeration.bare_calls(3 if deep else 2),
@@ -66,20 +73,48 @@ def build(name: str) -> Suite:
             pairwise.programs(contexts),
         )
         for_variants = _cases(enumeration.each_statement(), pairwise.models(contexts))
+    unsampled = _unsampled(general, _SLOW_SAMPLE) - {c.id for c in (smoke | for_variants).values()}
+    only_for: dict[str, tuple[str, ...]] = {}
+    for family in _families(contexts, deep) if name != "smoke" else ():
+        new = {key: case for key, case in _cases(family.programs).items() if key not in general}
+        general |= new
+        unsampled |= _unsampled(new, family.slow_sample)
+        only_for |= {case.id: family.runners for case in new.values()}
     scriptable = _cases(enumeration.scriptable({"smoke": 2, "standard": 3, "deep": 4}[name]))
-    # By hash, so that adding a family does not change which of the other programs are picked.
-    unsampled = [
-        case.id
-        for digest, case in general.items()
-        if name == "standard" and digest not in smoke and digest not in for_variants
-        if int(digest, 16) % _SLOW_SAMPLE
-    ]
     return Suite(
         tuple((general | scriptable).values()),
-        frozenset(unsampled),
+        frozenset(() if deep else unsampled),
         frozenset(case.id for case in scriptable.values()),
         frozenset(case.id for case in for_variants.values()),
+        only_for,
     )
+
+
+class _Family(NamedTuple):
+    programs: Iterable[Program]
+    runners: tuple[str, ...]
+    # The slow ones among those get one program in this many.
+    slow_sample: int
+
+
+def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
+    """What would take too long on every runner. A fault of dynamo's shows through aot_eager."""
+    some = [construct for construct in PAIRED if not construct.for_all]
+    compiling = ("aot_eager", "inductor")
+    plainest = filter(None, (construct.plainest() for construct in some))
+    yield _Family(plainest, (*compiling, "export", "export_strict", "thunder"), 1)
+    working = (program for construct in some for program in pairwise.at_work(construct))
+    yield _Family(chain(working, dataflow.read_then_updated()), (*compiling, "export"), 1)
+    first = (program for construct in some for program in pairwise.arranged(construct, ()))
+    yield _Family(first, (*compiling, *["export"] * deep), 3 * _SLOW_SAMPLE)
+    further = (program for construct in some for program in pairwise.arranged(construct, contexts))
+    flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
+    yield _Family(chain(further, flows), compiling, 3 * _SLOW_SAMPLE)
+
+
+def _unsampled(cases: dict[str, Case], one_in: int) -> set[str]:
+    """By hash, so that adding a family does not change which of the other programs are picked."""
+    return {case.id for digest, case in cases.items() if int(digest, 16) % one_in}
 
 
 def _cases(*families: Iterable[Program]) -> dict[str, Case]:

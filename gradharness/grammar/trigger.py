@@ -6,7 +6,7 @@ always spellings of one fault.
 
 from collections.abc import Iterator, Sequence, Set
 
-from gradharness.core.case import AMBIENT_MODES
+from gradharness.core.case import AMBIENT_MODES, grad_mode
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
 from gradharness.grammar.tree import MUL, BareCall, Block, Program, Step, nodes
 
@@ -29,12 +29,13 @@ def of_program(program: Program) -> tuple[str, ...]:
 
 
 def of_calls(calls: Sequence[str]) -> list[str]:
-    words = [f"under_{calls[-1]}", *["several_calls"] * (len(calls) > 1)]
+    words = [f"under_{grad_mode(calls[-1])}", *["several_calls"] * (len(calls) > 1)]
     return [word for word in words if word in WORDS]
 
 
 def programs_from(words: Set[str], ambient: str) -> Iterator[Program]:
     """The programs of one statement and at most one context that these words allow."""
+    ambient = grad_mode(ambient)
     for step in (
         MUL,
         *(Step(op) for op in STATEMENTS.names if op in words and STATEMENTS[op].drawn),

@@ -5,6 +5,8 @@ import re
 from gradharness.grammar.code import Code, assign, indent
 from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, FORMS, OPERANDS, STATEMENTS
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
+from gradharness.grammar.constructs.operands import BY_AGE
+from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.tree import BareCall, Block, Body, Operator, Scope, Step, steps
 
 _LETTERS = "abcdeghkmnpqrsuw"
@@ -21,13 +23,31 @@ class Writer:
         self.definitions: list[list[str]] = []
         self.outputs: set[str] = set()
         self.flags: set[str] = set()
-        self.last = self._earlier = "x"
-        self._looks_back = any(
-            "{earlier}" in STATEMENTS[step.op].code or step.operand == "earlier"
-            for step in steps(body)
+        # The tensors that a statement can name, the latest first.
+        self.recent = ["x"] * len(BY_AGE)
+        self._oldest_read = max(
+            (
+                max(OPERANDS[s.operand].age or 0, "{earlier}" in STATEMENTS[s.op].code)
+                for s in steps(body)
+            ),
+            default=0,
         )
         self._made: list[str] = []
         self._counts: dict[str, int] = {}
+
+    @property
+    def last(self) -> str:
+        return self.recent[0]
+
+    @last.setter
+    def last(self, name: str) -> None:
+        self.recent = [name, *self.recent[1:]]
+
+    def require(self, construct: Construct) -> None:
+        self.imports.update(construct.imports)
+        for definition in construct.definitions:
+            if definition.split("\n") not in self.definitions:
+                self.definitions.append(definition.split("\n"))
 
     def body(self, body: Body, ends_function: bool = False) -> Code:
         code = Code()
@@ -48,6 +68,7 @@ class Writer:
                 case Block():
                     code.then(self.helper((node,)))
                 case Scope(kind, inner):
+                    self.require(ENCLOSURES[kind])
                     code.then(ENCLOSURES[kind].write(self, inner))
         return code
 
@@ -77,20 +98,22 @@ class Writer:
     def define(self, stem: str, reads: list[str], decorators: list[str], lines: list[str]) -> str:
         """Adds a function to the file, and gives the call of it."""
         call = f"{self.name(stem)}({', '.join(reads)})"
-        definition = [*decorators, f"def {call}:", *indent(lines)]
-        self.definitions.append([re.sub(r"\bself\b", "model", line) for line in definition])
+        self.add([*decorators, f"def {call}:", *indent(lines)])
         return call
+
+    def add(self, definition: list[str]) -> None:
+        self.definitions.append([re.sub(r"\bself\b", "model", line) for line in definition])
 
     def needed(self, code: Code) -> list[str]:
         """What it writes that is read afterwards."""
-        live = {self.last, self._earlier} if self._looks_back else {self.last}
+        live = self.recent[: self._oldest_read + 1]
         return [name for name in code.writes if name in self.outputs or name in live]
 
     def new_tensor(self) -> str:
         count = self._counts["tensor"] = self._counts.get("tensor", 0) + 1
         name = _LETTERS[count - 1] if count <= len(_LETTERS) else f"t{count}"
         self._made.append(name)
-        self._earlier, self.last = self.last, name
+        self.recent = [name, *self.recent[:-1]]
         return name
 
     def name(self, stem: str) -> str:
@@ -100,7 +123,8 @@ class Writer:
 
     def _step(self, step: Step, is_last: bool) -> Code:
         statement = STATEMENTS[step.op]
-        code, names = statement.code, {"a": self._operand(step.operand), "earlier": self._earlier}
+        code = statement.code
+        names = {"a": self._operand(step.operand), "last": self.last, "earlier": self.recent[1]}
         if self._operator:
             code = code.replace("{operator}", self._operator.code)
         if code.startswith("raise ") and not is_last:
@@ -115,10 +139,8 @@ class Writer:
             self.flags.update(writes)
         if step.returned:
             self.outputs.update(writes)
-        self.imports.update(statement.imports)
-        for definition in statement.definitions:
-            if definition.split("\n") not in self.definitions:
-                self.definitions.append(definition.split("\n"))
+        self.require(statement)
+        self.require(OPERANDS[step.operand])
         written = "".join(writes)
         return Code(code.format(**names, new=written, flag=written).split("\n"), reads, writes)
 
@@ -131,10 +153,11 @@ class Writer:
     def _operand(self, operand: str) -> str:
         if OPERANDS[operand].state:
             return f"self.{operand}"
-        return {"last": self.last, "earlier": self._earlier}.get(operand, operand)
+        age = OPERANDS[operand].age
+        return operand if age is None else self.recent[age]
 
     def _names_in(self, code: str) -> list[str]:
-        known = {"self", self.last, self._earlier, *OPERANDS.names}
+        known = {"self", *self.recent, *OPERANDS.names}
         known.update(self._operator.inputs if self._operator else ())
         words = re.findall(r"(?<![.\w])\w+", code)
         return list(dict.fromkeys(word for word in words if word in known))

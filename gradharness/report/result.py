@@ -46,8 +46,11 @@ class Report:
 
     @property
     def agrees(self) -> bool:
-        """Whether the run is whole, and every status in it is `agree`."""
-        statuses = {result.outcome.status for result in self._run.results.values()}
+        """Whether the run is whole, and every status in it is `agree`.
+
+        A history that only "all" asked for, and that does not fit or compiles nothing, is let off.
+        """
+        statuses = {result.outcome.status for result in self._run.answerable}
         return not self._run.shortfalls and statuses == {Status.AGREE}
 
     def __bool__(self) -> bool:

@@ -10,6 +10,7 @@ from gradharness.core import runner_names
 from gradharness.core.finding import Finding
 from gradharness.core.text import literal, printable
 from gradharness.repro import subject as subjects
+from gradharness.repro.history import HistorySide
 from gradharness.repro.side import CLOSE, OPEN, Side
 from gradharness.store.run import Run
 from gradharness.worker.compare.aspects import kind_of
@@ -20,10 +21,12 @@ LAST_LINE = "compiled: "
 # A file's script has at most this many lines of its own.
 _OWN_LINES = 25
 _COMPILED = 'run(compiled="--eager" not in sys.argv)'
-_MODULES = r"sys|os|io|json|copy|random|signal|subprocess|tempfile|contextlib|unittest\.mock|numpy"
+_MODULES = (
+    r"sys|os|io|json|copy|random|signal|subprocess|tempfile|types|contextlib|unittest\.mock|numpy"
+)
 _NAMES = (
     r"run|f|expected|actual|compiled|seen|state|call|mode|error|made|before|version|cotangent"
-    r"|starts|Wrapper|wrapper"
+    r"|starts|Wrapper|wrapper|calls|built|model"
 )
 # No accident of a worker's end gives this exit status.
 _RETURNED = 42
@@ -47,7 +50,7 @@ def comment(text: str) -> str:
 
 def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) -> list[str]:
     info, folder = run.targets[finding.target], run.header.folder
-    side = Side(finding, subject, info.shims)
+    side = (HistorySide if finding.outcome.replay.history else Side)(finding, subject, info.shims)
     backends = runner_names.packages([finding.target.runner])
     setup = [f"sys.path.append({literal(folder)})"] * bool(
         imports.neighbours(Path(folder), backends)[0]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from string import Template
 
 from gradharness.core import conventions, limits, runner_names
+from gradharness.core.case import AUTOCAST, grad_mode
 from gradharness.core.finding import Finding
 from gradharness.core.runner_specs import OPTIONS
 from gradharness.grammar.code import indent
@@ -54,6 +55,11 @@ class Side:
 
     def setup(self) -> list[str]:
         texts = [_NO_TF32 * self._on_gpu, *self._patches, *(lines.setup for lines in self._lines)]
+        settings = self._replay.settings
+        texts += [
+            f"import {line.partition(' = ')[0].rpartition('.')[0]}; {line}".replace("$", "$$")
+            for line in settings
+        ]
         texts += [
             self.reading.setup,
             conventions.COTANGENT * self._weighted,
@@ -63,11 +69,26 @@ class Side:
 
     def function(self, looped: bool) -> list[str]:
         """With `looped`, the calls are one loop. Otherwise each is written out."""
-        calls, body = self._calls, [*self._subject.start]
+        body = [*self._subject.start]
         body += [
             'torch.compiler.set_stance("default" if compiled else "force_eager")'
         ] * self._replay.has_compiled_parts
+        body += self._calling(looped)
+        for around in filter(None, (lines.around for lines in self._lines)):
+            body = self._under(
+                f"{self._fill(around)} if compiled else contextlib.nullcontext()", body
+            )
+        result = self._result
+        return ["def run(compiled):", *indent(body + [f"return {result}"] * (result != "None"))]
+
+    @property
+    def _result(self) -> str:
+        return "seen" if self.reading.in_mode else self.value
+
+    def _calling(self, looped: bool) -> list[str]:
+        calls, body = self._calls, []
         (last, mode), *_ = calls[::-1]
+        casts = any(AUTOCAST in mode for _, mode in calls)
         if self._repeats:
             turn = self._call(str(last), mode, last, first=None)
             turn = self._under(self.reading.around, turn)
@@ -76,19 +97,18 @@ class Side:
             for index, mode in calls:
                 turn = self._call(str(index), mode, index, None if index == calls[0][0] else False)
                 body += [f"for call in range({turns + 1}):", *indent(turn)]
-        elif looped and len(calls) == last + 1 > 1 and not any(map(self._raises, range(last))):
+        elif (
+            looped
+            and len(calls) == last + 1 > 1
+            and not (casts or any(map(self._raises, range(last))))
+        ):
             modes = ", ".join(_CONTEXTS[mode] for _, mode in calls)
             turn = self._call("call", "mode", last, first=None)
             body += [f"for call, mode in enumerate([{modes}]):", *indent(turn)]
         else:
             for index, mode in calls:
                 body += self._call(str(index), mode, index, first=index == calls[0][0])
-        for around in filter(None, (lines.around for lines in self._lines)):
-            body = self._under(
-                f"{self._fill(around)} if compiled else contextlib.nullcontext()", body
-            )
-        result = "seen" if self.reading.in_mode else self.value
-        return ["def run(compiled):", *indent(body + [f"return {result}"] * (result != "None"))]
+        return body
 
     def _modes(self) -> list[tuple[int, str]]:
         """The calls up to the one that differs, which the same compiled object makes."""
@@ -97,7 +117,11 @@ class Side:
         modes = [*calls[: mismatch.call], mismatch.ambient]
         own = self._replay.one_build_per_mode or self._repeats
         others = () if own else self._spec.modes
-        return [(i, mode) for i, mode in enumerate(modes) if mode in (mismatch.ambient, *others)]
+        return [
+            (index, mode)
+            for index, mode in enumerate(modes)
+            if mode == mismatch.ambient or grad_mode(mode) in others
+        ]
 
     def _call(self, call: str, mode: str, index: int, first: bool | None) -> list[str]:
         """`first` is None in a loop, where `index` is that of the last turn."""
@@ -150,7 +174,10 @@ class Side:
         """Grad is on anyway, unless a call has left it off."""
         may_leak = self.reading.in_mode or len(self._calls) > 1 or self._repeats
         may_leak |= "set_grad_enabled" in self._finding.witness.source
-        return f"{_CONTEXTS.get(mode, mode)}()" * (mode != "grad" or may_leak or always)
+        plain = mode.removesuffix(AUTOCAST)
+        items = [f"{_CONTEXTS.get(plain, plain)}()"] * (plain != "grad" or may_leak or always)
+        items += [f'torch.autocast("{self._finding.target.device}")'] * (mode != plain)
+        return ", ".join(items)
 
     @staticmethod
     def _under(header: str, lines: list[str], keyword: str = "with") -> list[str]:
@@ -286,7 +313,7 @@ class Side:
             access=_own(mismatch.access),
             numbers=_own(numbers.replace("$arguments", self._arguments())),
         )
-        if self._finding.witness.program:
+        if self._finding.witness.program and not self._replay.history:
             return re.sub(r"\bargs\[(\d+)\]", lambda found: subject.positional[int(found[1])], text)
         return text
 

@@ -41,14 +41,15 @@ def of_program(case: Case, device: str) -> Subject:
     def make_inputs(call: str) -> list[str]:
         return _on(device, [re.sub(r"\bcall\b", call, line) for line in parts.make_inputs])
 
+    definitions = [*parts.definitions, *filter(None, [parts.history])]
     interprets = "triton" in case.imports and device == "cpu"
     return Subject(
         opening=['__import__("os").environ["TRITON_INTERPRET"] = "1"'] * interprets,
         prelude=[],
-        code=[line for definition in parts.definitions for line in ("", *definition)],
+        code=[line for definition in definitions for line in ("", *definition)],
         start=seeded + _on(device, parts.instance),
         make_inputs=make_inputs,
-        positional=parts.inputs,
+        positional=["*args"] if parts.history else parts.inputs,
         imports=parts.imports,
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gradharness.core.case import Case
 from gradharness.core.finding import Finding, Member
 from gradharness.core.request import Request
-from gradharness.core.result import Mismatch, Result, Target
+from gradharness.core.result import UNTESTED, Mismatch, Result, Target
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,15 @@ class Run:
         targets = [info.target for info in self.asked]
         keys = ((case, target) for case in self.cases for target in targets)
         return [self.results[key] for key in keys if key in self.results]
+
+    @property
+    def answerable(self) -> list[Result]:
+        """All results but those of a history that only `all` asked for and that did not fit."""
+        return [
+            result
+            for result in self.results.values()
+            if not (result.outcome.status in UNTESTED and self.cases[result.case].optional)
+        ]
 
     @property
     def shortfalls(self) -> list[str]:

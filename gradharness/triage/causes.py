@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradharness.core import runner_names
+from gradharness.core.finding import Severity
 from gradharness.core.result import Symptom
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
 from gradharness.grammar.constructs.record import Check
@@ -24,7 +25,10 @@ from gradharness.worker.compare.aspects import ASPECTS, kind_of
 def nearby_cause(evaluate: Evaluate, witness: Witness) -> Witness | None:
     """A witness of something deeper, in the same program or in one that is an edit away."""
     candidates = itertools.chain(
-        _same_symptom(witness), _accounting_symptoms(evaluate, witness), _mirror_images(witness)
+        _same_symptom(witness),
+        _accounting_symptoms(evaluate, witness),
+        _mirror_images(witness),
+        _before_the_history(evaluate, witness),
     )
     return next((c for c in candidates if c != witness and c.holds(evaluate)), None)
 
@@ -82,6 +86,17 @@ def _accounting_symptoms(evaluate: Evaluate, witness: Witness) -> Iterator[Witne
             causes = symptoms.causes(effect, present, upstream=near in parts)
             causes += [symptom for symptom in present if str(symptom) in reported]
             yield from (replace(there, symptom=cause) for cause in causes)
+
+
+def _before_the_history(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
+    """What is wrong after one plain call goes on to be wrong in any way, whatever is done next."""
+    if witness.program.has_history:
+        plain = witness.with_program(next(passes.without_history(witness.program)))
+        for target in ladder(witness.target):
+            there = replace(plain, target=target)
+            for symptom in sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)}):
+                if symptoms.severity([symptom]) is not Severity.LOW:
+                    yield replace(there, symptom=symptom)
 
 
 def _mirror_images(witness: Witness) -> Iterator[Witness]:

@@ -36,7 +36,9 @@ def finding_of(evaluate: Evaluate, fault: Fault, outcome: Outcome, members: Memb
         words = trigger.of_program(program) if fault.trigger is None else fault.trigger
     else:
         title = titles.for_file(target.runner, mismatch, case.id)
-        words = tuple(sorted(case_source.words(case).union(trigger.of_calls(calls))))
+        words = tuple(
+            sorted(case_source.words(case).union(trigger.of_calls(calls), case.history.split()))
+        )
     below = [(base.runner, str(evaluate(case, base).status)) for base in ladder(target)[:-1]]
     return Finding(
         id=fault.id,
@@ -86,9 +88,9 @@ def _trimmed(evaluate: Evaluate, fault: Fault) -> Fault:
         ):
             witness = fewer
         return replace(fault, case=to_case(witness.program))
-    if _kills_worker(fault):
+    if _kills_worker(fault) or (replay := evaluate(fault.case, fault.target).replay).history:
         return fault
-    calls = evaluate(fault.case, fault.target).replay.calls
+    calls = replay.calls
     last = calls[fault.call : fault.call + 1]
     pairs = ((earlier, *last) for earlier in calls[: fault.call])
     for kept in dict.fromkeys([last, *pairs, calls[: fault.call + 1]]):

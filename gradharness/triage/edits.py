@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any
 
-from gradharness.grammar.constructs import STATEMENTS
+from gradharness.grammar.constructs import OPERANDS, STATEMENTS
+from gradharness.grammar.constructs.operands import BY_AGE
 from gradharness.grammar.tree import Block, Body, Node, Program, Scope, Step, nodes
 
 
@@ -26,6 +27,28 @@ def restrict(program: Program, kept: Set[int]) -> Program:
 
 def without(program: Program, number: int) -> Program:
     return restrict(program, set(range(len(list(nodes(program.body))))) - {number})
+
+
+def bypassed(program: Program, number: int) -> Program:
+    """Without that statement. Those that took its result take its operand."""
+    places = (n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step))
+    # Each tensor made so far, as the number of the step that made it or the name of an input.
+    before: list[int | str] = []
+    after: list[int | str] = []
+
+    def rewire(step: Step) -> Step:
+        place, age = next(places), OPERANDS[step.operand].age
+        taken = step.operand if age is None else before[age] if age < len(before) else "x"
+        if isinstance(taken, str):
+            operand = "last" if taken == "x" and not after else taken
+        else:
+            operand = BY_AGE[min(after.index(taken), len(BY_AGE) - 1)]
+        if STATEMENTS[step.op].makes_tensor:
+            before.insert(0, taken if place == number else place)
+            after[:0] = [place] * (place != number)
+        return replace(step, operand=operand)
+
+    return without(_each_step(program, rewire), number)
 
 
 def slices(program: Program) -> Iterator[frozenset[int]]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from gradharness.collect import case_source
+from gradharness.collect import case_source, histories
 from gradharness.core.case import Case, Origin
 from gradharness.core.result import Mismatch, Outcome, Result, Symptom, Target
 from gradharness.grammar import trigger
@@ -21,7 +21,7 @@ from gradharness.triage.witness import Witness
 from gradharness.worker.compare.aspects import ASPECTS
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
-ID_SCHEME = 2
+ID_SCHEME = 3
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Fault:
         return Witness(decode(self.case.program), self.call, self.symptom, self.target)
 
     def shown_by(self, outcome: Outcome) -> Mismatch | None:
-        shown = (m for m in outcome.mismatches if (m.call, m.symptom) == (self.call, self.symptom))
-        return next(shown, None)
+        alike = (m for m in outcome.mismatches if m.symptom == self.symptom)
+        return next((m for m in alike if outcome.replay.history or m.call == self.call), None)
 
 
 class Grouping:
@@ -73,8 +73,9 @@ class Grouping:
             for m in mismatches
         ]
         if case.origin is not Origin.GENERATED:
-            causes = (_cause_in_file(fault, seen) for fault in seen)
-            return [[self._as_generated(f, mismatches[seen.index(f)].ambient)] for f in causes]
+            has_history = bool(result.outcome.replay.history)
+            causes = (_cause_in_file(fault, seen, has_history) for fault in seen)
+            return [[self._of_file(f, mismatches[seen.index(f)].ambient)] for f in causes]
         roots = {f: list(dict.fromkeys(self._shrunk(f.witness))) for f in dict.fromkeys(seen)}
         # Several roots are separate parts of the program, in order, and so are its outputs.
         turns: Counter[Fault] = Counter()
@@ -118,6 +119,17 @@ class Grouping:
             path.append(step)
         return path[-1]
 
+    def _of_file(self, fault: Fault, ambient: str) -> Fault:
+        """A fault that needs no history, or only a plainer one, is not blamed on this one."""
+        for plainer in histories.plainer(fault.case):
+            outcome = self._evaluate(plainer, fault.target)
+            shown = [mismatch.symptom for mismatch in outcome.mismatches]
+            for symptom in (fault.symptom, *symptoms.causes(fault.symptom, shown, upstream=True)):
+                if symptom in shown:
+                    behind = self.faults_of(plainer, Result(plainer.id, fault.target, outcome))
+                    return behind[shown.index(symptom)][0]
+        return self._as_generated(fault, ambient)
+
     def _as_generated(self, fault: Fault, ambient: str) -> Fault:
         """A curated case shows one fault, so a tiny program of the same parts can stand for it.
 
@@ -140,14 +152,17 @@ def _is_basic(witness: Witness) -> bool:
     return all(construct.basic for construct in used(witness.program))
 
 
-def _cause_in_file(fault: Fault, seen: list[Fault]) -> Fault:
-    """In a file, which cannot be shrunk, a symptom folds into a cause seen in the same call."""
+def _cause_in_file(fault: Fault, seen: list[Fault], has_history: bool) -> Fault:
+    """In a file, which cannot be shrunk, a symptom folds into a cause seen in the same call.
+
+    In a history, all that went before is still there.
+    """
     while True:
         present = [
             other
             for other in seen
             if other.call == fault.call
-            or (other.call < fault.call and ASPECTS[other.symptom.aspect].persists)
+            or (other.call < fault.call and (ASPECTS[other.symptom.aspect].persists or has_history))
         ]
         if not (found := symptoms.causes(fault.symptom, (other.symptom for other in present))):
             return fault

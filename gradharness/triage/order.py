@@ -25,7 +25,7 @@ def sort_key(program: Program) -> Key:
         sum(ENCLOSURES[scope.kind].repeats for scope in scopes),
         sum(isinstance(node, BareCall) for node in every),
         sum(CONTEXTS[context].turns_on for context in contexts(program.body)),
-        _rank([program.dtype, program.change]),
+        _rank(program.options),
         len(every) - is_one_block,
         _rank(step.op for step in steps),
         _rank(step.operand for step in steps),

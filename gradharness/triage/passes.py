@@ -10,7 +10,9 @@ from gradharness.grammar.constructs import (
     CONTEXTS,
     ENCLOSURES,
     FORMS,
+    HISTORIES,
     OPERANDS,
+    SETTINGS,
     STATEMENTS,
 )
 from gradharness.grammar.tree import (
@@ -26,13 +28,18 @@ from gradharness.grammar.tree import (
     nodes,
     steps,
 )
-from gradharness.triage.edits import each_node, with_operand, with_steps, without
+from gradharness.triage.edits import bypassed, each_node, with_operand, with_steps, without
 
 Pass = Callable[[Program], Iterator[Program]]
 
 
 def plain_options(program: Program) -> Iterator[Program]:
     yield replace(program, dtype=Program.dtype)
+    for setting in (Program.setting, *SETTINGS[program.setting].plainer):
+        yield replace(program, setting=setting)
+    if program.has_history:
+        yield from without_history(program)
+        yield from (replace(program, history=name) for name in HISTORIES[program.history].plainer)
     if not CHANGES[program.change].basic:
         yield (steady := replace(program, change=Program.change))
         # What mattered may be only that the input was untracked in that call.
@@ -40,9 +47,22 @@ def plain_options(program: Program) -> Iterator[Program]:
         yield from (replace(program, change=change) for change in CHANGES[program.change].plainer)
 
 
+def without_history(program: Program) -> Iterator[Program]:
+    """With the plain calls that a history may come down to."""
+    for calls in (("grad",), ("grad", "grad"), ("no_grad",), ("inference",)):
+        yield replace(program, history=Program.history, calls=calls)
+
+
 def drop_node(program: Program) -> Iterator[Program]:
     """Drops a statement, or unwraps a context."""
     return (without(program, n) for n in reversed(range(len(list(nodes(program.body))))))
+
+
+def bypass_statement(program: Program) -> Iterator[Program]:
+    """Drops a statement, while each of the others keeps the tensor that it works on."""
+    if any(OPERANDS[step.operand].age for step in steps(program.body)):
+        numbers = [n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step)]
+        yield from (bypassed(program, number) for number in reversed(numbers))
 
 
 def as_function(program: Program) -> Iterator[Program]:
@@ -172,7 +192,7 @@ def empty_block(program: Program) -> Iterator[Program]:
 
 # These leave the calls as they are, so in an enumerated suite their proposals have been run.
 BODY_PASSES: tuple[Pass, ...] = (
-    *(plain_options, drop_node, as_function),
+    *(plain_options, drop_node, bypass_statement, as_function),
     *(plain_form, plain_context, plain_statement),
 )
 ALL_PASSES: tuple[Pass, ...] = (

@@ -112,9 +112,9 @@ def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review
     if baseline is None:
         return Review(stale=stale, warnings=warnings)
     lost = sorted(
-        [case, *target, str(result.outcome.status)]
-        for (case, target), result in run.results.items()
-        if result.outcome.status in UNTESTED and (case, target) in baseline.coverage
+        [result.case, *result.target, str(result.outcome.status)]
+        for result in run.answerable
+        if result.outcome.status in UNTESTED and (result.case, result.target) in baseline.coverage
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
     then = "" if expected.accepts_spread else ", and only --accept-spread accepts others' findings"

@@ -2,14 +2,17 @@
 
 import itertools
 
-from gradharness.core.result import Mismatch, Symptom
+from gradharness.core.case import AUTOCAST, grad_mode
+from gradharness.core.result import END_OF_HISTORY, Mismatch, Symptom
 from gradharness.grammar.constructs import (
     CHANGES,
     CONTEXTS,
     DTYPES,
     ENCLOSURES,
     FORMS,
+    HISTORIES,
     OPERANDS,
+    SETTINGS,
     STATEMENTS,
 )
 from gradharness.grammar.tree import MUL, BareCall, Block, Body, Node, Program, Scope, Step, nodes
@@ -25,8 +28,13 @@ def for_program(runner: str, mismatch: Mismatch, program: Program) -> str:
     *earlier, mode = program.calls
     holder = mismatch.where.partition(".")[0].partition("[")[0]
     state = {"fn": "the module's state", "output": "its output"}.get(holder, "its input")
-    title = _sentence(mismatch.symptom, subject, f"output of {subject}", state)
-    if change := CHANGES[program.change].phrase:
+    output = "the caller's result from" if holder == END_OF_HISTORY else "output of"
+    title = _sentence(mismatch.symptom, subject, f"{output} {subject}", state)
+    if setting := SETTINGS[program.setting].phrase:
+        title += f", with {setting}"
+    if program.has_history:
+        title += f", when {HISTORIES[program.history].phrase}"
+    elif change := CHANGES[program.change].phrase:
         title += f", when {change} between calls"
     elif earlier and set(earlier) == {mode}:
         title += ", on a repeated call" + f" {_AMBIENT[mode]}" * (mode != "grad")
@@ -39,8 +47,11 @@ def for_program(runner: str, mismatch: Mismatch, program: Program) -> str:
 
 def for_file(runner: str, mismatch: Mismatch, case: str) -> str:
     title = _sentence(mismatch.symptom, case, f"{mismatch.where} of {case}", mismatch.where)
-    called = f", when called {_AMBIENT[mismatch.ambient]}" if mismatch.ambient != "grad" else ""
-    return f"{runner}: {title}{called}"
+    mode = grad_mode(mismatch.ambient)
+    states = [_AMBIENT[mode]] * (mode != "grad") + ["under autocast"] * (
+        AUTOCAST in mismatch.ambient
+    )
+    return f"{runner}: {title}" + f", when called {' and '.join(states)}" * bool(states)
 
 
 def _sentence(symptom: Symptom, subject: str, output: str, state: str) -> str:

@@ -17,15 +17,19 @@ class Witness:
     symptom: Symptom
     target: Target
 
+    def __post_init__(self) -> None:
+        if self.program.has_history:
+            vars(self).update(call=0)
+
     def with_program(self, program: Program) -> Witness:
         """With other calls, the symptom is sought in the last."""
         same = program.calls == self.program.calls
         return replace(self, program=program, call=self.call if same else len(program.calls) - 1)
 
     def mismatches(self, evaluate: Evaluate) -> list[Mismatch]:
-        """All that its call shows."""
+        """All that its call shows, or its history, in which a plainer one may have fewer calls."""
         outcome = evaluate(to_case(self.program), self.target)
-        return [mismatch for mismatch in outcome.mismatches if mismatch.call == self.call]
+        return [m for m in outcome.mismatches if self.program.has_history or m.call == self.call]
 
     def holds(self, evaluate: Evaluate) -> bool:
         """Whether the symptom shows on the target, and on none of its base compilers."""

@@ -6,9 +6,11 @@ from gradharness.core.registry import Registry
 from gradharness.grammar.constructs.contexts import CONTEXTS
 from gradharness.grammar.constructs.enclosures import ENCLOSURES
 from gradharness.grammar.constructs.forms import FORMS
+from gradharness.grammar.constructs.histories import HISTORIES
 from gradharness.grammar.constructs.operands import OPERANDS
 from gradharness.grammar.constructs.options import CHANGES, DTYPES
 from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.constructs.settings import SETTINGS
 from gradharness.grammar.constructs.statements import STATEMENTS
 from gradharness.grammar.tree import Body, Program, nodes, steps
 
@@ -19,8 +21,10 @@ __all__ = [
     "DTYPES",
     "ENCLOSURES",
     "FORMS",
+    "HISTORIES",
     "OPERANDS",
     "PAIRED",
+    "SETTINGS",
     "STATEMENTS",
     "computes",
     "has_state",
@@ -28,7 +32,9 @@ __all__ = [
 ]
 
 CONSTRUCTS: Registry[Construct] = Registry(
-    *itertools.chain(CONTEXTS, FORMS, ENCLOSURES, STATEMENTS, OPERANDS, DTYPES, CHANGES)
+    *itertools.chain(
+        CONTEXTS, FORMS, ENCLOSURES, STATEMENTS, OPERANDS, DTYPES, CHANGES, HISTORIES, SETTINGS
+    )
 )
 # Those that the standard suite pairs with every context.
 PAIRED = [construct for construct in CONSTRUCTS if construct.drawn and not construct.basic]
@@ -37,7 +43,7 @@ PAIRED = [construct for construct in CONSTRUCTS if construct.drawn and not const
 def used(program: Program) -> list[Construct]:
     """In the order of `CONSTRUCTS`."""
     names = {v for node in nodes(program.body) for v in vars(node).values() if isinstance(v, str)}
-    names |= {program.dtype, program.change}
+    names.update(program.options)
     return [CONSTRUCTS[name] for name in sorted(names, key=CONSTRUCTS.rank)]
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, indent
 from gradharness.grammar.constructs.record import Construct, ignores
-from gradharness.grammar.tree import ADD, MUL, PROBE, SIN, Body, Program, Scope, Step
+from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Body, Program, Scope, Step
 
 if TYPE_CHECKING:
     from gradharness.grammar.writer import Writer
@@ -57,30 +58,98 @@ def _conditional(header: str, *others: str) -> Callable[[Writer, Body], Code]:
     return write
 
 
-def _autocast(writer: Writer, body: Body) -> Code:
-    header = f"with torch.autocast({writer.last}.device.type, torch.bfloat16):"
-    return Code([], [writer.last]).then(writer.body(body).under(header))
-
-
-def transform(call: str, *imports: str) -> Callable[[Writer, Body], Code]:
-    """The body as `{f}`, a function of one tensor that gives its last. `{a}` is the operand."""
+def _block(header: str) -> Callable[[Writer, Body], Code]:
+    """`{a}` is the latest tensor."""
 
     def write(writer: Writer, body: Body) -> Code:
-        writer.imports.update(imports)
-        incoming, function = writer.last, writer.name("inner")
-        writer.last = parameter = writer.name("v")
-        inner = writer.body(body, ends_function=True)
-        lines = [f"def {function}({parameter}):", *indent(writer.function(inner, [writer.last]))]
-        writer.last = incoming
-        writer.outputs.add(new := writer.new_tensor())
-        lines += call.format(new=new, f=function, a=incoming).split("\n")
-        return Code(lines, [incoming, *(name for name in inner.reads if name != parameter)], [new])
+        line, reads = header.format(a=writer.last), [writer.last] * ("{a}" in header)
+        return Code([], reads).then(writer.body(body).under(line))
+
+    return write
+
+
+class _Function(NamedTuple):
+    """A body as a function of one tensor that gives its last."""
+
+    parameter: str
+    lines: list[str]
+    # What else it reads.
+    others: list[str]
+    # The caller's names for its argument and its result.
+    operand: str
+    result: str
+
+    def called(self, *lines: str) -> Code:
+        return Code([*lines], [self.operand, *self.others], [self.result])
+
+
+def _function(writer: Writer, body: Body) -> _Function:
+    outside = writer.recent
+    writer.last = parameter = writer.name("v")
+    inner = writer.body(body, ends_function=True)
+    lines = writer.function(inner, [writer.last])
+    writer.recent = outside
+    writer.outputs.add(result := writer.new_tensor())
+    return _Function(
+        parameter, lines, [n for n in inner.reads if n != parameter], outside[0], result
+    )
+
+
+def transform(call: str) -> Callable[[Writer, Body], Code]:
+    """The body is the closure `{f}`, and `{a}` is the operand."""
+
+    def write(writer: Writer, body: Body) -> Code:
+        name, f = writer.name("inner"), _function(writer, body)
+        calling = call.format(new=f.result, f=name, a=f.operand).split("\n")
+        return f.called(f"def {name}({f.parameter}):", *indent(f.lines), *calling)
+
+    return write
+
+
+def _decorated(decorator: str, calls: int = 1) -> Callable[[Writer, Body], Code]:
+    def write(writer: Writer, body: Body) -> Code:
+        f = _function(writer, body)
+        name = writer.define("region", [f.parameter, *f.others], [decorator], f.lines).split("(")[0]
+        operands = [f.operand, *[f.result] * (calls - 1)]
+        return f.called(*(f"{f.result} = {name}({', '.join([a, *f.others])})" for a in operands))
+
+    return write
+
+
+def _in_function(backward: bool) -> Callable[[Writer, Body], Code]:
+    """The body as one method of a custom Function."""
+
+    def write(writer: Writer, body: Body) -> Code:
+        name, f = writer.name("Custom"), _function(writer, body)
+        v, nones, held = f.parameter, ", None" * len(f.others), ", ".join(f.others)
+        methods = f.lines, [f"return {v} * 5{nones}"]
+        if backward:
+            returning = [line + nones * line.lstrip().startswith("return") for line in f.lines]
+            methods = (
+                [*[f"ctx.held = {held}"] * bool(held), f"return {v} * 5"],
+                [*[f"{held} = ctx.held"] * bool(held), *returning],
+            )
+        members = [
+            *(
+                "@staticmethod",
+                f"def forward({', '.join(['ctx', v, *f.others])}):",
+                *indent(methods[0]),
+            ),
+            *("", "@staticmethod", f"def backward(ctx, {v}):", *indent(methods[1])),
+        ]
+        writer.add([f"class {name}(torch.autograd.Function):", *indent(members)])
+        return f.called(f"{f.result} = {name}.apply({', '.join([f.operand, *f.others])})")
 
     return write
 
 
 _CHECKPOINT = "from torch.utils.checkpoint import checkpoint"
 _TURNS_GRAD_ON = (ignores("enable_grad", "no_grad", inherited=True, only_under="no_grad"),)
+_SELECTIVE = """\
+def keep_matmuls():
+    return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])"""
+_MATMUL = Step("matmul")
+_more = functools.partial(Enclosure, for_all=False)
 
 ENCLOSURES = Registry(
     Enclosure(
@@ -98,17 +167,25 @@ ENCLOSURES = Registry(
         write=_conditional("try:", "except (ValueError, RuntimeError):"),
         spans_breaks=True,
     ),
-    Enclosure("autocast", "autocast", write=_autocast, work=Step("layer"), spans_breaks=True),
+    Enclosure(
+        "autocast",
+        "autocast",
+        write=_block("with torch.autocast({a}.device.type, torch.bfloat16):"),
+        work=Step("layer"),
+        spans_breaks=True,
+    ),
     Enclosure(
         "checkpoint",
         "a checkpoint",
-        write=transform("{new} = checkpoint({f}, {a}, use_reentrant=False)", _CHECKPOINT),
+        write=transform("{new} = checkpoint({f}, {a}, use_reentrant=False)"),
+        imports=(_CHECKPOINT,),
         spans_breaks=True,
     ),
     Enclosure(
         "reentrant_checkpoint",
         "a reentrant checkpoint",
-        write=transform("{new} = checkpoint({f}, {a}, use_reentrant=True)", _CHECKPOINT),
+        write=transform("{new} = checkpoint({f}, {a}, use_reentrant=True)"),
+        imports=(_CHECKPOINT,),
         plainer=("checkpoint",),
     ),
     Enclosure(
@@ -131,5 +208,111 @@ ENCLOSURES = Registry(
         "cond",
         "torch.cond",
         write=transform("{new} = torch.cond({a}.sum() > 0, {f}, lambda v: v * 3, ({a},))"),
+    ),
+    _more(
+        "no_autocast",
+        "a block with autocast off",
+        write=_block("with torch.autocast({a}.device.type, enabled=False):"),
+        work=_MATMUL,
+        spans_breaks=True,
+    ),
+    _more(
+        "pack_hooks",
+        "saved-tensor hooks",
+        write=_block("with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):"),
+    ),
+    _more(
+        "in_forward",
+        "a custom Function's forward",
+        write=_in_function(backward=False),
+        built_on=("function",),
+        spans_breaks=True,
+    ),
+    _more(
+        "in_backward",
+        "a custom Function's backward",
+        write=_in_function(backward=True),
+        built_on=("function",),
+    ),
+    _more(
+        "disabled",
+        "a function that is not compiled",
+        write=_decorated("@torch.compiler.disable"),
+        unfold=lambda body: (BREAK, *body),
+        built_on=("break",),
+    ),
+    _more(
+        "in_graph",
+        "a function under allow_in_graph",
+        write=_decorated("@torch.compiler.allow_in_graph"),
+    ),
+    # Twice, since the second call reuses the first one's graph.
+    _more(
+        "region",
+        "a nested compile region",
+        write=_decorated("@torch.compiler.nested_compile_region", calls=2),
+    ),
+    _more(
+        "selective_checkpoint",
+        "a selective checkpoint",
+        write=transform(
+            "{new} = checkpoint({f}, {a}, use_reentrant=False, context_fn=keep_matmuls)"
+        ),
+        imports=(
+            _CHECKPOINT,
+            "from torch.utils.checkpoint import create_selective_checkpoint_contexts",
+        ),
+        definitions=(_SELECTIVE,),
+        plainer=("checkpoint",),
+        built_on=("checkpoint",),
+        work=_MATMUL,
+    ),
+    _more(
+        "jvp",
+        "func.jvp",
+        write=transform("{new} = torch.func.jvp({f}, ({a},), (torch.ones_like({a}),))[1]"),
+        plainer=("func_grad",),
+    ),
+    _more(
+        "jacrev",
+        "func.jacrev",
+        write=transform("{new} = torch.func.jacrev({f})({a}).sum((0, 1))"),
+        plainer=("func_grad", "vjp", "vmap"),
+        built_on=("func_grad", "vjp"),
+    ),
+    _more(
+        "dual_level",
+        "forward-mode AD",
+        write=transform(
+            "with forward_ad.dual_level():\n"
+            "    dual = {f}(forward_ad.make_dual({a}, torch.ones_like({a})))\n"
+            "    primal, tangent = forward_ad.unpack_dual(dual)\n"
+            "{new} = primal if tangent is None else tangent"
+        ),
+        imports=("from torch.autograd import forward_ad",),
+        plainer=("jvp",),
+    ),
+    _more(
+        "while_loop",
+        "torch.while_loop",
+        write=transform(
+            "start = (torch.tensor(0), {a})\n"
+            "_, {new} = torch.while_loop(lambda i, v: i < 2, lambda i, v: (i + 1, {f}(v)), start)"
+        ),
+        plainer=("cond",),
+    ),
+    _more(
+        "scan",
+        "scan",
+        write=transform("{new}, _ = scan(lambda v, row: ({f}(v) + row, row * 2), {a} * 2, {a})"),
+        imports=("from torch._higher_order_ops.scan import scan",),
+        plainer=("cond", "while_loop"),
+    ),
+    _more(
+        "map",
+        "map",
+        write=transform("{new} = map_rows({f}, {a})"),
+        imports=("from torch._higher_order_ops.map import map as map_rows",),
+        plainer=("cond", "while_loop", "scan"),
     ),
 )

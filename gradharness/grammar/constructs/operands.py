@@ -13,6 +13,12 @@ class Operand(Construct):
 
     # For an input, the lines of `make_inputs` that make it. `{tracked}` is x's `requires_grad`.
     make: str = ""
+    # For an input that aliases another, the other's name.
+    base: str = ""
+    # For a tensor that the program made, how many it has made since.
+    age: int | None = None
+    # Whether it is an input that gathers a gradient.
+    is_tracked_leaf: bool = False
     # For a module's tensor, the line of `__init__` that makes it.
     state: str = ""
     # The statement by which the suites view it, and whether they update it outside inference mode.
@@ -29,7 +35,7 @@ _LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
 
 OPERANDS = Registry(
     # The latest tensor made, which at first is x.
-    Operand("last", "", basic=True, word="", weight=24),
+    Operand("last", "", basic=True, word="", weight=24, age=0),
     Operand(
         "x",
         "",
@@ -38,6 +44,7 @@ OPERANDS = Registry(
         basic=True,
         word="",
         weight=2,
+        is_tracked_leaf=True,
     ),
     Operand(
         "data",
@@ -49,7 +56,7 @@ OPERANDS = Registry(
         weight=2,
     ),
     # The tensor that was the latest before that one.
-    Operand("earlier", "an earlier tensor", plainer=("last", "x"), weight=2),
+    Operand("earlier", "an earlier tensor", plainer=("last", "x"), weight=2, age=1),
     Operand(
         "weight",
         "a parameter",
@@ -83,5 +90,80 @@ OPERANDS = Registry(
         plainer=("last", "x"),
         view="chunk",
         takes_any_op=False,
+        is_tracked_leaf=True,
+    ),
+    *(
+        Operand(
+            f"back{age}",
+            "an earlier tensor",
+            plainer=("last", "earlier", "x"),
+            age=age,
+            word="earlier",
+            drawn=False,
+        )
+        for age in (2, 3)
+    ),
+    Operand(
+        "y",
+        "a second input",
+        make=f"y = torch.tensor({_HIGH}{{dtype}}, requires_grad=True)",
+        plainer=("last", "data", "x"),
+        is_tracked_leaf=True,
+        for_all=False,
+    ),
+    Operand(
+        "twin",
+        "the input, given twice",
+        make="twin = x",
+        base="x",
+        plainer=("last", "y", "x"),
+        for_all=False,
+    ),
+    Operand(
+        "x_view",
+        "an input that views another",
+        make="x_view = x.t()",
+        base="x",
+        plainer=("last", "nonleaf", "y", "twin", "x"),
+        for_all=False,
+    ),
+    Operand(
+        "data_view",
+        "an untracked input that views another",
+        make="data_view = data.t()",
+        base="data",
+        plainer=("last", "data"),
+        for_all=False,
+    ),
+    Operand(
+        "x_data",
+        "an untracked input that shares the tracked one's memory",
+        make="x_data = x.detach()",
+        base="x",
+        plainer=("last", "twin", "data"),
+        for_all=False,
+    ),
+    Operand(
+        "tagged",
+        "a tensor subclass",
+        make=f"tagged = torch.tensor({_LOW}{{dtype}}).as_subclass(Tagged).requires_grad_()",
+        definitions=("class Tagged(torch.Tensor):\n    pass",),
+        plainer=("last", "x"),
+        is_tracked_leaf=True,
+        for_all=False,
+    ),
+    Operand(
+        "paired",
+        "a wrapper subclass",
+        make=f"halves = torch.tensor({_LOW}{{dtype}}), torch.tensor({_HIGH}{{dtype}})\n"
+        "paired = TwoTensor(*halves).requires_grad_()",
+        imports=("from torch.testing._internal.two_tensor import TwoTensor",),
+        plainer=("last", "x"),
+        takes_any_op=False,
+        is_tracked_leaf=True,
+        for_all=False,
     ),
 )
+
+# The operands that name a tensor by its age, youngest first.
+BY_AGE = [operand.name for operand in OPERANDS if operand.age is not None]

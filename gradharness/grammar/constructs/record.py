@@ -54,6 +54,11 @@ class Construct:
     basic: bool = False
     # False for one that stands for something outside the grammar, and so is in no drawn program.
     drawn: bool = True
+    # Whether the suites arrange it for every compiler, as opposed to the main ones.
+    for_all: bool = True
+    # What it needs at the top of the file.
+    imports: tuple[str, ...] = ()
+    definitions: tuple[str, ...] = ()
     # In a trigger, where that is not its name. Empty for what a program has unless it says so.
     word: str | None = None
     # How many more chances than the others the fuzzer gives it.

@@ -1,114 +1,13 @@
 """The statements."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
-
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import SILENT, Check, Construct, ignores
-from gradharness.grammar.tree import ADD, MUL, UPDATE, Program, Step
-
-
-@dataclass(frozen=True)
-class Statement(Construct):
-    """The reducer tries `mul` in place of every one."""
-
-    # `{a}` is the operand, `{earlier}` the tensor before the latest, `{new}` a new tensor's name
-    # and `{flag}` a new bool's, which is named after `flag`.
-    code: str
-    _: KW_ONLY
-    flag: str = ""
-    plural: str = ""
-    # What it needs at the top of the file, and in the module's `__init__`.
-    definitions: tuple[str, ...] = ()
-    imports: tuple[str, ...] = ()
-    state: str = ""
-    # Plainer statements on another operand, which the reducer tries too.
-    resembles: tuple[Step, ...] = ()
-    # Whether it is a tensor op, without one of which a compiler has nothing to compile.
-    computes: bool = True
-    # Whether it changes its operand, and whether autograd sees a write in that.
-    in_place: bool = False
-    writes: bool = False
-    fails: bool = False
-    # The functions and methods by which a user's file shows that it has one.
-    spelled: tuple[str, ...] = ()
-    # For a symptom that it gives rightly when its operand is wrong, what is wrong with the operand.
-    reports: Mapping[str, str] = field(default_factory=dict, hash=False)
-    # For a Triton kernel, the runners that can take it through the interpreter on a CPU.
-    interpreted_by: tuple[str, ...] = ()
-
-    @property
-    def makes_output(self) -> bool:
-        return "{new}" in self.code or "{flag}" in self.code
-
-    def plainest(self) -> Program | None:
-        if self.fails or self.interpreted_by or not self.drawn:
-            return None
-        return Program((MUL, Step(self.name), ADD))
-
-
-# Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
-_FUNCTION = """\
-class Reweigh(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, v):
-        return v * 2
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * 5"""
-_PROBING_FUNCTION = """\
-class ByMode(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, v):
-        return v * (3 if torch.is_grad_enabled() else 2)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * (7 if torch.is_grad_enabled() else 5)"""
-_DIRTY_FUNCTION = """\
-class InPlace(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, v):
-        ctx.mark_dirty(v.mul_(2))
-        return v
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * 5"""
-_KERNEL = """\
-@triton.jit
-def triple_kernel(source, target, count, BLOCK: tl.constexpr):
-    at = tl.arange(0, BLOCK)
-    tl.store(target + at, 3 * tl.load(source + at, at < count), at < count)"""
-_TRITON_OP = """\
-@torch.library.triton_op("generated::triple", mutates_args=())
-def triple(v: torch.Tensor) -> torch.Tensor:
-    out = torch.empty_like(v)
-    torch.library.wrap_triton(triple_kernel)[(1,)](v, out, v.numel(), 16)
-    return out
-
-
-triple.register_fake(lambda v: torch.empty_like(v))
-triple.register_autograd(lambda ctx, gradient: gradient * 3)"""
-_TRITON_FUNCTION = """\
-class Triple(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, v):
-        out = torch.empty_like(v)
-        triple_kernel[(1,)](v, out, v.numel(), 16)
-        return out
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * 3"""
-_TRITON = ("import triton", "import triton.language as tl")
-
-
-def _if_tracked(line: str) -> str:
-    """Eager raises for a tensor that is off the tape, as many are under one mode or another."""
-    return f"if {{a}}.requires_grad:\n    {line}"
-
+from gradharness.grammar.constructs.autograd import AUTOGRAD
+from gradharness.grammar.constructs.functions import FUNCTIONS
+from gradharness.grammar.constructs.kernels import KERNELS
+from gradharness.grammar.constructs.record import SILENT, Check, ignores
+from gradharness.grammar.constructs.statement import Statement, if_tracked
+from gradharness.grammar.constructs.tensors import TENSORS
+from gradharness.grammar.tree import UPDATE, Program, Step
 
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
@@ -129,6 +28,7 @@ STATEMENTS = Registry(
         "{new} = {a}.t()",
         plural="views",
         basic=True,
+        aliases=True,
         spelled=("view", "t", "transpose", "permute", "squeeze", "unsqueeze"),
     ),
     Statement(
@@ -180,6 +80,7 @@ STATEMENTS = Registry(
         "{new} = {a}.detach()",
         plainer=("view",),
         resembles=(Step("mul", "data"),),
+        aliases=True,
         spelled=("detach",),
     ),
     Statement(
@@ -241,30 +142,9 @@ STATEMENTS = Registry(
         },
     ),
     Statement(
-        "function", "a custom Function", "{new} = Reweigh.apply({a})", definitions=(_FUNCTION,)
-    ),
-    Statement(
-        "probing_function",
-        "a custom Function that reads the mode",
-        "{new} = ByMode.apply({a})",
-        definitions=(_PROBING_FUNCTION,),
-        plainer=("function",),
-        built_on=("function",),
-    ),
-    Statement(
-        "dirty_function",
-        "a custom Function with mark_dirty",
-        "InPlace.apply({a})",
-        definitions=(_DIRTY_FUNCTION,),
-        plainer=("update", "function"),
-        built_on=("function",),
-        writes=True,
-        spelled=("mark_dirty",),
-    ),
-    Statement(
         "hook",
         "a hook",
-        _if_tracked("{a}.register_hook(lambda gradient: gradient * 10)"),
+        if_tracked("{a}.register_hook(lambda gradient: gradient * 10)"),
         plainer=("break", "read_requires_grad"),
         built_on=("read_requires_grad",),
         spelled=("register_hook",),
@@ -272,7 +152,7 @@ STATEMENTS = Registry(
     Statement(
         "retain_grad",
         "retain_grad()",
-        _if_tracked("{a}.retain_grad()"),
+        if_tracked("{a}.retain_grad()"),
         plainer=("break", "read_requires_grad"),
         built_on=("read_requires_grad",),
         spelled=("retain_grad",),
@@ -281,7 +161,7 @@ STATEMENTS = Registry(
         "autograd_grad",
         "autograd.grad()",
         "{new} = {a}\n"
-        + _if_tracked(
+        + if_tracked(
             "{new} = torch.autograd.grad([{a}], [x], [torch.ones_like({a})], retain_graph=True)[0]"
         ),
         plainer=("break", "read_requires_grad"),
@@ -290,7 +170,7 @@ STATEMENTS = Registry(
     Statement(
         "backward",
         "backward()",
-        _if_tracked("{a}.backward(torch.ones_like({a}), retain_graph=True)"),
+        if_tracked("{a}.backward(torch.ones_like({a}), retain_graph=True)"),
         plainer=("break", "read_requires_grad", "autograd_grad"),
         built_on=("read_requires_grad",),
     ),
@@ -311,13 +191,6 @@ STATEMENTS = Registry(
         # It counts its batches in place.
         resembles=(Step("mul", "weight"), Step("update", "buffer")),
     ),
-    Statement(
-        "operator",
-        "an operator",
-        "{new} = {operator}",
-        plainer=("sin", "view", "matmul", "reshape", "chunk", "alias", "detach", "factory"),
-        drawn=False,
-    ),
     # The writer knows what there is to return, and whether these two need a condition.
     Statement("return", "a return", "return", computes=False),
     Statement("raise", "a raise", 'raise ValueError("stop")', computes=False, fails=True),
@@ -337,22 +210,28 @@ STATEMENTS = Registry(
         plainer=("raise", "fail_running"),
         fails=True,
     ),
+    *TENSORS,
+    *FUNCTIONS,
+    *AUTOGRAD,
+    *KERNELS,
     Statement(
-        "triton_op",
-        "a triton_op",
-        "{new} = triple({a})",
-        definitions=(_KERNEL, _TRITON_OP),
-        imports=_TRITON,
-        interpreted_by=("eager", "script", "trace", "dynamo", "export", "export_strict"),
-    ),
-    Statement(
-        "triton_function",
-        "a Triton kernel in a custom Function",
-        "{new} = Triple.apply({a})",
-        definitions=(_KERNEL, _TRITON_FUNCTION),
-        imports=_TRITON,
-        plainer=("function", "triton_op"),
-        built_on=("function",),
-        interpreted_by=("eager", "script"),
+        "operator",
+        "an operator",
+        "{new} = {operator}",
+        plainer=(
+            "sin",
+            "view",
+            "matmul",
+            "reshape",
+            "chunk",
+            "alias",
+            "detach",
+            "factory",
+            "clone",
+            "row",
+            "expand",
+            "exp",
+        ),
+        drawn=False,
     ),
 )

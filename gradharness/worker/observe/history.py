@@ -204,7 +204,7 @@ def _stand_in(fn: Any, call: Callable[..., Any]) -> Any:
     """It has the attributes of `fn`, as a compiled module has."""
 
     class StandIn:
-        __class__ = property(lambda _: type(fn))  # type: ignore[assignment]
+        __class__ = property(lambda _: type(fn))
         __call__ = forward = staticmethod(call)
 
         def __getattr__(self, name: str) -> Any:

@@ -1,0 +1,111 @@
+"""Statements that read autograd's state, or use the parts of it that training code does."""
+
+import functools
+
+from gradharness.grammar.constructs.statement import Statement, if_tracked
+
+_op = functools.partial(Statement, for_all=False)
+_read = functools.partial(_op, computes=False, plainer=("probe", "read_requires_grad"))
+
+_LAYER = "self.{0} = torch.nn.Linear(2, 2)\nself.{0}.register_{1}"
+
+AUTOGRAD = (
+    _read("read_leaf", "a read of is_leaf", "{flag} = {a}.is_leaf", flag="leaf"),
+    _read("read_grad_fn", "a read of grad_fn", "{flag} = {a}.grad_fn is None", flag="unrecorded"),
+    _read("read_inference", "is_inference()", "{flag} = {a}.is_inference()", flag="inferred"),
+    _read(
+        "probe_inference",
+        "is_inference_mode_enabled()",
+        "{flag} = torch.is_inference_mode_enabled()",
+        flag="inferring",
+    ),
+    _op(
+        "by_mode",
+        "a factor that depends on the mode",
+        "{new} = {a} * (3 if torch.is_grad_enabled() else 2)",
+        plainer=("probe",),
+        built_on=("probe",),
+    ),
+    _op(
+        "new_leaf",
+        "a new leaf",
+        "{new} = {a}.detach().requires_grad_()",
+        plainer=("detach", "track", "tracked_factory"),
+        aliases=True,
+    ),
+    _op(
+        "untrack",
+        "requires_grad_(False)",
+        "if {a}.is_leaf:\n    {a}.requires_grad_(False)",
+        plainer=("break", "detach_in_place", "track"),
+    ),
+    _op(
+        "parameter",
+        "a new Parameter",
+        "{new} = torch.nn.Parameter({a}.detach())",
+        plainer=("detach", "tracked_factory", "new_leaf"),
+        aliases=True,
+    ),
+    _op(
+        "assign_grad",
+        "an assignment to .grad",
+        "x.grad = {a}.detach() + x.detach()",
+        plainer=("break", "update"),
+    ),
+    _op(
+        "create_graph",
+        "autograd.grad() with create_graph",
+        "{new} = {a}\n"
+        + if_tracked("{new} = torch.autograd.grad({a}.square().sum(), x, create_graph=True)[0]"),
+        plainer=("break", "read_requires_grad", "autograd_grad"),
+        built_on=("read_requires_grad",),
+    ),
+    _op(
+        "force",
+        "a gradient at a new leaf",
+        "{new} = torch.autograd.grad((v := {a}.detach().requires_grad_()).sin().sum(), v)[0]",
+        plainer=("break", "autograd_grad", "new_leaf"),
+    ),
+    _op(
+        "accumulation_hook",
+        "a hook after accumulation",
+        'x.register_post_accumulate_grad_hook(lambda leaf: setattr(leaf, "grad", leaf.grad * 10))',
+        plainer=("break", "hook"),
+    ),
+    _op(
+        "step",
+        "an optimizer step",
+        "x.grad = {a}.detach() + x.detach()\ntorch.optim.SGD([x], lr=0.5).step()",
+        plainer=("break", "update", "assign_grad"),
+        built_on=("assign_grad",),
+    ),
+    _op(
+        "hooked_layer",
+        "a layer with a forward hook",
+        "{new} = self.hooked_layer({a})",
+        state=_LAYER.format("hooked_layer", "forward_hook(lambda _, args, out: out * 3)"),
+        plainer=("sin", "layer"),
+        built_on=("layer",),
+        spelled=("register_forward_hook", "register_forward_pre_hook"),
+    ),
+    _op(
+        "backward_hooked_layer",
+        "a layer with a backward hook",
+        "{new} = self.backward_hooked_layer({a})",
+        state=_LAYER.format(
+            "backward_hooked_layer", "full_backward_pre_hook(lambda _, grads: (grads[0] * 3,))"
+        ),
+        plainer=("sin", "break", "layer", "hooked_layer"),
+        built_on=("layer",),
+        spelled=("register_full_backward_hook", "register_full_backward_pre_hook"),
+    ),
+    _op(
+        "spectral_layer",
+        "a layer with spectral_norm",
+        "{new} = self.spectral_layer({a})",
+        state="self.spectral_layer = spectral_norm(torch.nn.Linear(2, 2))",
+        imports=("from torch.nn.utils.parametrizations import spectral_norm",),
+        plainer=("sin", "layer", "norm"),
+        built_on=("layer",),
+    ),
+)

@@ -1,0 +1,85 @@
+"""Statements that copy, slice and overwrite tensors, or draw random ones."""
+
+import functools
+
+from gradharness.grammar.constructs.statement import Statement
+from gradharness.grammar.tree import Step
+
+_op = functools.partial(Statement, for_all=False)
+_view = functools.partial(_op, aliases=True)
+_write = functools.partial(_op, writes=True, built_on=("update",))
+
+TENSORS = (
+    _op("exp", "an op that saves its result", "{new} = {a}.exp()", plainer=("sin",)),
+    _op(
+        "product",
+        "a product with the latest tensor",
+        "{new} = {a} * {last}",
+        plainer=("add", "sin", "join"),
+    ),
+    _op(
+        "contract",
+        "a matmul with the latest tensor",
+        "{new} = {a} @ {last}",
+        plainer=("sin", "matmul", "product"),
+    ),
+    _op("total", "a sum over rows", "{new} = {a}.sum(0, keepdim=True)"),
+    _op("clone", "clone()", "{new} = {a}.clone()", spelled=("clone",)),
+    _op("times_one", "a product with 1", "{new} = {a} * 1.0", plainer=("clone",)),
+    _op("plus_zero", "a sum with 0", "{new} = {a} + 0", plainer=("clone", "times_one")),
+    _op(
+        "round_trip",
+        "a cast there and back",
+        "{new} = {a}.double().to({a}.dtype)",
+        plainer=("clone",),
+    ),
+    _op("cat", "a cat of one tensor", "{new} = torch.cat([{a}])", plainer=("clone",)),
+    _view("row", "an index", "{new} = {a}[0]", plainer=("view",)),
+    _view("slice", "a slice", "{new} = {a}[1:]", plainer=("view", "row")),
+    _view("unbind", "unbind()", "{new} = {a}.unbind()[1]", plainer=("view", "chunk", "row")),
+    _view("expand", "expand()", "{new} = {a}[:1].expand(2, 2)", plainer=("view", "row", "slice")),
+    _view("diagonal", "diagonal()", "{new} = {a}.diagonal()", plainer=("view", "row")),
+    _op("gather", "an index by a list", "{new} = {a}[[1, 1]]", plainer=("clone",)),
+    _write("scale", "an in-place product", "{a}.mul_(2)", plainer=("update",)),
+    _write(
+        "sin_in_place",
+        "an in-place op that saves its input",
+        "{a}.sin_()",
+        plainer=("update", "sin", "scale"),
+    ),
+    _write("copy", "copy_()", "{a}.copy_({earlier})", plainer=("update", "accumulate")),
+    _write("fill_row", "an indexed write", "{a}[0] = 3", plainer=("update",)),
+    _write(
+        "copy_row",
+        "a copy between rows",
+        "{a}[0] = {earlier}[1]",
+        plainer=("update", "copy", "fill_row"),
+    ),
+    _write(
+        "masked_write",
+        "a write through a mask",
+        "{a}[{a} > 0.25] = 3",
+        plainer=("update", "fill_row"),
+    ),
+    _write("foreach", "a foreach update", "torch._foreach_add_([{a}], 1)", plainer=("update",)),
+    _op(
+        "out",
+        "an op with out=",
+        "torch.mul({earlier}.detach(), 2, out=({new} := torch.empty_like({earlier})))",
+        resembles=(Step("mul", "data"),),
+    ),
+    _op(
+        "random",
+        "a product with random numbers",
+        "{new} = {a} * torch.rand_like({a})",
+        spelled=("rand_like", "randn_like", "rand", "randn", "bernoulli"),
+    ),
+    _op(
+        "dropout",
+        "dropout",
+        "{new} = torch.nn.functional.dropout({a})",
+        plainer=("random",),
+        spelled=("dropout",),
+    ),
+    _op("item", "a product with item()", "{new} = {a} * {a}.sum().item()", plainer=("break",)),
+)

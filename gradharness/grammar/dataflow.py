@@ -1,0 +1,182 @@
+"""Straight-line programs in which a statement takes any earlier tensor, and any are returned.
+
+Here a tensor has a number: the inputs come first, and then each result in turn.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gradharness.grammar.constructs import OPERANDS, STATEMENTS
+from gradharness.grammar.constructs.operands import BY_AGE
+from gradharness.grammar.tree import Block, Node, Program, Step
+
+
+class Line(NamedTuple):
+    op: str
+    operand: int
+    in_no_grad: bool = False
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    # The number of the tensor whose memory it has.
+    memory: int
+    tracked: bool
+    # Whether eager refuses to update it with grad on.
+    protected: bool = False
+
+
+@dataclass(frozen=True)
+class Flow:
+    ops: tuple[str, ...]
+    inputs: tuple[str, ...]
+    # How many of a program's statements may be in a no_grad block.
+    blocks: int = 1
+
+    def every(self, size: int) -> Iterator[Program]:
+        """All of that many statements, but for dead code and other orders of the same ones."""
+        for lines in filter(self._is_in_order, self._sequences(size)):
+            made = range(len(self.inputs), len(self._tensors(lines)))
+            subsets = (
+                set(c) for n in range(len(made) + 1) for c in itertools.combinations(made, n)
+            )
+            yield from (
+                self._program(lines, kept) for kept in subsets if self._is_live(lines, kept)
+            )
+
+    def drawn(self, size: int, count: int) -> Iterator[Program]:
+        """Only `random()` is promised to give the same numbers in every Python."""
+        draw, found = random.Random(size).random, set[Program]()
+        while len(found) < count:
+            lines: tuple[Line, ...] = ()
+            for _ in range(size):
+                choices = [
+                    line for line in self._next(lines) if not line.in_no_grad or draw() < 0.3
+                ]
+                lines += (choices[int(draw() * len(choices))],)
+            made = range(len(self.inputs), len(self._tensors(lines)))
+            kept = {number for number in made if draw() < 0.6}
+            if self._is_live(lines, kept) and (program := self._program(lines, kept)) not in found:
+                found.add(program)
+                yield program
+
+    def _sequences(self, size: int) -> Iterator[tuple[Line, ...]]:
+        if not size:
+            yield ()
+            return
+        for start in self._sequences(size - 1):
+            yield from ((*start, line) for line in self._next(start))
+
+    def _next(self, lines: Sequence[Line]) -> Iterator[Line]:
+        """The statements that eager takes after these."""
+        tensors = self._tensors(lines)
+        may_block = sum(line.in_no_grad for line in lines) < self.blocks
+        for op, (number, tensor) in itertools.product(self.ops, enumerate(tensors)):
+            if number < len(self.inputs) or len(tensors) - number <= len(BY_AGE):
+                if not (STATEMENTS[op].writes and tensor.protected):
+                    yield Line(op, number)
+                if may_block and tensor.tracked:
+                    yield Line(op, number, in_no_grad=True)
+
+    def _tensors(self, lines: Sequence[Line]) -> list[_Tensor]:
+        tensors = []
+        for number, operand in enumerate(OPERANDS[name] for name in self.inputs):
+            memory = self.inputs.index(operand.base) if operand.base else number
+            on_leaf = operand.is_tracked_leaf or operand.name in ("twin", "x_view")
+            tensors.append(_Tensor(memory, on_leaf or operand.name == "nonleaf", on_leaf))
+        for op, number, in_no_grad in lines:
+            source, statement = tensors[number], STATEMENTS[op]
+            if op == "detach":
+                tensors.append(_Tensor(source.memory, False))
+            elif statement.aliases:
+                tensors.append(replace(source, protected=source.protected or in_no_grad))
+            elif statement.makes_tensor:
+                tracked = source.tracked or ("{last}" in statement.code and tensors[-1].tracked)
+                tensors.append(_Tensor(len(tensors), tracked and not in_no_grad))
+        return tensors
+
+    def _reads(self, lines: Sequence[Line]) -> Iterator[tuple[Line, set[int], int | None]]:
+        """Each line, the tensors that it reads, and the one that it makes."""
+        count = len(self.inputs)
+        for line in lines:
+            statement, latest = STATEMENTS[line.op], count - 1 if count > len(self.inputs) else 0
+            read = {line.operand, *[latest] * ("{last}" in statement.code)}
+            yield line, read, count if statement.makes_tensor else None
+            count += statement.makes_tensor
+
+    def _is_live(self, lines: Sequence[Line], returned: set[int]) -> bool:
+        """Whether each statement reaches an output or an input, and each input is read."""
+        tensors, needed = self._tensors(lines), set(returned)
+        for line, read, made in reversed(list(self._reads(lines))):
+            seen = {tensors[number].memory for number in (*needed, *range(len(self.inputs)))}
+            if made not in needed and (
+                made is not None or tensors[line.operand].memory not in seen
+            ):
+                return False
+            needed |= read
+        return needed >= set(range(len(self.inputs)))
+
+    def _is_in_order(self, lines: Sequence[Line]) -> bool:
+        """Two neighbours that could change places stand in one of the two orders."""
+        for (one, _, made), (other, read, also) in itertools.pairwise(self._reads(lines)):
+            if None not in (made, also) and made not in read and other < one:
+                return False
+        return True
+
+    def _program(self, lines: Sequence[Line], returned: set[int]) -> Program:
+        body: list[Node] = []
+        count = len(self.inputs)
+        for line, _, made in self._reads(lines):
+            if line.operand >= len(self.inputs):
+                operand = BY_AGE[count - 1 - line.operand]
+            else:
+                operand = self.inputs[line.operand]
+                operand = "last" if operand == "x" and count == len(self.inputs) else operand
+            step = Step(line.op, operand, made is None or made in returned)
+            body.append(Block("no_grad", (step,)) if line.in_no_grad else step)
+            count += made is not None
+        return Program(tuple(body), calls=("grad",))
+
+
+_FEW = ("sin", "view", "detach", "update")
+_MANY = (*_FEW, "mul", "times_one", "clone", "row", "slice", "scale", "fill_row", "product", "exp")
+_ALIASED = (("x", "twin"), ("x", "x_view"), ("x", "x_data"), ("data", "data_view"))
+
+
+def enumerated(deep: bool) -> Iterator[Program]:
+    few = Flow(_FEW, ("x",))
+    for size in (2, 3, 4) if deep else (2, 3):
+        yield from replace(few, blocks=int(size < 3 + deep)).every(size)
+    for inputs in (("data",), ("nonleaf",), *_ALIASED):
+        for size in (2, 3) if deep else (2,):
+            yield from Flow(_FEW, inputs).every(size)
+
+
+def drawn(deep: bool) -> Iterator[Program]:
+    shares: dict[tuple[str, ...], int] = {
+        ("x",): 8,
+        ("data",): 2,
+        ("nonleaf",): 2,
+        ("x", "data"): 4,
+        **dict.fromkeys(_ALIASED, 1),
+    }
+    for (inputs, share), size in itertools.product(shares.items(), (4, 5)):
+        yield from Flow(_MANY, inputs, blocks=2).drawn(size, share * (100 if deep else 20))
+
+
+def read_then_updated() -> Iterator[Program]:
+    """An input that backward needs, or needs a function of, and that is updated afterwards."""
+    for operand, reader in itertools.product(("data", "buffer"), ("sin", "mul", "clone", "view")):
+        for update in ("update", "fill_row") if operand == "data" else ("update",):
+            body = (
+                Step(reader, operand, returned=False),
+                Step("product", "x"),
+                Step(update, operand),
+            )
+            yield Program(body, calls=("grad",))
+    for reader in ("sin", "exp", "clone"):
+        update_x = Block("no_grad", (Step("update", "x"),))
+        yield Program((Step(reader, returned=False), Step("sin"), update_x), calls=("grad",))
