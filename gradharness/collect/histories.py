@@ -12,7 +12,7 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode
 
 ALL = "all"
-_START = f"\n\n\ndef {NAMED_HISTORY}(fn):\n"
+_START = f"\n\ndef {NAMED_HISTORY}(fn):\n"
 
 
 def of(case: Case, asked: Sequence[str] = ()) -> Iterator[Case]:

@@ -208,7 +208,7 @@ RUNNERS = Registry(
         _EXPORT.replace("False", "True"),
         bases=("dynamo", "export"),
     ),
-    on_dynamo("aot_eager", "aot_eager", by_default=OPTIONS),
+    on_dynamo("aot_eager", "aot_eager", by_default=(*OPTIONS, Variant("compiled_autograd"))),
     RunnerSpec(
         "thunder",
         ".thunder:Thunder",

@@ -86,7 +86,7 @@ class Flow:
         for number, operand in enumerate(OPERANDS[name] for name in self.inputs):
             memory = self.inputs.index(operand.base) if operand.base else number
             on_leaf = operand.is_tracked_leaf or operand.name in ("twin", "x_view")
-            tensors.append(_Tensor(memory, on_leaf or operand.name == "nonleaf", on_leaf))
+            tensors.append(_Tensor(memory, on_leaf or "nonleaf" in operand.name, on_leaf))
         for op, number, in_no_grad in lines:
             source, statement = tensors[number], STATEMENTS[op]
             if op == "detach":
@@ -143,7 +143,13 @@ class Flow:
 
 _FEW = ("sin", "view", "detach", "update")
 _MANY = (*_FEW, "mul", "times_one", "clone", "row", "slice", "scale", "fill_row", "product", "exp")
-_ALIASED = (("x", "twin"), ("x", "x_view"), ("x", "x_data"), ("data", "data_view"))
+_ALIASED = (
+    ("x", "twin"),
+    ("x", "x_view"),
+    ("x", "x_data"),
+    ("data", "data_view"),
+    ("nonleaf", "nonleaf_view"),
+)
 
 
 def enumerated(deep: bool) -> Iterator[Program]:

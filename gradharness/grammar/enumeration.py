@@ -90,6 +90,14 @@ def histories() -> Iterator[Program]:
     return (Program(body, history=name) for name in ("two_forwards", "optimizer_step"))
 
 
+def backward_passes() -> Iterator[Program]:
+    """Those in which backward runs the user's code, or is run in another way."""
+    for op in ("hook", "function", "saving_function", "backward_hooked_layer"):
+        yield Program((SIN, Step(op), MUL), calls=("grad", "grad"))
+    for history in ("accumulation", "retain_graph", "double_backward", "hook_added"):
+        yield Program((SIN,), history=history)
+
+
 def bare_calls(largest: int) -> Iterator[Program]:
     """Core programs with a bare call of each context at each top-level place."""
     for program, context in itertools.product(CORE.programs(largest), CONTEXTS.names):

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradharness.grammar.constructs import CONTEXTS, PAIRED
+from gradharness.grammar import history_text
+from gradharness.grammar.constructs import CONTEXTS, PAIRED, has_state
 from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.constructs.enclosures import Enclosure
 from gradharness.grammar.constructs.forms import Form
@@ -183,7 +184,8 @@ def _history(history: History, contexts: Contexts) -> Iterator[Program]:
             teacher = Block(context.opposite.name, (teacher,))
         yield Program((teacher, Step("add", returned=False), *history.work), history=history.name)
     for body in _TELLING if contexts else ():
-        yield Program(body, history=history.name)
+        if history_text.fits(history, has_state(body)):
+            yield Program(body, history=history.name)
 
 
 def _change(change: Change) -> Iterator[Program]:

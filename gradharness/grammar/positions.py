@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradharness.grammar.constructs import CONSTRUCTS, FORMS
+from gradharness.grammar.constructs import FORMS, PAIRED
 from gradharness.grammar.constructs.forms import split_decorators
 from gradharness.grammar.printer import is_module
 from gradharness.grammar.tree import BareCall, Block, Body, Program, Scope, Step
@@ -11,6 +11,7 @@ _PART, _WHOLE = "around part of the body", "around the whole body"
 _NESTED, _SEQUENCE = "nested", "in sequence"
 _DECORATOR, _BARE_DECORATOR = "decorator", "decorator, no parentheses"
 _BARE_CALL, _FORWARD = "bare call", "in a module's forward"
+_PAIRED = {construct.name for construct in PAIRED}
 
 POSITIONS = (
     *(_PART, _WHOLE, _NESTED, _SEQUENCE, _DECORATOR, _BARE_DECORATOR),
@@ -33,7 +34,7 @@ def placements(program: Program) -> set[tuple[str, str]]:
 def pairs(program: Program) -> set[tuple[str, str]]:
     """Each context with each construct, other than a basic one, that lies around or inside it."""
     found = _pairs(program.body, (), program.options)
-    return {(context, name) for context, name in found if not CONSTRUCTS[name].basic}
+    return {(context, name) for context, name in found if name in _PAIRED}
 
 
 def _in_body(body: Body, nested: bool) -> Iterator[tuple[str, str]]:

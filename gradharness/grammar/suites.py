@@ -72,7 +72,9 @@ def build(name: str) -> Suite:
             *(enumeration.placed((step,)) for step in inners),
             pairwise.programs(contexts),
         )
-        for_variants = _cases(enumeration.each_statement(), pairwise.models(contexts))
+        for_variants = _cases(
+            enumeration.each_statement(), pairwise.models(contexts), enumeration.backward_passes()
+        )
     unsampled = _unsampled(general, _SLOW_SAMPLE) - {c.id for c in (smoke | for_variants).values()}
     only_for: dict[str, tuple[str, ...]] = {}
     for family in _families(contexts, deep) if name != "smoke" else ():
@@ -102,7 +104,11 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     some = [construct for construct in PAIRED if not construct.for_all]
     compiling = ("aot_eager", "inductor")
     plainest = filter(None, (construct.plainest() for construct in some))
-    yield _Family(plainest, (*compiling, "export", "export_strict", "thunder"), 1)
+    yield _Family(
+        chain(plainest, enumeration.backward_passes()),
+        (*compiling, "export", "export_strict", "thunder"),
+        1,
+    )
     working = (program for construct in some for program in pairwise.at_work(construct))
     yield _Family(chain(working, dataflow.read_then_updated()), (*compiling, "export"), 1)
     first = (program for construct in some for program in pairwise.arranged(construct, ()))

@@ -8,6 +8,18 @@ _op = functools.partial(Statement, for_all=False)
 _read = functools.partial(_op, computes=False, plainer=("probe", "read_requires_grad"))
 
 _LAYER = "self.{0} = torch.nn.Linear(2, 2)\nself.{0}.register_{1}"
+_LEAF_FUNCTION = """\
+@leaf_function
+def opaque(v):
+    return (v.sin(),)
+
+
+opaque.register_fake(lambda v: (v.sin(),))"""
+# On a CPU the query may not require grad, but what score_mod reads may.
+_ATTENTION = """\
+def attend(bias):
+    q = torch.eye(2, dtype=bias.dtype, device=bias.device)[None, None]
+    return flex_attention(q, q, q, score_mod=lambda score, b, h, i, j: score + bias[i, j])[0, 0]"""
 
 AUTOGRAD = (
     _read("read_leaf", "a read of is_leaf", "{flag} = {a}.is_leaf", flag="leaf"),
@@ -29,7 +41,7 @@ AUTOGRAD = (
     _op(
         "new_leaf",
         "a new leaf",
-        "{new} = {a}.detach().requires_grad_()",
+        "{new} = {a}.detach().requires_grad_(True)",
         plainer=("detach", "track", "tracked_factory"),
         aliases=True,
     ),
@@ -42,7 +54,7 @@ AUTOGRAD = (
     _op(
         "parameter",
         "a new Parameter",
-        "{new} = torch.nn.Parameter({a}.detach())",
+        "{new} = torch.nn.Parameter({a}, requires_grad=True)",
         plainer=("detach", "tracked_factory", "new_leaf"),
         aliases=True,
     ),
@@ -78,6 +90,50 @@ AUTOGRAD = (
         "x.grad = {a}.detach() + x.detach()\ntorch.optim.SGD([x], lr=0.5).step()",
         plainer=("break", "update", "assign_grad"),
         built_on=("assign_grad",),
+    ),
+    _op(
+        "read_grad",
+        "a read of .grad",
+        "{new} = {a} * 2 if x.grad is None else {a} + x.grad",
+        plainer=("add", "read_requires_grad"),
+    ),
+    _op(
+        "consuming_grad",
+        "autograd.grad() that frees the graph",
+        "{new} = {a}\n" + if_tracked("{new} = torch.autograd.grad({a}.sum(), x)[0]"),
+        plainer=("break", "read_requires_grad", "autograd_grad"),
+        built_on=("read_requires_grad",),
+    ),
+    _op(
+        "leaf_function",
+        "a leaf_function",
+        "{new} = opaque({a})[0]",
+        imports=("from torch._dynamo.decorators import leaf_function",),
+        definitions=(_LEAF_FUNCTION,),
+        plainer=("sin",),
+    ),
+    _op(
+        "flex_attention",
+        "flex_attention",
+        "{new} = attend({a})",
+        imports=("from torch.nn.attention.flex_attention import flex_attention",),
+        definitions=(_ATTENTION,),
+        plainer=("sin",),
+    ),
+    _op(
+        "attention",
+        "attention",
+        "{new} = torch.nn.functional.scaled_dot_product_attention(*[{a}[None, None]] * 3)[0, 0]",
+        plainer=("sin", "matmul"),
+    ),
+    _op(
+        "ensemble",
+        "an ensemble under vmap",
+        "stacked, _ = torch.func.stack_module_state([self.ensemble] * 2)\n"
+        "member = lambda state: torch.func.functional_call(self.ensemble, state, {a})\n"
+        "{new} = torch.vmap(member)(stacked)[0]",
+        state="self.ensemble = torch.nn.Linear(2, 2)",
+        plainer=("sin", "layer"),
     ),
     _op(
         "hooked_layer",

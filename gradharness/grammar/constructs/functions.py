@@ -130,6 +130,17 @@ class Withhold(torch.autograd.Function):
     def backward(ctx, gradient):
         return None"""
 
+_COUNTING = """\
+class Counting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, v, tally):
+        ctx.save_for_backward(tally)
+        return v * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0].add_(1), None"""
+
 
 def _variety(
     name: str, phrase: str, code: str, definition: str, *on: str, **more: Any
@@ -224,5 +235,8 @@ FUNCTIONS = (
     ),
     _variety(
         "withholding_function", "whose backward gives None", "Withhold.apply({a})", _WITHHOLDING
+    ),
+    _variety(
+        "counting_function", "whose backward updates an input", "Counting.apply({a}, y)", _COUNTING
     ),
 )

@@ -308,6 +308,12 @@ HISTORIES = Registry(
         "torch.func.jvp(scalar, ($first.detach(),), (torch.ones_like($first),))",
         plainer=("forward_ad", "in_func_grad"),
     ),
+    _transformed(
+        "in_func_vjp",
+        "func.vjp",
+        "torch.func.vjp(scalar, $first.detach())[1]($first.new_ones(()))",
+        plainer=("in_func_grad",),
+    ),
     _under(
         "in_pack_hooks",
         "it is called under saved-tensor hooks",

@@ -136,6 +136,14 @@ OPERANDS = Registry(
         for_all=False,
     ),
     Operand(
+        "nonleaf_view",
+        "a view of a non-leaf input",
+        make="nonleaf_view = nonleaf.t()",
+        base="nonleaf",
+        plainer=("last", "x_view", "nonleaf"),
+        for_all=False,
+    ),
+    Operand(
         "x_data",
         "an untracked input that shares the tracked one's memory",
         make="x_data = x.detach()",

@@ -14,6 +14,7 @@ from gradharness.grammar.tree import (
     Block,
     Body,
     Program,
+    Scope,
     Step,
 )
 
@@ -64,6 +65,10 @@ SETTINGS = Registry(
             *_DIFFERENTIATING,
             *((Step("sin", returned=False), Step(op)) for op in ("autograd_grad", "backward")),
             (Step("mul", "nonleaf"), Step("add"), Step("autograd_grad")),
+            *((Step(op), Step("consuming_grad")) for op in ("sin", "view")),
+            (Step("sin", returned=False), Step("consuming_grad")),
+            (Step("sin", "x_view"), Step("consuming_grad")),
+            (Step("sin", "nonleaf_view"), Step("add"), Step("backward")),
             (Step("layer"), Step("backward"), Step("backward")),
             (MUL, Step("hook"), SIN, Step("backward")),
         ),
@@ -99,6 +104,24 @@ SETTINGS = Registry(
         "traced_parameters",
         "nn.Parameter traced",
         config={"torch._dynamo.config.graph_break_on_nn_param_ctor": False},
-        works=((Step("parameter"), SIN),),
+        works=((MUL, Step("parameter"), SIN),),
+    ),
+    Setting(
+        "debug_asserts",
+        "AOTAutograd's debug_assert",
+        config={"torch._functorch.config.debug_assert": True},
+        works=((SIN, VIEW), (MUL, UPDATE, SIN)),
+    ),
+    Setting(
+        "deduplication",
+        "use_graph_deduplication",
+        config={"torch._dynamo.config.use_graph_deduplication": True},
+        works=((Scope("loop", (Step("matmul"), SIN, MUL)),),),
+    ),
+    Setting(
+        "checked_leaves",
+        "leaf_function's check of escaped gradients",
+        config={"torch._dynamo.config.leaf_function_check_escaped_gradients": True},
+        works=((Step("leaf_function"),),),
     ),
 )

@@ -42,7 +42,7 @@ class Pair:
     @property
     def reached(self) -> Reached:
         want, got = self.expected, self.actual
-        if not (want.returned and got.returned and got.outputs):
+        if not (want.returned and got.returned and want.outputs and got.outputs):
             return Reached.CALL
         return Reached.RETURN if want.failure or got.failure else Reached.BACKWARD
 

@@ -2,11 +2,14 @@
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+
+_JVP = "torch._decomp.decompositions_for_jvp"
 
 
 @contextlib.contextmanager
@@ -19,16 +22,23 @@ def uncompiled() -> Iterator[list[str]]:
         used.append("torch.compile")
         return compile_(*args, **kwargs)
 
-    class Off:
-        def __bool__(self) -> bool:
+    def scripts(switch: object) -> bool:
+        """Only for torch's own formulas of forward-mode AD, which it scripts on their first use."""
+        if not (
+            is_torchs := any(
+                f.f_globals.get("__name__") == _JVP for f, _ in traceback.walk_stack(None)
+            )
+        ):
             used.append("TorchScript")
-            return False
+        return is_torchs
 
     # Private, in 2.6 and later: what PYTORCH_JIT=0 sets, which is read only as torch is imported.
     switch = getattr(sys.modules.get("torch.jit._state"), "_enabled", None)
     with (
         torch.compiler.set_stance("force_eager"),
         mock.patch.object(torch, "compile", noting),
-        contextlib.nullcontext() if switch is None else mock.patch.object(switch, "enabled", Off()),
+        contextlib.nullcontext()
+        if switch is None
+        else mock.patch.object(type(switch), "__bool__", scripts),
     ):
         yield used
