@@ -14,6 +14,7 @@ import torch
 from gradharness.collect.cases import collect
 from gradharness.grammar import SUITES
 from gradharness.grammar.constructs import PAIRED
+from gradharness.grammar.constructs.histories import NAMED
 
 pytestmark = pytest.mark.integration
 
@@ -96,6 +97,7 @@ def test_the_stated_sizes_of_the_suites():
 
 def test_every_construct_and_model_is_listed():
     models = [case.id.rpartition("/")[2] for case in collect([], "models", None, 0).cases]
-    for page, names in (("suites.md", [each.name for each in PAIRED]), ("models.md", models)):
+    constructs = [each.name for each in PAIRED if each.name not in NAMED]
+    for page, names in (("suites.md", constructs), ("histories.md", NAMED), ("models.md", models)):
         text = (ROOT / "docs" / page).read_text()
         assert [name for name in names if f"`{name}`" not in text] == []

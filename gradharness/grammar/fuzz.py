@@ -59,7 +59,7 @@ def draw_programs(count: int, seed: int) -> list[Program]:
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(programs(for_runs=True))
+    @given(programs(wide=True))
     def collect(program: Program) -> None:
         if len(drawn) == count:
             raise _Enough

@@ -1,12 +1,15 @@
 """Hypothesis strategies for programs too large to enumerate."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from hypothesis import strategies as st
 
 from gradharness.core.case import AMBIENT_MODES, DEFAULT_CALLS
+from gradharness.core.registry import Registry
 from gradharness.grammar.constructs import (
     CHANGES,
     CONTEXTS,
@@ -31,27 +34,25 @@ def _favoured(constructs: Iterable[Construct]) -> list[str]:
     return [name for weight, run in runs for name in [each.name for each in run] * weight]
 
 
-# Repeats are weights. Triton is left out, since it is an extra.
-_OPS = st.sampled_from(
-    _favoured(STATEMENTS)
-    + [statement.name for statement in STATEMENTS if statement.basic] * 3
-    + [
-        statement.name
-        for statement in STATEMENTS
-        if statement.drawn and not statement.interpreted_by
-    ]
-)
-_OPERANDS = st.sampled_from(_favoured(OPERANDS) + [each.name for each in OPERANDS if each.drawn])
+@functools.cache
+def _any_of(kind: Registry[Any], wide: bool, *more: str) -> st.SearchStrategy[str]:
+    """Repeats are weights. Triton is left out, since it is an extra."""
+    drawn = [each for each in kind if each.drawn and not getattr(each, "interpreted_by", ())]
+    plain = [each.name for each in drawn if each.for_all or wide]
+    return st.sampled_from([*_favoured(kind), *more, *plain])
+
+
+_BASIC_OPS = [statement.name for statement in STATEMENTS if statement.basic] * 3
 _KINDS = st.sampled_from([*["step"] * 12, *["block"] * 10, "bare call", "scope", "scope"])
 _MOSTLY_TRUE = st.sampled_from([True] * 5 + [False])
 _CONTEXTS = st.sampled_from(CONTEXTS.names)
 
 
 @st.composite
-def statements(draw: st.DrawFn) -> Body:
+def statements(draw: st.DrawFn, wide: bool) -> Body:
     """A step, after what it most often needs for eager to accept it."""
-    statement = STATEMENTS[op := draw(_OPS)]
-    operand = draw(_OPERANDS) if "{a}" in statement.code else "last"
+    statement = STATEMENTS[op := draw(_any_of(STATEMENTS, wide, *_BASIC_OPS))]
+    operand = draw(_any_of(OPERANDS, wide)) if "{a}" in statement.code else "last"
     step = Step(op, operand, draw(_MOSTLY_TRUE))
     if not OPERANDS[operand].takes_any_op:
         return replace(step, op="mul"), Step("mul", "x")
@@ -61,7 +62,7 @@ def statements(draw: st.DrawFn) -> Body:
 
 
 @st.composite
-def bodies(draw: st.DrawFn, size: int) -> Body:
+def bodies(draw: st.DrawFn, size: int, wide: bool) -> Body:
     """A body of `size` draws, each of which is one node or two."""
     body: list[Node] = []
     while size:
@@ -69,17 +70,17 @@ def bodies(draw: st.DrawFn, size: int) -> Body:
         if kind == "bare call":
             body.append(BareCall(draw(_CONTEXTS)))
         elif kind == "step" or not size:
-            body += draw(statements())
+            body += draw(statements(wide))
         else:
             size -= (inner := draw(st.integers(1, size)))
-            body.append(draw(_around(draw(bodies(inner)), is_scope=kind == "scope")))
+            body.append(draw(_around(draw(bodies(inner, wide)), kind == "scope", wide)))
     return tuple(body)
 
 
 @st.composite
-def _around(draw: st.DrawFn, body: Body, is_scope: bool) -> Node:
+def _around(draw: st.DrawFn, body: Body, is_scope: bool, wide: bool) -> Node:
     if is_scope:
-        return Scope(draw(st.sampled_from(ENCLOSURES.names)), body)
+        return Scope(draw(_any_of(ENCLOSURES, wide)), body)
     context = draw(_CONTEXTS)
     others = [form.name for form in FORMS if not form.basic]
     forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + others
@@ -87,11 +88,9 @@ def _around(draw: st.DrawFn, body: Body, is_scope: bool) -> Node:
 
 
 @st.composite
-def programs(
-    draw: st.DrawFn, smallest: int = 3, largest: int = 9, for_runs: bool = False
-) -> Program:
-    """Histories and settings are only `for_runs`: a case that `load()` gives has `make_inputs`."""
-    body = draw(bodies(draw(st.integers(smallest, largest))).filter(computes))
+def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9, wide: bool = False) -> Program:
+    """Unless `wide`, each has `make_inputs`, and only constructs that every torch has."""
+    body = draw(bodies(draw(st.integers(smallest, largest)), wide).filter(computes))
     calls = DEFAULT_CALLS
     if not draw(_MOSTLY_TRUE):
         calls = tuple(draw(st.lists(st.sampled_from(AMBIENT_MODES), min_size=1, max_size=5)))
@@ -100,9 +99,9 @@ def programs(
         program = replace(program, dtype=draw(st.sampled_from(DTYPES.names)))
     if not draw(_MOSTLY_TRUE):
         program = replace(program, change=draw(st.sampled_from(_changes(body))))
-    if for_runs and draw(st.integers(0, 3)) == 0:
+    if wide and draw(st.integers(0, 3)) == 0:
         program = replace(program, history=draw(st.sampled_from(HISTORIES.names)))
-    if for_runs and not draw(_MOSTLY_TRUE):
+    if wide and not draw(_MOSTLY_TRUE):
         program = replace(program, setting=draw(st.sampled_from(SETTINGS.names)))
     return program
 

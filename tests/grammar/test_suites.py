@@ -1,17 +1,21 @@
+import functools
 import inspect
+import re
 import subprocess
 import sys
 
 import pytest
 
 from gradharness.core import runner_names
-from gradharness.grammar import enumeration, suites
+from gradharness.grammar import enumeration, pairwise, suites
 from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode, steps
+
+_standard = functools.cache(lambda: suites.build("standard"))
 
 
 @pytest.mark.parametrize("runner", runner_names.defaults())
@@ -36,7 +40,7 @@ def test_enumeration_is_exhaustive():
 
 
 def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
-    standard = suites.build("standard")
+    standard = _standard()
     ids = {case.id for case in standard.cases}
     assert len(ids) == len(standard.cases)
     assert ids >= {case.id for case in suites.build("smoke").cases}
@@ -45,9 +49,9 @@ def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
 
 
 def test_slow_runners_get_a_sample_and_a_reason():
-    standard = suites.build("standard")
+    standard = _standard()
     reasons = [standard.leaves_out(case, "inductor") for case in standard.cases]
-    assert 300 < reasons.count("") < 500
+    assert 600 < reasons.count("") < 900
     assert any("1 in 8" in reason for reason in reasons)
 
 
@@ -68,19 +72,19 @@ def test_a_seed_gives_the_same_cases_whatever_is_imported(tmp_path):
 
 @pytest.mark.parametrize(("runner", "device"), [("eager", "cpu"), ("aot_eager", "cuda")])
 def test_standard_pairs_every_construct_with_every_context(runner, device):
-    standard = suites.build("standard")
+    standard = _standard()
     given = [case for case in standard.cases if not standard.leaves_out(case, runner, device)]
     covered = set().union(*(pairs(decode(case.program)) for case in given))
     assert covered == {(context, each.name) for context in CONTEXTS.names for each in PAIRED}
 
 
 def test_fuzzing_draws_every_construct_but_triton():
-    drawn = {construct for program in draw_programs(1000, 0) for _, construct in pairs(program)}
+    drawn = {construct for program in draw_programs(2000, 0) for _, construct in pairs(program)}
     assert drawn == {each.name for each in PAIRED} - {"triton_op", "triton_function"}
 
 
 def test_a_variant_gets_everything_only_when_it_is_named():
-    standard = suites.build("standard")
+    standard = _standard()
     given = [
         sum(not standard.leaves_out(case, "export+once", named=named) for case in standard.cases)
         for named in (False, True)
@@ -96,7 +100,8 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
     def raises(case):
         namespace = {}
         exec(case.source, namespace)
-        make_inputs = namespace["make_inputs"]
+        if not (make_inputs := namespace.get("make_inputs")):
+            return False
         for call, mode in enumerate(namespace["CALLS"]):
             args = make_inputs(*[call][: len(inspect.signature(make_inputs).parameters)])
             try:
@@ -109,7 +114,24 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
         return False
 
     fuzzed = origin == "fuzz"
-    cases = map(to_case, draw_programs(400, 5)) if fuzzed else suites.build("standard").cases
-    # Triton needs a worker's settings, and torch.cond compiles even in eager, which is slow.
-    cases = [case for case in cases if "triton" not in case.source and "cond(" not in case.source]
+    cases = map(to_case, draw_programs(400, 5)) if fuzzed else _standard().cases
+    # Triton needs a worker's settings, and higher-order operators compile even in eager.
+    slow = re.compile("triton|cond|while_loop|scan|map_rows|flex_attention")
+    cases = [case for case in cases if not slow.search(case.source)]
     assert sum(map(raises, cases)) < 0.15 * len(cases)
+
+
+def test_inductor_gets_each_construct_and_history_at_work():
+    standard = _standard()
+    given = {
+        case.id for case in standard.cases if not standard.leaves_out(case, "inductor", named=False)
+    }
+    for construct in (each for each in PAIRED if not each.for_all):
+        assert {case_id(p) for p in (construct.plainest(), *pairwise.at_work(construct))} <= given
+
+
+def test_a_runner_that_is_named_gets_what_the_defaults_leave_to_others():
+    standard = _standard()
+    (case,) = (case for case in standard.cases if case.id == "gen/sin@double_backward")
+    assert "does not name" in standard.leaves_out(case, "trace", named=False)
+    assert not standard.leaves_out(case, "trace")

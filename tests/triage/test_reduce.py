@@ -196,3 +196,27 @@ def test_a_switch_that_is_ignored_is_one_fault_on_entry_on_exit_and_bare(ignored
         for body in bodies:
             ids |= {f.id for f in faults(evaluate, Program(body, calls=("grad", "no_grad")))}
     assert len(ids) == 1
+
+
+def test_a_fault_that_needs_no_history_is_not_blamed_on_one():
+    evaluate = compiler(inductor=[inside("no_grad", "view")])
+    body = (SIN, Block("no_grad", (VIEW,)))
+    (plain,) = faults(evaluate, Program(body))
+    (found,) = faults(evaluate, Program(body, history="two_forwards", setting="no_memory_budget"))
+    assert found.id == plain.id
+
+
+def test_a_history_shrinks_to_the_plainest_that_shows_the_fault():
+    evaluate = compiler(inductor=[lambda p: p.history in ("retain_graph", "later_retain_graph")])
+    (found,) = faults(evaluate, Program((SIN, VIEW, ADD), history="later_retain_graph"))
+    assert (found.case.id, found.trigger) == ("gen/mul@retain_graph", ("retain_graph",))
+
+
+def test_a_statement_between_a_tensor_and_its_reader_can_go():
+    def reads_an_updated_view(program):
+        source = to_case(program).source
+        return any(f"{v} = x.t()" in source and f"{v}.add_(1)" in source for v in "abcd")
+
+    body = (VIEW, Step("sin", "x"), Step("exp"), Step("mul"), Step("update", "back3"))
+    (found,) = faults(compiler(inductor=[reads_an_updated_view]), Program(body, calls=("grad",)))
+    assert found.case.id == "gen/view+update@grad"

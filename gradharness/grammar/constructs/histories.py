@@ -48,8 +48,7 @@ def _under(name: str, phrase: str, context: str, **more: Any) -> History:
 
 
 def _transformed(name: str, phrase: str, call: str, **more: Any) -> History:
-    code = f"def scalar(v):\n    out = given(v)\n    return loss(out)\n\nreturn {call}"
-    return _history(name, f"it is called in {phrase}", code, **more)
+    return _history(name, f"it is called in {phrase}", f"{_SCALAR}return {call}", **more)
 
 
 def _hidden(op: str, operand: str = "last") -> Step:
@@ -77,6 +76,7 @@ _CHECKPOINT = ("from torch.utils.checkpoint import checkpoint",)
 _AUTOCAST = "torch.autocast($device, torch.bfloat16)"
 _TENFOLD = "lambda gradient: gradient * 10"
 _DOUBLING = "lambda _, args, v: v * 2 if torch.is_tensor(v) else v"
+_SCALAR = "def scalar(v):\n    out = given(v)\n    return loss(out)\n\n"
 _STEP = "out = fn($args)\nloss(out).backward()"
 _SGD = "optimizer = torch.optim.SGD($leaves, lr=0.01, weight_decay=0.5)"
 
@@ -331,7 +331,7 @@ HISTORIES = Registry(
     _history(
         "in_reentrant_checkpoint",
         "it is called in a reentrant checkpoint",
-        "out = checkpoint(lambda v: given(v), $first, use_reentrant=True)\nloss(out).backward()",
+        f"{_SCALAR}checkpoint(scalar, $first, use_reentrant=True).backward()",
         imports=_CHECKPOINT,
         plainer=("in_checkpoint",),
         also=_RANDOM,
