@@ -75,7 +75,9 @@ AUTOGRAD = (
     _op(
         "force",
         "a gradient at a new leaf",
-        "{new} = torch.autograd.grad((v := {a}.detach().requires_grad_()).sin().sum(), v)[0]",
+        "with torch.enable_grad():\n"
+        "    position = {a}.detach().requires_grad_()\n"
+        "    {new} = torch.autograd.grad(position.sin().sum(), position)[0]",
         plainer=("break", "autograd_grad", "new_leaf"),
     ),
     _op(

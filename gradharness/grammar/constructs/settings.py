@@ -98,7 +98,13 @@ SETTINGS = Registry(
         "scalar_outputs",
         "capture_scalar_outputs",
         config={"torch._dynamo.config.capture_scalar_outputs": True},
-        works=((Step("item"),),),
+        # Without it, a while_loop that needs a gradient is left to eager.
+        works=(
+            (Scope("while_loop", (SIN,)),),
+            (Step("item"),),
+            (Scope("scan", (SIN,)),),
+            (Scope("while_loop", (Block("no_grad", (SIN,)), Step("add"))),),
+        ),
     ),
     Setting(
         "traced_parameters",
