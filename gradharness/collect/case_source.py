@@ -25,14 +25,14 @@ def words(case: Case) -> set[str]:
 
 
 def words_in(source: str | bytes) -> set[str]:
-    names = _Contexts(tree := imports.parse(source))
+    names = ContextNames(tree := imports.parse(source))
     return {word for node in ast.walk(tree) for word in names.words(node)}
 
 
 def without_contexts(case: Case, calls: int, mode: str = "grad") -> Case | None:
     """The control: the same file with no context in it. None if one may be left."""
     tree = copy.deepcopy(imports.parse(case.source))
-    tree = ast.fix_missing_locations(_Contexts(tree).visit(tree))
+    tree = ast.fix_missing_locations(ContextNames(tree).visit(tree))
     # As in a table of contexts, or a subclass of one.
     mentions = (getattr(n, key, None) for n in ast.walk(tree) for key in ("id", "attr", "value"))
     named = any(isinstance(name, str) and name.lstrip("_") in _FUNCTIONS for name in mentions)
@@ -56,7 +56,7 @@ def _name(node: ast.AST) -> str:
     return str(getattr(called, "attr", getattr(called, "id", "")))
 
 
-class _Contexts(ast.NodeTransformer):
+class ContextNames(ast.NodeTransformer):
     """Finds a file's contexts, under whatever names it gives them, and takes them away."""
 
     def __init__(self, tree: ast.AST) -> None:
@@ -81,6 +81,11 @@ class _Contexts(ast.NodeTransformer):
             yield "bare_call"
         for decorator in filter(self._function, getattr(node, "decorator_list", ())):
             yield from (self._context(decorator), "decorator")
+
+    def context(self, node: ast.AST) -> str:
+        """The context that the node makes or names, or nothing."""
+        is_use = isinstance(node, ast.Call | ast.Name | ast.Attribute) and self._function(node)
+        return self._context(node) if is_use else ""
 
     def _function(self, node: ast.AST) -> str:
         """The context function that the node names or calls, or nothing."""
