@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gradharness.collect import imports
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin
 from gradharness.core.conventions import SKIP_REPROS_VARIABLE
 from gradharness.core.finding import Confirmed, Finding, Repro
 from gradharness.core.result import Outcome, Status
+from gradharness.core.text import literal
 from gradharness.execute.engine import Engine
 from gradharness.execute.progress import track
 from gradharness.repro.script import LAST_LINE, script
+from gradharness.repro.subject import located
 from gradharness.store.run import Run
 
 
@@ -34,9 +37,20 @@ def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding
 
 def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:
     """The file that shows the fault under `gradharness run`, and whether it has to be written."""
-    if os.path.isfile(finding.witness.path):
+    if os.path.isfile(finding.witness.path) and not finding.witness.variation:
         return Path(finding.witness.path), False
     return out / "repros" / f"{finding.id}-case.py", True
+
+
+def case_text(case: Case) -> str:
+    """What to write to that file, from where a variation must still find its neighbours."""
+    text = located(case)
+    if not (case.variation and imports.beside(case.path, case.source)):
+        return text
+    future = [n for n in imports.parse(text).body if getattr(n, "module", "") == "__future__"]
+    lines, at = text.split("\n"), (future and future[-1].end_lineno) or 0
+    lines.insert(at, f'__import__("sys").path.insert(0, {literal(os.path.dirname(case.path))})')
+    return "\n".join(lines)
 
 
 def instead(finding: Finding, run: Run, out: Path) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from gradharness.core.case import Origin
+from gradharness.collect import variations
+from gradharness.core.case import Case, Origin
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import COMPARED
+from gradharness.grammar.constructs import CONTEXTS
 from gradharness.store.known import Entry, Match
 from gradharness.store.run import Run
 from gradharness.store.versions import has_fix, release
@@ -63,14 +65,20 @@ def holds(match: Match, finding: Finding) -> bool:
         return False
     if match.symptom and not f"{finding.symptom}:".startswith(f"{match.symptom}:"):
         return False
-    if match.case and not fnmatchcase(finding.witness.id, match.case):
+    if match.case and not any(fnmatchcase(name, match.case) for name in _ids(finding.witness)):
         return False
     if match.trigger is None:
         return True
     if finding.witness.origin is Origin.GENERATED:
         return match.trigger == set(finding.trigger)
-    # A file is not shrunk, so it uses more than the fault needs.
-    return bool(match.trigger) and match.trigger <= set(finding.trigger)
+    # A file is not shrunk, so it uses more than the fault needs. A variation needs its contexts.
+    is_shrunk = finding.witness.variation and finding.minimal
+    needed = {word for word in finding.trigger if is_shrunk and word in CONTEXTS}
+    return bool(match.trigger) and needed <= match.trigger <= set(finding.trigger)
+
+
+def _ids(witness: Case) -> list[str]:
+    return [witness.id, variations.file_of(witness)] if witness.variation else [witness.id]
 
 
 def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
@@ -81,7 +89,8 @@ def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
     if _phase(entry, versions) is _Phase.LIVE or finding.witness.origin is Origin.GENERATED:
         return bool(matches)
     # A file's trigger words make a match only likely, and not even that where the fault is absent.
-    return any(match.finding or match.case for match in matches)
+    # Nor is a variation's fault the return of one that its file has lost.
+    return any(match.finding or fnmatchcase(finding.witness.id, match.case) for match in matches)
 
 
 def _in_scope(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:
