@@ -41,6 +41,8 @@ def of(case: Case, count: int, seed: int) -> list[Case]:
             problem = f"it is larger than {LARGEST_FILE // limits.KIB} KiB"
         elif found := list(itertools.islice(_drawn(case, seed), count)):
             return found
+        elif Source(case.source).functions:
+            problem = "fn has nothing that a context could act on"
         else:
             problem = "fn runs no code of this file. Write fn here, as a function or a module"
     except (SyntaxError, ValueError) as error:

@@ -33,7 +33,12 @@ class Variations:
     of_file: Callable[[Case, Result], list[list[Fault]]]
     of_program: Callable[[Witness], Iterator[Fault]]
 
-    def faults(self, seen: Fault, ran_on: Target) -> list[Fault]:
+    def faults(self, seen: list[Fault], ran_on: Target) -> list[list[Fault]]:
+        # A model's hundreds of wrong gradients are one symptom.
+        behind = {fault: self._behind(fault, ran_on) for fault in dict.fromkeys(seen)}
+        return [behind[fault] for fault in seen]
+
+    def _behind(self, seen: Fault, ran_on: Target) -> list[Fault]:
         if inherited := self._in_file(seen, ran_on):
             return inherited
         fault = _Reduction(self.evaluate, seen).reduced()
