@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from gradharness.collect.placements import QUERIES
 from gradharness.collect.reach import Function, body_of
 from gradharness.collect.rewriting import Source
-from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, STATEMENTS
-from gradharness.grammar.constructs.statements import Statement
+from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, OPERANDS, STATEMENTS
+from gradharness.grammar.constructs.statement import Statement
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step, nodes
 from gradharness.triage.edits import with_steps
 
@@ -29,7 +29,7 @@ def programs(source: Source, calls: tuple[str, ...]) -> Iterator[Program]:
     # A model is defined after its parts.
     entry = "fn" if "fn" in source.functions else [*source.functions, *called][-1:]
     function = source.functions.get("".join(entry))
-    inputs = (("x", "x"), ("x", "data"), ("data", "x"))
+    inputs = (("x", "y"), ("x", "data"), ("data", "x"))
     found = []
     for ops, (first, other) in itertools.product((("mul", "sin"), ("sin", "mul")), inputs):
         body = _Translator(source, ops).entry(function, first, other) if function else ()
@@ -189,11 +189,13 @@ class _Translator:
         if not tensors:
             return None
         first, *others = tensors
-        operands = {self._operand(tensor) for tensor in tensors}
-        if others and operands in ({"last", "earlier"}, {"last", "x"}):
-            saves = "Add" not in spelling and "Sub" not in spelling and self._ops[0] == "sin"
-            total = self._step("add" if "x" in operands else "join", len(self._made) - 1)
-            return self._step("sin", total) if saves else total
+        operands = [self._operand(tensor) for tensor in tensors]
+        if others and "last" in operands:
+            other = next((t for t in tensors if self._operand(t) != "last"), first)
+            sums = {"x": "add", "earlier": "join"} if re.search("Add|Sub", spelling) else {}
+            if op := sums.get(self._operand(other)):
+                return self._step(op)
+            return self._step("contract" if "MatMult" in spelling else "product", other)
         # Ops on one tensor stay equal or unequal, since a compiler may merge equal ones.
         earlier = self._ops_on.setdefault(first, [])
         earlier += [spelling] * (spelling not in earlier)
@@ -211,7 +213,8 @@ class _Translator:
     def _operand(self, tensor: _Tensor) -> str:
         if isinstance(tensor, str):
             return "last" if tensor == "x" and not self._made else tensor
-        return "earlier" if tensor is not None and tensor < len(self._made) - 1 else "last"
+        aged = {each.age: each.name for each in OPERANDS if each.age is not None}
+        return aged[0 if tensor is None else min(len(self._made) - 1 - tensor, max(aged))]
 
 
 def _name(node: ast.expr) -> str:
@@ -235,8 +238,8 @@ def _drawn() -> list[Statement]:
 @functools.cache
 def _statement(name: str) -> str:
     """The plainest statement that a function, a method or an attribute of this name stands for."""
-    # The first name in its last line, as in `{new} = {a}.detach()`.
-    principal = rf"(\{{\w+\}} = )?(\{{a\}}|torch[\w.]*)\.{re.escape(name)}(\(.*|$)"
+    # The first name in its last line, as in `{new} = {a}.detach()`, but not an op's `out=` form.
+    principal = rf"(\{{\w+\}} = )?(\{{a\}}|torch[\w.]*)\.{re.escape(name)}(\((?!.*out=).*|$)"
     exact = (each for each in _drawn() if name in each.spelled)
     printed = (e for e in _drawn() if re.fullmatch(principal, e.code.split("\n")[-1].strip()))
     fitting = (each for each in _drawn() if any(fnmatchcase(name, p) for p in each.spelled))
