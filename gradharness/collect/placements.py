@@ -18,6 +18,7 @@ _UNLISTED_LAYERS = 8
 # Methods and attributes that tell of a tensor or keep it, and compute none.
 QUERIES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "save_for_backward"}
 
+HELPER = "under_context"
 # A function and not a statement before the call, which would change the order of evaluation.
 _UNDER = """\
 def {name}(callee, /, *args, **kwargs):
@@ -192,7 +193,7 @@ def _lambda(source: Source, name: str, function: ast.Lambda) -> Iterator[Edit]:
 def _under(
     source: Source, old: ast.expr, given: list[ast.expr], named: list[ast.keyword], context: Context
 ) -> str:
-    name = source.fresh(f"under_{context.name}")
+    name = source.fresh(HELPER)
     helper = _UNDER.format(name=name, context=code(source, context))
     return source.replaced({old: [ast.Call(expression(name), given, named)]}, helper)
 
@@ -229,7 +230,7 @@ def _library(source: Source) -> Iterator[Edit]:
     count = sum("Sequential" not in each for each in made) if is_listed else _UNLISTED_LAYERS
 
     def text(call: str, index: int, context: Context) -> str:
-        name, layers = source.fresh(f"under_{context.name}"), source.fresh("layers")
+        name, layers = source.fresh(HELPER), source.fresh("layers")
         call = call.format(name=name, layers=layers, index=index, count=count)
         helper = _IN_LIBRARY.format(name=name, context=code(source, context), call=call)
         return source.extended(helper)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from gradharness.collect.placements import QUERIES
+from gradharness.collect.placements import HELPER, QUERIES
 from gradharness.collect.reach import Function, body_of
 from gradharness.collect.rewriting import Source
 from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, OPERANDS, STATEMENTS
@@ -153,7 +153,7 @@ class _Translator:
             passed = self._function(transform.args[0])
         if function := None if receiver else self._function(callee):
             # For a helper that calls its first argument, which the rest are for.
-            if getattr(function, "name", "").startswith("under_") and call.args:
+            if getattr(function, "name", "").startswith(HELPER) and call.args:
                 return self._under(function, ast.Call(call.args[0], call.args[1:], []), tensors)
             return next(iter(self._inline(function, tensors)), None)
         if passed and (_enclosure(transform) or not tensors):

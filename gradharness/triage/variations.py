@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gradharness.collect import case_source, imports, variations
@@ -150,5 +151,6 @@ def _error(message: str) -> str:
 def _budget(case: Case, symptom: Symptom, elements: int) -> int:
     if symptom.aspect == "timeout":
         return 0  # each step that kept the hang would wait out the limit, twice
-    is_model = elements > _MODEL_ELEMENTS or imports.packages(imports.parse(case.source))
-    return MODEL_STEPS if is_model else STEPS
+    named = imports.packages(imports.parse(case.source))
+    installed = imports.neighbours(Path(case.path).parent, named)[1]
+    return MODEL_STEPS if installed or elements > _MODEL_ELEMENTS else STEPS

@@ -134,7 +134,7 @@ def test_known_differences_label_it(vary, tmp_path, match, label):
         ("with t.no_grad():\n  a = x + 1\n return a.unsqueeze(0)", "no_grad(_mul)+view"),
         ("a = x * 3\n with t.no_grad():\n  b = x * 3\n return a + b", "_mul+no_grad(_mul_x)+join"),
         ("t._dynamo.graph_break()\n return helper(x)", "break+decorator.enable_grad(detach)"),
-        ("x.mul_(2)\n return x.data, t.is_grad_enabled()", "update+dot_data+probe"),
+        ("x.relu_()\n return x.data, t.is_grad_enabled()", "update+dot_data+probe"),
         ("return t.func.vmap(lambda v: v * 2)(x)", "vmap(mul)"),
     ],
 )
@@ -178,7 +178,9 @@ def test_a_planted_fault_is_reduced_and_its_repro_is_proven(cli, tmp_path, repro
     )
     source = "import torch as t\nCALLS = ['grad']\nfn = lambda x: x.erf()\n"
     (tmp_path / "a.py").write_text(source + "def make_inputs():\n    return (t.ones(2),)\n")
-    asked = "--vary", 2, "--runner", "compile:wrong_erf:backend", "--jobs", 1
+    case = read_case(tmp_path / "a.py", "a", Origin.USER)
+    seed = next(s for s in range(99) if "~no_grad" in variations.of(case, 1, s)[0].id)
+    asked = "--vary", 1, "--seed", seed, "--runner", "compile:wrong_erf:backend", "--jobs", 1
     done = cli(tmp_path, "run", "a.py", *asked)
     assert done.code == 1, done.output
     assert done.statuses()["a"] == "agree"
