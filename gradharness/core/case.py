@@ -80,6 +80,11 @@ class Case:
         }
 
     @property
+    def is_written(self) -> bool:
+        """By a person, so that an error in eager is a slip to tell them of."""
+        return self.origin is not Origin.GENERATED and not self.variation
+
+    @property
     def shares_process(self) -> bool:
         """Generated cases import only torch and register nothing, unless they use Triton."""
         return self.origin is Origin.GENERATED and "triton" not in self.imports

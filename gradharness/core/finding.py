@@ -113,7 +113,8 @@ class Finding:
     @property
     def excused(self) -> bool:
         """An intended difference still breaks a user's own model."""
-        return self.known.label is Label.INTENDED and self.witness.origin is not Origin.USER
+        is_own = self.witness.origin is Origin.USER and not self.witness.variation
+        return self.known.label is Label.INTENDED and not is_own
 
     @property
     def present(self) -> bool:

@@ -80,6 +80,7 @@ def eager_errors(run: Run) -> list[str]:
         result.case: result.outcome.eager_error
         for result in run.results.values()
         if result.outcome.eager_error and run.cases[result.case].origin == "user"
+        if not run.cases[result.case].variation
     }
     return [
         printable(f"eager itself raises in {case}: {raising[case]}") for case in sorted(raising)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from gradharness.core.result import Status
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import TRACEBACKS, judge
-from gradharness.repro import prove, script, subject
+from gradharness.repro import prove, script
 from gradharness.store import folder
 from gradharness.store.run import Run
 
@@ -53,7 +53,7 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
             text = f"{script.comment(warning)}\n{text}"
             file, is_absent = prove.case_file(finding, out)
             if is_absent:
-                write(f"repros/{file.name}", subject.located(finding.witness))
+                write(f"repros/{file.name}", prove.case_text(finding.witness))
         scripts[finding.id] = text
         write(f"repros/{finding.id}.py", text)
         write(f"repros/{finding.id}.md", draft(finding, run, text, warning))

@@ -17,6 +17,7 @@ from gradharness.grammar.tree import decode, nodes
 from gradharness.triage import causes, passes, symptoms
 from gradharness.triage.ladder import Evaluate, blame
 from gradharness.triage.reduce import Reduced, reduce, separate
+from gradharness.triage.variations import Variations
 from gradharness.triage.witness import Witness
 from gradharness.worker.compare.aspects import ASPECTS
 
@@ -75,6 +76,9 @@ class Grouping:
         if case.origin is not Origin.GENERATED:
             has_history = bool(result.outcome.replay.history)
             causes = (_cause_in_file(fault, seen, has_history) for fault in seen)
+            if case.variation:
+                varied = Variations(self._evaluate, self.faults_of, self._shrunk)
+                return varied.faults(list(causes), result.target)
             return [[self._of_file(f, mismatches[seen.index(f)].ambient)] for f in causes]
         roots = {f: list(dict.fromkeys(self._shrunk(f.witness))) for f in dict.fromkeys(seen)}
         # Several roots are separate parts of the program, in order, and so are its outputs.

@@ -104,8 +104,8 @@ def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review
     present = [finding for finding in run.findings if finding.present]
     stale = [[entry.known.name, entry.file] for entry in labels.stale(entries, present, run)]
     warnings = [
-        f"shrinking {f.id} ran out of its {limits.SHRINK_STEPS} steps, so its witness may not be "
-        "the smallest, and it may be another finding's fault"
+        f"shrinking {f.id} ran out of its {f'{limits.SHRINK_STEPS} ' * (not f.witness.variation)}"
+        "steps, so its witness may not be the smallest, and it may be another finding's fault"
         for f in present
         if not f.minimal
     ]

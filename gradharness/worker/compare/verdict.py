@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from gradharness.core.case import Origin
 from gradharness.core.result import AUTOGRAD_CHECK, CallResult, Mismatch, Outcome, Replay, Status
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Comparison, Job
@@ -88,7 +87,7 @@ def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tupl
 
 def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) -> bool:
     """Without meaning to."""
-    if job.case.origin is Origin.GENERATED or build.references.eager.options.raises:
+    if not job.case.is_written or build.references.eager.options.raises:
         return False
     calls = [seen for seen in expected if not seen.is_end]
     meant = all(seen.failure and seen.failure.deliberate for seen in calls)
@@ -97,18 +96,14 @@ def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) ->
 
 def _history_fails(job: Job, build: Build, last: Observation) -> bool:
     """By a slip of its own, as opposed to its own `raise` or one of autograd's checks."""
-    if (
-        job.case.origin is Origin.GENERATED
-        or job.case.history
-        or not (last.is_end and last.failure)
-    ):
+    if not job.case.is_written or job.case.history or not (last.is_end and last.failure):
         return False
     meant = last.failure.deliberate or last.failure.type == AUTOGRAD_CHECK
     return not (meant or build.references.eager.options.raises)
 
 
 def _is_blind(job: Job, comparisons: list[Comparison], expected: tuple[Observation, ...]) -> bool:
-    if job.case.origin is Origin.GENERATED and any(seen.failure for seen in expected):
+    if not job.case.is_written and any(seen.failure for seen in expected):
         return False
     return any(has_numbers(pair) for each in comparisons for pair in each.pairs)
 

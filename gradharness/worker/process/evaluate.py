@@ -76,6 +76,8 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
             return Outcome(
                 Status.UNAVAILABLE, f"this torch is too old or too new: {error.cause}"
             ), True
+        if job.case.variation:  # if the file is at fault, its own rows say so
+            return Outcome(Status.UNSUPPORTED, f"the variation cannot be set up: {error}"), True
         return Outcome(Status.INVALID, str(error)), not in_process
     except Unfit as error:
         return Outcome(Status.UNSUPPORTED, str(error)), True
