@@ -1,0 +1,17 @@
+"""retain_grad on an input that is no leaf must leave a gradient on it.
+
+https://github.com/pytorch/pytorch/issues/146212
+"""
+
+import torch
+
+
+def fn(hidden):
+    hidden.retain_grad()
+    return hidden.exp()
+
+
+def history(fn):
+    hidden = torch.tensor([0.4, 1.1, -0.8], requires_grad=True) * 2
+    fn(hidden).sum().backward()
+    return hidden.grad
