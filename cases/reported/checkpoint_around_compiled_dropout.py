@@ -1,4 +1,4 @@
-"""A checkpoint around the call must recompute it with the forward's dropout mask.
+"""A checkpoint around the call must be able to recompute it, dropout included.
 
 https://github.com/pytorch/pytorch/issues/121966
 """

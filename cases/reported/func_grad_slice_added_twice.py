@@ -1,4 +1,4 @@
-"""func.grad must count both of two equal in-place additions to a slice.
+"""func.grad must count each of two in-place additions to one slice.
 
 https://github.com/pytorch/pytorch/issues/136662
 """
@@ -9,10 +9,10 @@ CALLS = ["grad"]
 
 
 def energy(v):
-    total = torch.zeros_like(v)
-    for _ in range(2):
-        total[:, 1] += v[:, 3].abs()
-    return total.sum()
+    bins = v.new_zeros(3, 2)
+    for sample in (v[:, 1], v[:, 3]):
+        bins[:, 1] += sample.square()
+    return bins.sum()
 
 
 def fn(x):

@@ -1,6 +1,6 @@
 """A generator's body must run at next(), under the mode in force there.
 
-https://github.com/pytorch/pytorch/issues/134030
+https://github.com/pytorch/pytorch/issues/93737
 """
 
 import torch

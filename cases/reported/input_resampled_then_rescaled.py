@@ -8,13 +8,12 @@ import torch
 CALLS = ["grad"]
 
 
-def fn(signal, centre, spread):
-    coarse = torch.nn.functional.interpolate(signal[None, :, :4], size=2, mode="linear")
-    signal.sub_(centre).div_(spread)
-    return coarse, signal
+def fn(signal, gain):
+    preview = torch.nn.functional.interpolate(signal, size=3, mode="linear")
+    signal.add_(1).div_(gain)
+    return preview * 2, signal
 
 
 def make_inputs():
-    signal = torch.randn(1, 2, 6, requires_grad=True).clone()[0]
-    centre = torch.tensor([[0.3], [-0.2]], requires_grad=True)
-    return signal, centre, torch.tensor([[1.5], [2.5]], requires_grad=True)
+    signal = torch.randn(1, 2, 6, requires_grad=True).clone()
+    return signal, torch.tensor([[1.5], [2.5]], requires_grad=True)

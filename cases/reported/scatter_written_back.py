@@ -1,6 +1,6 @@
 """A result that is also copied into an input must not share that input's memory.
 
-https://github.com/pytorch/pytorch/issues/195451
+https://github.com/pytorch/pytorch/pull/195484
 """
 
 import torch

@@ -1,6 +1,6 @@
 """Only the output that depends on a tracked input must require grad.
 
-https://github.com/Lightning-AI/lightning-thunder/issues/1733
+https://github.com/Lightning-AI/lightning-thunder/issues/1768
 """
 
 import torch
