@@ -1,12 +1,11 @@
-"""An error inside an autocast block must leave autocast off for the caller.
+"""An error inside an autocast block must close it, or later blocks reuse stale casts of a weight.
 
 https://github.com/pytorch/pytorch/issues/195488
 """
 
-import torch
+import contextlib
 
-CALLS = ["grad"]
-RAISES = True
+import torch
 
 
 def fn(x, w, labels):
@@ -14,5 +13,11 @@ def fn(x, w, labels):
         return (x @ w).gather(1, labels)
 
 
-def make_inputs():
-    return torch.randn(2, 3), torch.randn(3, 4, requires_grad=True), torch.tensor([[1], [8]])
+def history(fn):
+    x, w = torch.ones(2, 3), torch.ones(3, 4, requires_grad=True)
+    with contextlib.suppress(RuntimeError):
+        fn(x, w, torch.tensor([[1], [8]]))
+    with torch.no_grad():
+        w.mul_(2)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        return x @ w

@@ -1,4 +1,4 @@
-"""A gradient taken inside the function must be computed from each call's own input.
+"""A gradient taken inside the function must follow each call's input, and stay off the tape.
 
 https://github.com/pytorch/pytorch/issues/125984
 """

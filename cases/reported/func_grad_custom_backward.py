@@ -5,6 +5,8 @@ https://github.com/pytorch/pytorch/issues/193279
 
 import torch
 
+CALLS = ["grad"]
+
 
 class Boosted(torch.autograd.Function):
     @staticmethod

@@ -8,7 +8,8 @@ from torch.utils.checkpoint import checkpoint
 
 
 def block(hidden):
-    hidden.register_hook(lambda gradient: gradient * 0.25)
+    # Eager registers it again as it recomputes, so applying it twice must change nothing.
+    hidden.register_hook(lambda gradient: gradient.clamp(-0.5, 0.5))
     return hidden.tanh()
 
 

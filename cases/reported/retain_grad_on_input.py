@@ -7,8 +7,10 @@ import torch
 
 
 def fn(hidden):
+    gate = hidden.sigmoid()
+    torch._dynamo.graph_break()  # or else retain_grad keeps the whole function from compiling
     hidden.retain_grad()
-    return hidden.exp()
+    return hidden * gate
 
 
 def history(fn):

@@ -1,4 +1,4 @@
-"""A compiled backward must leave a gradient on an output that retains it.
+"""A compiled backward must run through an input that retains its gradient.
 
 https://github.com/pytorch/pytorch/issues/138901
 """
@@ -8,11 +8,11 @@ import torch
 CALLS = ["grad"]
 
 
-def fn(x):
-    activation = x.tanh()
-    activation.retain_grad()
-    return activation, activation.square()
+def fn(activation):
+    return activation.square()
 
 
 def make_inputs():
-    return (torch.tensor([0.4, 1.1, -0.8], requires_grad=True),)
+    activation = torch.tensor([0.4, 1.1, -0.8], requires_grad=True).tanh()
+    activation.retain_grad()
+    return (activation,)

@@ -11,7 +11,9 @@ CALLS = ["grad", "grad", "grad"]
 def fn(x, temperature: float):
     with torch.no_grad():
         sharpness = 2.0 / torch.tensor(temperature)
-    return x, sharpness.requires_grad
+    if sharpness.requires_grad:
+        return -x
+    return x
 
 
 def make_inputs():
