@@ -16,7 +16,7 @@ def fn(t):
     pending = produce(t)
     with torch.no_grad():
         item = next(pending)
-    return item
+    return item  # noqa: RET504
 
 
 def make_inputs():

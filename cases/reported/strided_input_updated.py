@@ -1,4 +1,4 @@
-"""An update of a tracked, strided view must reach the right elements of its base and their gradient.
+"""An update of a tracked, strided view must reach the right elements of its base, in backward too.
 
 https://github.com/pytorch/pytorch/issues/93363
 """
