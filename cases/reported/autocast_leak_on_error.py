@@ -7,6 +7,8 @@ import contextlib
 
 import torch
 
+RAISES = True
+
 
 def fn(x, w, labels):
     with torch.autocast("cpu", dtype=torch.bfloat16):
