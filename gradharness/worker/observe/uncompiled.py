@@ -9,6 +9,8 @@ from unittest import mock
 
 import torch
 
+# Eager runs torch.cond and its like through dynamo. Without it, their results are off the tape.
+_NEED_DYNAMO = ("torch._higher_order_ops.", "torch.nn.attention.")
 _JVP = "torch._decomp.decompositions_for_jvp"
 
 
@@ -19,6 +21,8 @@ def uncompiled() -> Iterator[list[str]]:
     compile_: Callable[..., Any] = torch.compile
 
     def noting(*args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_NEED_DYNAMO):
+            return torch.compiler.set_stance("default")(compile_(*args, **kwargs))
         used.append("torch.compile")
         return compile_(*args, **kwargs)
 
