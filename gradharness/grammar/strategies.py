@@ -82,7 +82,7 @@ def _around(draw: st.DrawFn, body: Body, is_scope: bool, wide: bool) -> Node:
     if is_scope:
         return Scope(draw(_any_of(ENCLOSURES, wide)), body)
     context = draw(_CONTEXTS)
-    others = [form.name for form in FORMS if not form.basic]
+    others = [form.name for form in FORMS if not form.basic and (wide or form.for_all)]
     forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + others
     return Block(context, body, draw(st.sampled_from(forms)))
 

@@ -5,12 +5,13 @@ its symptom cannot do without. A fault that merely stood beside it has been shru
 """
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gradharness.core import runner_names
 from gradharness.core.finding import Severity
-from gradharness.core.result import Symptom
+from gradharness.core.result import Mismatch, Symptom
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
 from gradharness.grammar.constructs.record import Check
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, contexts, steps
@@ -67,7 +68,9 @@ def _other_modes(program: Program) -> Iterator[Program]:
 def _same_symptom(witness: Witness) -> Iterator[Witness]:
     """On a base compiler, or in a part that the reducer would not have tried."""
     program, target = witness.program, witness.target
-    for near, lower in itertools.product((program, *_parts(program)), ladder(target)):
+    for near, lower in itertools.product(
+        (program, *_parts(program), *passes.untracked_aliases(program)), ladder(target)
+    ):
         yield replace(witness.with_program(near), target=lower)
     if (other := runner_names.spec(target.runner).shares_executor_with) and not contexts(
         program.body
@@ -124,10 +127,20 @@ def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness
     """The ways in which the check's first call fails, the worst first."""
     for target in ladder(witness.target) if check.inherited else [witness.target]:
         there = Witness(check.program, 0, witness.symptom, target)
-        shown = {mismatch.symptom for mismatch in there.mismatches(evaluate)}
+        failures = there.mismatches(evaluate)
+        if check.by_message:
+            own = {_gist(m) for m in witness.mismatches(evaluate) if m.symptom == witness.symptom}
+            failures = [mismatch for mismatch in failures if _gist(mismatch) in own]
+        shown = {mismatch.symptom for mismatch in failures}
         for symptom in sorted(shown, key=lambda s: (symptoms.severity([s]).rank, s)):
             counts = ASPECTS[symptom.aspect].about_results and symptoms.matches(
                 symptom, check.fails_as
             )
             if counts and (found := replace(there, symptom=symptom)).holds(evaluate):
                 yield found
+
+
+def _gist(error: Mismatch) -> tuple[Symptom, str]:
+    """Its first paragraph, without the sizes, names and places that differ between programs."""
+    paragraph = error.actual.partition("\n\n")[0].partition("[")[0]
+    return error.symptom, re.sub(r"\(.*?\)|\d+", "", paragraph)

@@ -113,6 +113,16 @@ def plain_operand(program: Program) -> Iterator[Program]:
             yield with_operand(program, operand.name, operand.plainer[-1])
 
 
+def untracked_aliases(program: Program) -> Iterator[Program]:
+    """The same on two inputs that share memory and need no gradient."""
+    for alias in dict.fromkeys(OPERANDS[step.operand] for step in steps(program.body)):
+        if alias.base not in ("", "data"):
+            swapped = with_operand(
+                with_operand(program, alias.name, "data_view"), alias.base, "data"
+            )
+            yield replace(swapped, calls=("grad",))
+
+
 def plain_filler(program: Program) -> Iterator[Program]:
     """An op for a statement that only keeps a block from being empty, and feeds nothing."""
 

@@ -220,3 +220,17 @@ def test_a_statement_between_a_tensor_and_its_reader_can_go():
     body = (VIEW, Step("sin", "x"), Step("exp"), Step("mul"), Step("update", "back3"))
     (found,) = faults(compiler(inductor=[reads_an_updated_view]), Program(body, calls=("grad",)))
     assert found.case.id == "gen/view+update@grad"
+
+
+@pytest.mark.parametrize(("message", "folds"), [("Bad view (7)", True), ("Bad index", False)])
+def test_an_error_folds_into_a_plainer_program_only_by_its_text(message, folds):
+    def evaluate(case, target):
+        for op, text in (("view", "Bad view (2)"), ("fill_row", message)):
+            if target == INDUCTOR and inside("inference_mode", op)(decode(case.program)):
+                found = Mismatch(0, "grad", "exception", "raises:RuntimeError", "call", "", text)
+                return Outcome(Status.ERROR, "", mismatches=(found,))
+        return Outcome(Status.AGREE, "")
+
+    body = (Block("inference_mode", (Step("fill_row"),)),)
+    (found,) = faults(evaluate, Program(body, calls=("grad",)))
+    assert ("view" in found.trigger, "fill_row" in found.trigger) == (folds, not folds)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Check, Construct, ignores
-from gradharness.grammar.tree import Node, Program
+from gradharness.grammar.constructs.record import Check, Construct, ignores, same_error
+from gradharness.grammar.tree import VIEW, Block, Node, Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,7 @@ class Context(Construct):
 
     def checks(self, mode: str) -> Iterator[Check]:
         yield ignores(self.name, mode, inherited=True)
+        yield from self.relies_on
         if self.switches_back:
             # Where the switch at its end is ignored, the block's mode stays on.
             yield ignores(self.opposite.name, self.mode, "mode_after:grad_leaked")
@@ -77,6 +78,8 @@ CONTEXTS = Registry(
         mode="inference",
         plainer=("no_grad",),
         switches_back=False,
+        # Many an op makes a view underneath.
+        relies_on=(same_error(Block("inference_mode", (VIEW,))),),
     ),
     Context(
         "inference_mode_false",

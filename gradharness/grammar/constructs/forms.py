@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, assign, indent
 from gradharness.grammar.constructs.contexts import CONTEXTS, Context
 from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import ADD, MUL, PROBE, Block, Body, Program
+from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, Block, Body, Program
 
 if TYPE_CHECKING:
     from gradharness.grammar.writer import Writer
@@ -91,11 +92,11 @@ def _generator(writer: Writer, body: Body, *decorators: str) -> tuple[str, list[
     return writer.define("produce", inner.reads, [*decorators], lines), inner.reads, needed
 
 
-def _resumed(writer: Writer, context: str, body: Body, ends: bool) -> Code:
+def _resumed(writer: Writer, context: str, body: Body, ends: bool, between: Body = ()) -> Code:
     call, reads, needed = _generator(writer, body)
     pending = writer.name("pending")
-    resume = Code([assign(needed, f"next({pending})")], [], needed)
-    return Code([f"{pending} = {call}"], reads).then(resume.under(f"with {context}:"))
+    resume = Code([assign(needed, f"next({pending})")], [], needed).under(f"with {context}:")
+    return Code([f"{pending} = {call}"], reads).then(writer.body(between), resume)
 
 
 def _decorated_generator(writer: Writer, context: str, body: Body, ends: bool) -> Code:
@@ -144,6 +145,13 @@ FORMS = Registry(
         "a generator decorated with {name}",
         write=_decorated_generator,
         plainer=("decorator", "generator", "resumed"),
+    ),
+    Form(
+        "resumed_later",
+        "a generator resumed under {name} after a graph break",
+        write=functools.partial(_resumed, between=(BREAK,)),
+        plainer=("resumed",),
+        for_all=False,
     ),
 )
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from gradharness.grammar.constructs.record import Check
 from gradharness.grammar.constructs.statement import Statement
+from gradharness.grammar.tree import Program, Step
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
 _FUNCTION = """\
@@ -141,6 +143,11 @@ class Counting(torch.autograd.Function):
     def backward(ctx, gradient):
         return gradient * ctx.saved_tensors[0].add_(1), None"""
 
+_SAME_OBJECT = ("aliasing:identity",)
+_UNTRACKED_IDENTITY = Check(
+    Program((Step("identity_function", "data"),), calls=("grad",)), _SAME_OBJECT, _SAME_OBJECT
+)
+
 
 def _variety(
     name: str, phrase: str, code: str, definition: str, *on: str, **more: Any
@@ -211,7 +218,12 @@ FUNCTIONS = (
         inside=("checkpoint", "pack_hooks"),
     ),
     _variety(
-        "identity_function", "that returns its input", "Reverse.apply({a})", _IDENTITY, aliases=True
+        "identity_function",
+        "that returns its input",
+        "Reverse.apply({a})",
+        _IDENTITY,
+        aliases=True,
+        relies_on=(_UNTRACKED_IDENTITY,),
     ),
     _variety("forking_function", "with two outputs", "Fork.apply({a})[0]", _TWO_OUTPUTS),
     _variety(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import Program, Step
+from gradharness.grammar.constructs.record import Construct, same_error
+from gradharness.grammar.tree import MUL, Program, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +139,7 @@ OPERANDS = Registry(
         "nonleaf_view",
         "a view of a non-leaf input",
         make="nonleaf_view = nonleaf.t()",
+        relies_on=(same_error(Step("update", "nonleaf"), Step("update", "nonleaf_view")),),
         base="nonleaf",
         plainer=("last", "x_view", "nonleaf"),
         for_all=False,
@@ -147,6 +148,10 @@ OPERANDS = Registry(
         "x_data",
         "an untracked input that shares the tracked one's memory",
         make="x_data = x.detach()",
+        relies_on=(
+            same_error(MUL, Step("update", "x_data")),
+            same_error(Step("view", "x_data"), Step("update", "x"), calls=("no_grad",)),
+        ),
         base="x",
         plainer=("last", "twin", "data"),
         for_all=False,

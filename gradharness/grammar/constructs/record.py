@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gradharness.grammar.tree import MUL, Block, Program
+from gradharness.grammar.tree import MUL, Block, Node, Program
 
 # Symptoms that are silent, or that autograd's own checks raise over a wrongly made tensor.
 SILENT = (
     *("requires_grad:*", "is_inference:*", "observed_flag:*", "value:*", "gradient:*"),
     *("mutation:*", "exception:*accepts", "exception:*:autograd_check"),
 )
+_ERRORS = ("exception:*raises:*",)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Check:
     inherited: bool = False
     # The one ambient mode under which it accounts for anything, if there is one.
     only_under: str = ""
+    # Whether it accounts only for an error with the same text as its own.
+    by_message: bool = False
+
+
+def same_error(*body: Node, **options: Any) -> Check:
+    """A compiler's error that many programs run into, and the plainest of those."""
+    program = Program(body, **{"calls": ("grad",), **options})
+    return Check(program, _ERRORS, _ERRORS, by_message=True)
 
 
 def ignores(context: str, mode: str, *accounts_for: str, **more: Any) -> Check:

@@ -4,10 +4,10 @@ from gradharness.core.registry import Registry
 from gradharness.grammar.constructs.autograd import AUTOGRAD
 from gradharness.grammar.constructs.functions import FUNCTIONS
 from gradharness.grammar.constructs.kernels import KERNELS
-from gradharness.grammar.constructs.record import SILENT, Check, ignores
+from gradharness.grammar.constructs.record import SILENT, Check, ignores, same_error
 from gradharness.grammar.constructs.statement import Statement, if_tracked
 from gradharness.grammar.constructs.tensors import TENSORS
-from gradharness.grammar.tree import UPDATE, Program, Step
+from gradharness.grammar.tree import SIN, UPDATE, Block, Program, Step
 
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
@@ -40,7 +40,10 @@ STATEMENTS = Registry(
         writes=True,
         spelled=("*[!_]_",),
         # With grad on, eager rejects an update of the tracked input.
-        relies_on=(Check(Program((UPDATE,), calls=("no_grad",)), ("mutation:wrong",), SILENT),),
+        relies_on=(
+            Check(Program((UPDATE,), calls=("no_grad",)), ("mutation:wrong",), SILENT),
+            same_error(SIN, Block("no_grad", (Step("update", "x"),))),
+        ),
     ),
     Statement(
         "probe",

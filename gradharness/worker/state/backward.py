@@ -44,7 +44,11 @@ def roots(tensors: Iterable[tuple[Place, Any]], strided: bool) -> Roots:
             # A view that was made with grad off may be used in a loss, but not be one.
             value = dense(value) if value.grad_fn else dense(value).clone()
             value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
-            found.append((value, cotangent(value, cotangent_seed(place.name), strided)))
+            weights = cotangent(value, cotangent_seed(place.name), strided)
+            # A loss gives a wrapper subclass a cotangent of its own type, which compilers count on.
+            if hasattr(value, "__tensor_flatten__"):
+                weights = torch.ones_like(value) * weights
+            found.append((value, weights))
     return found
 
 
