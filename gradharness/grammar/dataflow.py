@@ -186,3 +186,18 @@ def read_then_updated() -> Iterator[Program]:
     for reader in ("sin", "exp", "clone"):
         update_x = Block("no_grad", (Step("update", "x"),))
         yield Program((Step(reader, returned=False), Step("sin"), update_x), calls=("grad",))
+
+
+def written_back() -> Iterator[Program]:
+    """A result that is also copied into the input that it came from, or taken before an update."""
+    for op in ("mul", "clone", "times_one", "cat", "gather", "scatter"):
+        for update in ("write_back", "update"):
+            yield Program((Step(op, "data"), Step(update, "data")), calls=("grad",))
+
+
+def aliases_returned() -> Iterator[Program]:
+    """Two or three aliases of one result. All have one kernel, so Inductor is quick with them."""
+    for kept, count in itertools.product((False, True), (2, 3)):
+        for ops in itertools.combinations_with_replacement(("detach", "view", "slice"), count):
+            aliases = (Step(op, BY_AGE[age]) for age, op in enumerate(ops))
+            yield Program((Step("mul", returned=kept), *aliases), calls=("grad",))

@@ -49,6 +49,7 @@ _OF_ANY_CASE = {
     "leaves": 'some("leaf that requires grad", {t: 0 for t in inputs + weights if t.is_leaf and t.requires_grad})',  # noqa: E501
     "parameters": 'some("parameter", dict.fromkeys(weights))',
     "layers": 'some("layer", (m for m in model.modules() if m not in (model, own) and not [*m.children()]))',  # noqa: E501
+    "buffers": "[t for t in model.buffers() if t.is_floating_point()]",
     "device": "torch.empty(0).device.type",
 }
 _IMPORTS = ("import inspect, torch", "from torch.utils._pytree import tree_leaves, tree_map")
@@ -84,6 +85,7 @@ def for_program(
         floats=f"[{', '.join(inputs)}]",
         leaves=f"[{', '.join(leaves + ['*fn.parameters()'] * stateful)}]",
         parameters="[*fn.parameters()]",
+        buffers="[*fn.buffers()]" if stateful else "[]",
         layers="fn.children()",
         device=f"{first}.device.type",
     )
@@ -92,6 +94,7 @@ def for_program(
         r"[\1]" if alone else r"\1" if all(outputs) else r"[t for t in \1 if torch.is_tensor(t)]"
     )
     for pattern, spelled in (
+        (r" \+ \[\]", ""),
         (r"\bloss\((\w+)\)", r"\1.sum()" if alone else r"sum(t.sum() for t in tensors(\1))"),
         (r"\btotal\((\w+)\)", r"\1.sum()"),
         (r"\bgiven\((\w+)\)", f"fn({', '.join([chr(92) + '1', *rest])})"),

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradharness.grammar import history_text
-from gradharness.grammar.constructs import CONTEXTS, PAIRED, has_state
+from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, PAIRED, STATEMENTS, has_state
 from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.constructs.enclosures import Enclosure
 from gradharness.grammar.constructs.forms import Form
@@ -40,6 +40,13 @@ Contexts = Sequence[Context]
 _JOIN, _LAYER = Step("join"), Step("layer")
 # An intermediate that is not returned is one that a compiler may fuse, drop or merge.
 _HIDDEN = Step("mul", returned=False)
+_ENCLOSED: tuple[Body, ...] = (
+    *((Step(op),) for op in ("view", "detach", "random", "norm", "function", "fail_running")),
+    (Step("update", "buffer"), SIN),
+    (MUL, UPDATE, SIN),
+    (MUL, Step("hook"), SIN),
+    (Step("product", "y"),),
+)
 _TELLING: tuple[Body, ...] = (
     (_LAYER,),
     (Step("sin", returned=False), BREAK, SIN),
@@ -69,13 +76,43 @@ def at_work(construct: Construct) -> Iterator[Program]:
                 yield Program(body, history=construct.name)
         case Setting():
             yield from (Program(b, calls=once, setting=construct.name) for b in construct.works)
+        case Operand(base=base) if base:
+            for op in ("mul", "slice"):
+                yield Program(
+                    (Step("update", base), Step(op, construct.name)), calls=("no_grad",) * 2
+                )
         case Statement():
             step = Step(construct.name)
             yield from (Program((Scope(kind, (step,)),), calls=once) for kind in construct.inside)
+            yield from (Program((*before, step), calls=once) for before in construct.after)
             if construct.writes:
                 yield Program((Step(construct.name, "data"), Step("mul", "data")), calls=once)
             else:
                 yield Program((step,), calls=("grad", "no_grad"))
+
+
+def together() -> Iterator[Program]:
+    """Two constructs at once, for the kinds that are known to meet."""
+    once = ("grad",)
+    for enclosure, inner in itertools.product(ENCLOSURES, _ENCLOSED):
+        yield Program((_HIDDEN, Scope(enclosure.name, inner)), calls=once)
+    for statement in (each for each in STATEMENTS if each.plainest()):
+        step, histories = Step(statement.name), []
+        if statement.writes or statement.aliases:
+            histories += ["edit_output"]
+        if "function" in (statement.name, *statement.built_on):
+            histories += ["accumulation", "retain_graph", "double_backward", "backward_in_autocast"]
+        before = (MUL,) if statement.writes else (_HIDDEN,)
+        yield from (Program((*before, step), history=history) for history in histories)
+    for op in ("sin", "exp", "spread", "product", "norm"):
+        yield Program((MUL, Step(op), Step("update", "earlier")), history="first_output")
+
+
+def differentiated_inside() -> Iterator[Program]:
+    for op, how in itertools.product(
+        ("sin", "exp", "layer", "function"), ("autograd_grad", "create_graph")
+    ):
+        yield Program((Step(op, returned=False), Step(how)), calls=("grad",))
 
 
 def arranged(construct: Construct, contexts: Contexts) -> Iterator[Program]:

@@ -110,12 +110,14 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
         1,
     )
     working = (program for construct in some for program in pairwise.at_work(construct))
-    yield _Family(chain(working, dataflow.read_then_updated()), (*compiling, "export"), 1)
+    yield _Family(chain(working, pairwise.differentiated_inside()), (*compiling, "export"), 1)
+    aliasing = dataflow.read_then_updated(), dataflow.written_back(), dataflow.aliases_returned()
+    yield _Family(chain(*aliasing), compiling, 1)
     first = (program for construct in some for program in pairwise.arranged(construct, ()))
     yield _Family(first, (*compiling, *["export"] * deep), 3 * _SLOW_SAMPLE)
     further = (program for construct in some for program in pairwise.arranged(construct, contexts))
     flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
-    yield _Family(chain(further, flows), compiling, 3 * _SLOW_SAMPLE)
+    yield _Family(chain(further, pairwise.together(), flows), compiling, 3 * _SLOW_SAMPLE)
 
 
 def _unsampled(cases: dict[str, Case], one_in: int) -> set[str]:

@@ -315,4 +315,15 @@ ENCLOSURES = Registry(
         imports=("from torch._higher_order_ops.map import map as map_rows",),
         plainer=("cond", "while_loop", "scan"),
     ),
+    _more(
+        "late_pullback",
+        "func.vjp with a graph break before its pullback",
+        write=transform(
+            "value, pullback = torch.func.vjp({f}, {a})\n"
+            "torch._dynamo.graph_break()\n"
+            "{new} = pullback(value)[0]"
+        ),
+        plainer=("vjp",),
+        built_on=("func_grad", "vjp"),
+    ),
 )

@@ -143,6 +143,15 @@ class Counting(torch.autograd.Function):
     def backward(ctx, gradient):
         return gradient * ctx.saved_tensors[0].add_(1), None"""
 
+_INSPECTING = """\
+class Inspecting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, v):
+        return v * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (5 if gradient.stride(-1) == 1 else 7)"""
 _SAME_OBJECT = ("aliasing:identity",)
 _UNTRACKED_IDENTITY = Check(
     Program((Step("identity_function", "data"),), calls=("grad",)), _SAME_OBJECT, _SAME_OBJECT
@@ -250,5 +259,18 @@ FUNCTIONS = (
     ),
     _variety(
         "counting_function", "whose backward updates an input", "Counting.apply({a}, y)", _COUNTING
+    ),
+    _variety(
+        "tallying_function",
+        "whose backward updates its operand",
+        "Counting.apply(x, {a})",
+        _COUNTING,
+        after=((Step("mul", "data"),), (Step("mul", "data", returned=False),)),
+    ),
+    _variety(
+        "inspecting_function",
+        "that reads its gradient's strides",
+        "Inspecting.apply({a})",
+        _INSPECTING,
     ),
 )

@@ -4,7 +4,8 @@ A record's code is written in a few words, which `grammar.history_text` spells f
 
 - `$args` are the inputs, and `$first` is the first of them that has floating-point numbers.
   `$other` is like it, with other numbers. `given(v)` calls `fn` with `v` in its place.
-- `$floats`, `$leaves`, `$parameters` and `$layers` are lists, and `$device` is a device's type.
+- `$floats`, `$leaves`, `$parameters`, `$buffers` and `$layers` are lists.
+- `$device` is a device's type.
 - `tensors(out)` lists a result's tensors. `loss(out)` is a scalar of them all, `total(t)` of one.
 
 The gradients of inputs and parameters are compared at the end anyway, so few return anything.
@@ -82,6 +83,11 @@ _AUTOCAST = "torch.autocast($device, torch.bfloat16)"
 _TENFOLD = "lambda gradient: gradient * 10"
 _DOUBLING = "lambda _, args, v: v * 2 if torch.is_tensor(v) else v"
 _SCALAR = "def scalar(v):\n    out = given(v)\n    return loss(out)\n\n"
+# Enough for a compiler to choose otherwise what to save.
+_LARGER = (
+    "larger = torch.cat([$first.detach()] * (2 + 256 // $first.numel()))\n"
+    "larger.requires_grad_($first.requires_grad)\n"
+)
 _STEP = "out = fn($args)\nloss(out).backward()"
 _SGD = "optimizer = torch.optim.SGD($leaves, lr=0.01, weight_decay=0.5)"
 
@@ -123,6 +129,31 @@ HISTORIES = Registry(
         loss(out).backward()
         """,
         plainer=("two_forwards",),
+    ),
+    _history(
+        "two_sizes",
+        "two calls with other sizes come before their backwards",
+        f"{_LARGER}first, second = fn($args), given(larger)\n"
+        "loss(first).backward()\nloss(second).backward()",
+        plainer=("two_forwards",),
+    ),
+    _history(
+        "pending_backward",
+        "another graph has saved its inputs and state",
+        """
+        gain = torch.ones((), requires_grad=True)
+        pending = sum((gain * t.detach()).sum() for t in $floats + $buffers)
+        fn($args)
+        pending.backward()
+        return gain.grad
+        """,
+        also=(
+            (Step("norm"),),
+            *(
+                (Step(op, "data"), Step("sin", "data"))
+                for op in ("dot_data_update", "dot_data_assign", "set", "view")
+            ),
+        ),
     ),
     _history(
         "hold_output",
@@ -332,6 +363,15 @@ HISTORIES = Registry(
         imports=_CHECKPOINT,
         plainer=("in_pack_hooks",),
         also=_RANDOM,
+    ),
+    _history(
+        "checkpointed_sizes",
+        "it is called in two checkpoints, with other sizes",
+        f"{_LARGER}{_SCALAR}first = checkpoint(scalar, $first, use_reentrant=False)\n"
+        "(first + checkpoint(scalar, larger, use_reentrant=False)).backward()",
+        imports=_CHECKPOINT,
+        plainer=("two_sizes", "in_checkpoint"),
+        also=((_hidden("layer"), _hidden("sin"), _hidden("total"), SIN),),
     ),
     _history(
         "in_reentrant_checkpoint",

@@ -156,6 +156,25 @@ OPERANDS = Registry(
         plainer=("last", "twin", "data"),
         for_all=False,
     ),
+    *(
+        Operand(
+            name,
+            phrase,
+            make=f"{name} = {make}",
+            base="data",
+            plainer=("last", "data_view", "data"),
+            for_all=False,
+        )
+        for name, phrase, make in (
+            ("data_tail", "an input that is the end of another", "data[1:]"),
+            ("data_bits", "an input that views another in another dtype", "data.view(torch.int32)"),
+            (
+                "data_later",
+                "an input that views another in every second call",
+                "data[:] if call % 2 else data.clone()",
+            ),
+        )
+    ),
     Operand(
         "tagged",
         "a tensor subclass",

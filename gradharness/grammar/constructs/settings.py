@@ -77,7 +77,11 @@ SETTINGS = Registry(
         "compiled_backward",
         "compiled_autograd",
         config={"torch._dynamo.config.compiled_autograd": True},
-        works=(*_DIFFERENTIATING[1:3], (Step("function"), Step("hook"), Step("backward"))),
+        works=(
+            *_DIFFERENTIATING[1:3],
+            (Step("function"), Step("hook"), Step("backward")),
+            (Step("sparse_lookup"), Step("backward"), Step("mul", "x"), Step("backward")),
+        ),
     ),
     Setting(
         "nested_breaks",

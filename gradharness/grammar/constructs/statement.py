@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import ADD, MUL, Program, Step
+from gradharness.grammar.tree import ADD, MUL, Body, Program, Step
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Statement(Construct):
     reports: Mapping[str, str] = field(default_factory=dict, hash=False)
     # The enclosures in which it does what it is for.
     inside: tuple[str, ...] = ()
+    # Statements after which it does.
+    after: tuple[Body, ...] = ()
     # For a Triton kernel, the runners that can take it through the interpreter on a CPU.
     interpreted_by: tuple[str, ...] = ()
 

@@ -82,4 +82,42 @@ TENSORS = (
         spelled=("dropout",),
     ),
     _op("item", "a product with item()", "{new} = {a} * {a}.sum().item()", plainer=("break",)),
+    _op(
+        "spread",
+        "a reduction that saves its input",
+        "{new} = {a}.std(0, keepdim=True)",
+        plainer=("sin", "total"),
+    ),
+    _op(
+        "scatter",
+        "slice_scatter()",
+        "{new} = {a}.slice_scatter({a}[:1] * 2, 0, 1)",
+        plainer=("clone",),
+    ),
+    _op(
+        "sparse_lookup",
+        "an embedding with a sparse gradient",
+        "{new} = torch.nn.functional.embedding({a}.new_ones(2).long(), {a}, sparse=True)",
+        plainer=("gather",),
+    ),
+    _view(
+        "strided", "as_strided()", "{new} = {a}.as_strided((2,), (1,), 1)", plainer=("view", "row")
+    ),
+    _view(
+        "reinterpret",
+        "a view in another dtype",
+        "{new} = {a}.view(torch.int16).view({a}.dtype)",
+        plainer=("view", "detach"),
+    ),
+    _write(
+        "write_back", "a copy of the latest tensor", "{a}.copy_({last})", plainer=("update", "copy")
+    ),
+    _write("transpose_in_place", "t_()", "{a}.t_()", plainer=("view", "update")),
+    _write(
+        "unsqueeze_in_place",
+        "unsqueeze_()",
+        "{a}.unsqueeze_(0)",
+        plainer=("view", "update", "transpose_in_place"),
+    ),
+    _write("set", "set_()", "{a}.set_({a}.detach() * 2)", plainer=("update", "dot_data_assign")),
 )

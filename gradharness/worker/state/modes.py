@@ -10,6 +10,7 @@ from gradharness.worker.state.failure import describe, headline
 
 INFERENCE = "torch.is_inference_mode_enabled()"
 
+_NESTING = "(torch.autocast_increment_nesting(), torch.autocast_decrement_nesting())[1]"
 _AUTOCAST_DEVICES = ("cpu", "cuda")
 
 
@@ -39,6 +40,8 @@ def internals() -> dict[str, str]:
         ),
         "torch._C._len_torch_dispatch_stack()": str(torch._C._len_torch_dispatch_stack()),
         "torch._C._len_torch_function_stack()": str(torch._C._len_torch_function_stack()),
+        # Autocast keeps its casts of weights until this is back at 0. Only changing it reads it.
+        _NESTING: str((torch.autocast_increment_nesting(), torch.autocast_decrement_nesting())[1]),
         "torch.get_default_dtype()": str(torch.get_default_dtype()),
         "torch.is_anomaly_enabled()": str(torch.is_anomaly_enabled()),
         "torch.are_deterministic_algorithms_enabled()": str(
@@ -55,7 +58,7 @@ def changed_internals(before: dict[str, str], modes_before: dict[str, bool]) -> 
     return {
         name: value
         for name, value in internals().items()
-        if value != before[name] and not (moves_keys and "tls_local" in name)
+        if value != before[name] and not (moves_keys and ("tls_local" in name or name == _NESTING))
     }
 
 
