@@ -1,0 +1,39 @@
+"""The marks of the benchmark of grad-state lines, on a made-up torch."""
+
+import os
+import runpy
+import subprocess
+import sys
+from types import SimpleNamespace
+
+TORCH = "class compiler:\n    is_dynamo_compiling = staticmethod(lambda: False)\n"
+COMPILER = """\
+no_grad = "at the top of a file"
+
+
+def run(requires_grad):
+    print("no_grad", dict(enable_grad=1))
+    if requires_grad:
+        return missing.grad_fn
+    return (
+        not requires_grad
+        or missing.is_inference
+    )
+"""
+
+
+def test_a_line_that_uses_a_name_is_marked_only_if_it_runs(tmp_path, pytestconfig):
+    marks = SimpleNamespace(**runpy.run_path(pytestconfig.rootpath / "benchmarks" / "marks.py"))
+    root, hits = tmp_path / "torch", tmp_path / "hits"
+    (root / "_dynamo").mkdir(parents=True)
+    (root / "__init__.py").write_text(TORCH)
+    (root / "_dynamo" / "part.py").write_text(COMPILER)
+    lines = marks.grad_state_lines(root)
+    assert [(line.number, line.function) for line in lines] == [(n, "run") for n in (6, 7, 9, 10)]
+
+    hits.write_bytes(bytes(len(lines)))
+    marks.install(lines, hits, tmp_path)
+    script = "from torch._dynamo.part import run; assert run(False) is True"
+    environ = os.environ | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environ, check=True, timeout=60)
+    assert list(hits.read_bytes()) == [1, 0, 1, 0]
