@@ -10,6 +10,8 @@ from gradharness.core.runner_specs import RUNNERS, RunnerSpec, Variant, from_plu
 ENTRY_POINT_GROUP = "gradharness.runners"
 COMPILE_PREFIX = "compile:"
 DEVICES = ("cpu", "cuda")
+# Those that take an operator apart, and export. The others pass it on, or know few operators.
+_FOR_OPERATORS = ("export", "aot_eager", "inductor")
 
 
 @functools.cache
@@ -60,6 +62,8 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 def defaults(suite: str | None = None, device: str = "cpu") -> tuple[str, ...]:
     """The runners of a run that names none."""
+    if suite == "operators":
+        return _FOR_OPERATORS
     varied = (
         f"{runner.name}+{variant.name}"
         for runner in RUNNERS

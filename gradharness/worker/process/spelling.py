@@ -1,0 +1,111 @@
+"""One call of an operator as plain source: literals for its arguments, and ways to name it."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradharness.core.case import Case
+from gradharness.worker.state.failure import headline, text_of
+
+# In an operator's code, its first tensor.
+OPERAND = "{a}"
+
+
+class Unprintable(Exception):
+    """The call has an argument that no literal gives."""
+
+
+@dataclass
+class Arguments:
+    """Writes values as source, in which each tensor is the name of an input."""
+
+    tracked: bool
+    # For each input's name, the expression that makes it.
+    makes: dict[str, str] = field(default_factory=dict)
+
+    def text(self, value: object) -> str:
+        match value:
+            case torch.Tensor():
+                return self._input(value)
+            case float() if not math.isfinite(value):
+                return f'float("{value}")'
+            case float():
+                return repr(float(f"{value:.4g}"))
+            # The printer formats braces, and a case must run on any device.
+            case str() if value != "cpu" and not {*value} & {*"{}"}:
+                return json.dumps(value)
+            case None | bool() | int() | torch.dtype() | torch.layout() | torch.memory_format():
+                return str(value)
+            case list():
+                return f"[{', '.join(map(self.text, value))}]"
+            case tuple():
+                return f"({', '.join(map(self.text, value))}{',' * (len(value) == 1)})"
+            case slice():
+                return f"slice{self.text((value.start, value.stop, value.step))}"
+        if value is Ellipsis:
+            return "..."
+        raise Unprintable
+
+    def keywords(self, keywords: Mapping[str, object]) -> list[str]:
+        return [f"{key}={self.text(value)}" for key, value in keywords.items() if key != "device"]
+
+    def _input(self, tensor: torch.Tensor) -> str:
+        if tensor.layout is not torch.strided or tensor.is_complex():
+            raise Unprintable
+        floats = tensor.is_floating_point()
+        # Two decimals. Rounding up would reach the end of a domain such as asin's.
+        data = (tensor.detach() * 100).trunc().double() / 100 if floats else tensor
+        if not data.isfinite().all():
+            raise Unprintable
+        parts, implied = [str(data.tolist())], (torch.float32, torch.int64, torch.bool)
+        parts += [f"dtype={tensor.dtype}"] * (tensor.dtype not in implied)
+        # OpInfo leaves the samples of some operators untracked, which their callers need not.
+        tracks = self.tracked and floats and (tensor.requires_grad or not self.makes)
+        parts += ["requires_grad=True"] * tracks
+        count = len(self.makes)
+        name = "xyz"[count] if count < 3 else f"x{count + 1}"
+        self.makes[name] = f"torch.tensor({', '.join(parts)})"
+        return name if count else OPERAND
+
+
+def calls(name: str, args: Sequence[str], keywords: Sequence[str]) -> Iterator[str]:
+    """What OpInfo may mean by the name, the most usual first. It wraps many in a lambda."""
+
+    def call(function: str, *positional: str) -> str:
+        return f"{function}({', '.join([*positional, *keywords])})"
+
+    first, *rest = args
+    yield call(f"torch.{name.removeprefix('torch.')}", *args)
+    if name == "__getitem__":
+        yield f"{first}[{rest[0]}]"
+    yield call(f"{first}.{name}", *rest)
+    yield f"{first}.{name}"
+    yield call(f"torch.ops.aten.{name}", *args)
+    if rest:  # as einsum, where and polygamma are
+        yield call(f"torch.{name}", rest[0], first, *rest[1:])
+
+
+def made(makes: Mapping[str, str]) -> dict[str, torch.Tensor]:
+    return {name: eval(make, {"torch": torch}) for name, make in makes.items()}
+
+
+def value_of(code: str, inputs: Mapping[str, torch.Tensor]) -> Any:
+    return eval(code.replace(OPERAND, "x"), {"torch": torch, **inputs})
+
+
+def lacked(case: Case) -> str:
+    """Why this torch cannot run the case's operator, which another may have listed."""
+    if '"makes"' not in case.program:
+        return ""
+    operator = json.loads(case.program)["operator"]
+    try:
+        with torch.no_grad():
+            makes = dict(zip(operator["inputs"], operator["makes"], strict=True))
+            value_of(operator["code"], made(makes))
+    except Exception as error:  # noqa: BLE001 - each way of lacking it has its own type
+        return f"this torch lacks the call of {operator['name']}: {headline(text_of(error))}"
+    return ""
