@@ -18,6 +18,7 @@ from gradharness.grammar.tree import decode
 from gradharness.report import overview
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import groups
+from gradharness.report.operators import operators
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
 from gradharness.repro.prove import instead
@@ -62,6 +63,7 @@ def render(run: Run, tables: Tables, scripts: dict[str, str], out: Path) -> str:
         gaps=gaps(run),
         name=run.name,
         presence=lambda group: presence(run, group.sightings),
+        operators=lambda group: operators(run, group),
         data=_data(run, places),
     )
 
@@ -75,10 +77,9 @@ def _highlight(source: str) -> Markup:
 def _places(run: Run) -> dict[str, list[int]]:
     """For each generated case, the places that it counts in."""
     programs = {case.id: decode(case.program) for case in run.cases.values() if case.program}
-    return {
-        case: sorted(_NUMBERS[place] for place in (*placements(program), *pairs(program)))
-        for case, program in programs.items()
-    }
+    found = {case: {*placements(program), *pairs(program)} for case, program in programs.items()}
+    # A construct that no suite pairs, such as an operator, has no row.
+    return {case: sorted(_NUMBERS[p] for p in own if p in _NUMBERS) for case, own in found.items()}
 
 
 def _counts(tables: Tables, places: dict[str, list[int]]) -> Counts:
@@ -158,6 +159,4 @@ def _data(run: Run, places: dict[str, list[int]]) -> dict[str, Any]:
 
 
 def _packed(m: Mismatch) -> str:
-    return "\0".join(
-        [f"call {m.call} ({m.ambient}): {m.aspect} of {m.where}", m.expected, m.actual]
-    )
+    return "\0".join([f"{m.moment}: {m.aspect} of {m.where}", m.expected, m.actual])

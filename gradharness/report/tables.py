@@ -12,6 +12,7 @@ import pandas as pd
 
 from gradharness.core.result import Result
 from gradharness.report.grouped import groups
+from gradharness.report.operators import operators
 from gradharness.store.presence import presence
 from gradharness.store.run import Run
 
@@ -134,10 +135,11 @@ def _findings(run: Run) -> pd.DataFrame:
             " ".join(sorted({f"{f.target.device}/{f.target.env}" for f in group.sightings})),
             *presence(run, group.sightings).columns,
             str(finding.repro.confirmed),
+            " ".join(operators(run, group)),
         )
         for group in groups(run)
     )
     contract = "finding title runner aspect severity state label grad_related cases repro link"
     extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
-    extra += ["present_in", "absent_in", "first_bad", "first_fixed", "repro_confirmed"]
+    extra += ["present_in", "absent_in", "first_bad", "first_fixed", "repro_confirmed", "operators"]
     return pd.DataFrame(rows, columns=[*contract.split(), *extra])

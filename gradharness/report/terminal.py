@@ -1,5 +1,6 @@
 """The summary that ends a run: what ran, what was found, what did not run and why."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from gradharness.core.text import counted, printable
 from gradharness.report import advice
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import Group, groups
+from gradharness.report.operators import operators
 from gradharness.report.overview import environments, status_counts, warnings
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
@@ -18,6 +20,7 @@ from gradharness.store.run import Run
 
 _MOST_LINES = 10
 _MOST_FINDINGS = 60
+_MOST_OPERATORS = 6
 
 
 def summary(run: Run, tables: Tables, folder: Path, notes: Sequence[str] = ()) -> str:
@@ -62,13 +65,19 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
 def _finding_line(run: Run, group: Group) -> str:
     finding, versions = group.first, presence(run, group.sightings).summary
     line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<8}  {finding.title}"
-    return f"{line} ({versions})" if versions else line
+    line += f" ({versions})" if versions else ""
+    if names := operators(run, group):
+        shown = ", ".join(names[:_MOST_OPERATORS]) + ", ..." * (len(names) > _MOST_OPERATORS)
+        line += f" [{counted(len(names), 'operator')}: {shown}]"
+    return line
 
 
 def _gap_lines(run: Run) -> list[str]:
     return [
         f"{', '.join(run.name(target) for target in gap.targets)}: "
-        f"{counted(gap.cases, 'case')} {gap.status}: {gap.reason}"
+        f"{counted(gap.cases, 'case')} {gap.status}: "
+        # The operators that were skipped are named, by the dozen.
+        + (textwrap.shorten(gap.reason, 140) if gap.status == "left out" else gap.reason)
         for gap in gaps(run)
         if gap.status != Status.INVALID
     ]

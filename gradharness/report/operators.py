@@ -1,0 +1,12 @@
+"""The operators on which a finding shows."""
+
+from gradharness.grammar.tree import decode
+from gradharness.report.grouped import Group
+from gradharness.store.run import Run
+
+
+def operators(run: Run, group: Group) -> list[str]:
+    """Those of its cases, since its witness may have been reduced to a program with none."""
+    cases = (run.cases[case] for case in group.cases if case in run.cases)
+    programs = (decode(case.program) for case in cases if case.program)
+    return sorted({program.operator.name for program in programs if program.operator})
