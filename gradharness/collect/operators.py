@@ -26,7 +26,8 @@ Listing = Mapping[str, Mapping[str, Any]]
 _START = Path(__file__).parents[1] / "worker" / "process" / "start.py"
 _CALL, _AGAIN = Step("operator"), Step("operator", "x")
 # Views have faults of their own, for which another operator's must not be taken.
-_OPS, _VIEWS = ("sin", "matmul", "factory"), ("view", "reshape", "chunk", "alias", "detach")
+_VIEWS = ("view", "reshape", "chunk", "alias", "detach", "row", "expand")
+_OPS = ("sin", "matmul", "factory", "clone", "exp")
 
 
 def suite(pythons: Sequence[str]) -> Suite:

@@ -67,7 +67,7 @@ class Arguments:
         tracks = self.tracked and floats and (tensor.requires_grad or not self.makes)
         parts += ["requires_grad=True"] * tracks
         count = len(self.makes)
-        name = "xyz"[count] if count < 3 else f"x{count + 1}"
+        name = f"x{count + 1}" if count else "x"  # the grammar has inputs of its own, such as y
         self.makes[name] = f"torch.tensor({', '.join(parts)})"
         return name if count else OPERAND
 

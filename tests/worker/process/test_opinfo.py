@@ -34,7 +34,7 @@ def listed(name, *samples, op=None, **more):
     ("name", "given", "op", "code"),
     [
         ("sum", sample(X, (0,), keepdim=True), None, "torch.sum({a}, (0,), keepdim=True)"),
-        ("cat", sample([X, X]), None, "torch.cat([{a}, y])"),
+        ("cat", sample([X, X]), None, "torch.cat([{a}, x2])"),
         ("max", sample(X, 0), None, "tuple(torch.max({a}, 0))"),
         ("ones_like", sample(X, device="cpu"), None, "torch.ones_like({a})"),
         ("view", sample(X, (4,)), torch.Tensor.view, "{a}.view((4,))"),
