@@ -41,7 +41,7 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
         reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in cases]
         given = (case for case, why in zip(cases, reasons, strict=True) if not why)
         work += [(case, target) for case in given if (case.id, target) not in run.results]
-        left_out = Counter(reasons)
+        left_out = Counter(reasons) + Counter(suite.skipped if index == 1 else {})  # a merge adds
         planned = left_out.pop("", 0)
         versions = engine.environments[target.env].versions
         if target not in run.targets:

@@ -28,6 +28,8 @@ class Suite:
     for_variants: frozenset[str] = frozenset()
     # For the ids that go only to some of the default runners, those runners.
     only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # For each reason, how many cases could not be made.
+    skipped: Mapping[str, int] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""

@@ -58,6 +58,8 @@ class Operator:
     # Each input's name and the expression that makes it. The first is x.
     inputs: tuple[str, ...]
     makes: tuple[str, ...]
+    # The statements of its kind, which the reducer tries in its place.
+    plainer: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode, nodes
 from gradharness.triage import causes, passes, symptoms
 from gradharness.triage.ladder import Evaluate, blame
+from gradharness.triage.operators import plain_operator
 from gradharness.triage.reduce import Reduced, reduce, separate
 from gradharness.triage.variations import Variations
 from gradharness.triage.witness import Witness
@@ -91,6 +92,7 @@ class Grouping:
         return ordered
 
     def _shrunk(self, witness: Witness) -> Iterator[Fault]:
+        witness = reduce(self._evaluate, witness, [plain_operator]).witness  # by look-ups
         for part in separate(self._evaluate, witness):
             yield self._fault(self._up_to_its_call(part))
 

@@ -29,6 +29,7 @@ from gradharness.grammar.tree import (
     steps,
 )
 from gradharness.triage.edits import bypassed, each_node, with_operand, with_steps, without
+from gradharness.triage.operators import plain_operator
 
 Pass = Callable[[Program], Iterator[Program]]
 
@@ -202,7 +203,7 @@ def empty_block(program: Program) -> Iterator[Program]:
 
 # These leave the calls as they are, so in an enumerated suite their proposals have been run.
 BODY_PASSES: tuple[Pass, ...] = (
-    *(plain_options, drop_node, bypass_statement, as_function),
+    *(plain_operator, plain_options, drop_node, bypass_statement, as_function),
     *(plain_form, plain_context, plain_statement),
 )
 ALL_PASSES: tuple[Pass, ...] = (

@@ -17,6 +17,7 @@ from gradharness.worker.observe.side import Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.script import run_script
+from gradharness.worker.process.spelling import lacked
 from gradharness.worker.state.load import InvalidCase, TorchLacks
 
 _EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}
@@ -33,6 +34,8 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
     for package, remedy in _requirements(job.case):
         if importlib.util.find_spec(package) is None:
             return Outcome(Status.UNAVAILABLE, remedy), True
+    if why := lacked(job.case):
+        return Outcome(Status.UNAVAILABLE, why), True
     if job.case.shares_process:
         return _evaluate(job, functools.partial(observe_here, channel=channel))
     with tempfile.TemporaryFile() as spill:

@@ -21,6 +21,7 @@ class Export(Runner):
         # Dynamo, in strict mode, at anything that it cannot trace.
         Refusal(GRAPH_BREAK.pattern, _BUILD),
         Refusal(r"^(GuardOnDataDependentSymNode|DataDependentOutputException): ", _BUILD),
+        Refusal(r"^DynamicOutputShapeException: ", _BUILD),
         Refusal(r"Found <class .* in output, which is not a known type", _BUILD),
         Refusal(
             r"Encountered unrecognized type UserDefinedObjectVariable\(\w+\) at output", _BUILD
