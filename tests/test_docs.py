@@ -91,7 +91,7 @@ def test_the_examples(page, clone):
 
 def test_the_stated_sizes_of_the_suites():
     text = (ROOT / "docs" / "suites.md").read_text()
-    for name in SUITES:
+    for name in set(SUITES) - {"operators"}:  # whose cases are the tested torch's
         assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name, None, 0).cases):,} \|", text)
 
 

@@ -84,6 +84,7 @@ def to_parts(program: Program) -> Parts:
     making, history = _make_inputs(program, inputs), []
     if program.has_history:
         writer.require(named := HISTORIES[program.history])
+        making = [re.sub(r"\bcall\b", "0", line) for line in making]
         are_tensors = [name not in writer.flags for name in outputs]
         history = history_text.for_program(
             named, inputs, making, are_tensors, has_state(program.body)

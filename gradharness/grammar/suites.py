@@ -45,7 +45,7 @@ class Suite:
                 "" if wanted else "a variant that --runner does not name gets only a few programs"
             )
         if not named and runner not in self.only_for.get(case.id, (runner,)):
-            return "a runner that --runner does not name gets only the plainest of these programs"
+            return "a runner that --runner does not name gets only some programs of this family"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
         if case.id in self.unsampled and spec.slow:
@@ -79,6 +79,9 @@ def build(name: str) -> Suite:
         )
     unsampled = _unsampled(general, _SLOW_SAMPLE) - {c.id for c in (smoke | for_variants).values()}
     only_for: dict[str, tuple[str, ...]] = {}
+    if name == "standard":
+        spare = _spellings(general) & unsampled
+        only_for = dict.fromkeys(spare, ("aot_eager", "inductor", "export"))
     for family in _families(contexts, deep) if name != "smoke" else ():
         new = {key: case for key, case in _cases(family.programs).items() if key not in general}
         general |= new
@@ -120,6 +123,19 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     further = (program for construct in some for program in pairwise.arranged(construct, contexts))
     flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
     yield _Family(chain(further, pairwise.together(), flows), compiling, 3 * _SLOW_SAMPLE)
+
+
+def _spellings(cases: dict[str, Case]) -> set[str]:
+    """The largest core programs that, on most compilers, only show smaller ones' faults again."""
+    core = enumeration.CORE
+    guards = tuple(context.name for context in CONTEXTS if not context.switches_when_called)
+    every = _cases(core.programs(3), enumeration.bare_calls(2))
+    telling = _cases(
+        core.programs(2),
+        enumeration.bare_calls(1),
+        enumeration.Grammar((MUL, VIEW, UPDATE), guards).programs(3),
+    )
+    return {cases[digest].id for digest in every.keys() - telling.keys()}
 
 
 def _unsampled(cases: dict[str, Case], one_in: int) -> set[str]:

@@ -51,7 +51,7 @@ def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
 def test_slow_runners_get_a_sample_and_a_reason():
     standard = _standard()
     reasons = [standard.leaves_out(case, "inductor") for case in standard.cases]
-    assert 600 < reasons.count("") < 900
+    assert 700 < reasons.count("") < 1000
     assert any("1 in 8" in reason for reason in reasons)
 
 
@@ -107,7 +107,7 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
             try:
                 with ambient(mode):
                     namespace["fn"](*args)
-            except (RuntimeError, ValueError):
+            except (RuntimeError, ValueError, IndexError):
                 return not any(
                     STATEMENTS[step.op].fails for step in steps(decode(case.program).body)
                 )

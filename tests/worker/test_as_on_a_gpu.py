@@ -17,7 +17,7 @@ from gradharness.grammar.tree import Program, Step
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job, builds_of
 from gradharness.worker.compare.verdict import settle
-from gradharness.worker.observe import calls, randomness
+from gradharness.worker.observe import randomness, session
 from gradharness.worker.runners import Compiled, Runner, cudagraphs
 from gradharness.worker.state.load import LoadedCase
 
@@ -25,7 +25,7 @@ from gradharness.worker.state.load import LoadedCase
 @pytest.fixture
 def evaluate_here(monkeypatch, source):
     """On a compiler whose result is `compile_(subject)`."""
-    monkeypatch.setattr(calls, "_keep_alive", lambda error: None)
+    monkeypatch.setattr(session, "_keep_alive", lambda error: None)
     eager = runners.load("eager")
 
     def run(text, compile_, **members):
@@ -55,7 +55,12 @@ def test_the_op_that_fails_as_it_runs_does_so_on_the_cpu():
     assert devices == ["cpu", "cpu"]
 
 
-@pytest.mark.parametrize("op", [s.name for s in STATEMENTS if not (s.fails or s.interpreted_by)])
+NOT_ON_META = ("item", "flex_attention")
+
+
+@pytest.mark.parametrize(
+    "op", [s.name for s in STATEMENTS if s.plainest() and s.name not in NOT_ON_META]
+)
 def test_a_statement_keeps_to_the_device_of_its_inputs(op):
     loaded = LoadedCase(to_case(Program((Step("mul"), Step(op), Step("add")))), "meta")
     outputs = torch.utils._pytree.tree_leaves(loaded.fn(*loaded.inputs(0).args))

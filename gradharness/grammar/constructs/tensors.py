@@ -19,8 +19,8 @@ TENSORS = (
     ),
     _op(
         "contract",
-        "a matmul with the latest tensor",
-        "{new} = {a} @ {last}",
+        "a matmul with the input",
+        "{new} = {a} @ x",
         plainer=("sin", "matmul", "product"),
     ),
     _op("total", "a sum over rows", "{new} = {a}.sum(0, keepdim=True)"),
@@ -97,7 +97,7 @@ TENSORS = (
     _op(
         "sparse_lookup",
         "an embedding with a sparse gradient",
-        "{new} = torch.nn.functional.embedding({a}.new_ones(2).long(), {a}, sparse=True)",
+        "{new} = torch.nn.functional.embedding({a}.new_zeros(2).long(), {a}, sparse=True)",
         plainer=("gather",),
     ),
     _view(
