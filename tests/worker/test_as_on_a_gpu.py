@@ -18,6 +18,7 @@ from gradharness.worker import runners
 from gradharness.worker.compare.build import Job, builds_of
 from gradharness.worker.compare.verdict import settle
 from gradharness.worker.observe import randomness, session
+from gradharness.worker.observe.run import observe
 from gradharness.worker.runners import Compiled, Runner, cudagraphs
 from gradharness.worker.state.load import LoadedCase
 
@@ -32,7 +33,7 @@ def evaluate_here(monkeypatch, source):
         runner = type("MadeUp", (Runner,), {"build": staticmethod(compile_), **members})()
         monkeypatch.setattr(runners, "load", {"eager": eager, "made_up": runner}.get)
         job = Job(Case("case", source(text), Origin.USER), "made_up", "cpu", forks=True)
-        return settle(job, builds_of(job, lambda side: calls.observe(side, {}, lambda **_: None)))
+        return settle(job, builds_of(job, lambda side: observe(side, {}, lambda **_: None)))
 
     return run
 

@@ -81,7 +81,7 @@ TENSORS = (
         plainer=("random",),
         spelled=("dropout",),
     ),
-    _op("item", "a product with item()", "{new} = {a} * {a}.sum().item()", plainer=("break",)),
+    _op("item", "a product with item()", "{new} = {a} * {a}.max().item()", plainer=("break",)),
     _op(
         "spread",
         "a reduction that saves its input",

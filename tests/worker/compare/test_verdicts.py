@@ -192,10 +192,10 @@ def test_python_state_that_cannot_be_compared_is_named(evaluate, runner, logged,
 
 def test_a_failure_of_gradharness_is_blamed_on_nobody_else(evaluate):
     case = """
-        from gradharness.worker.observe import calls
-        calls.aliases = None
+        from gradharness.worker.observe import session
+        session.aliases = None
         def fn(x): return x.cos()
     """
     outcome = evaluate(case, "dynamo")
     assert (outcome.status, outcome.mismatches) == ("internal", ())
-    assert "in _record" in outcome.traceback
+    assert "in record" in outcome.traceback

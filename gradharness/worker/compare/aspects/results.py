@@ -148,7 +148,7 @@ ASPECTS.add(
             ),
             Kind(
                 "form",
-                "{output} has the wrong dtype or shape",
+                "{output} has the wrong type, dtype or shape",
                 Reading(_FORM.format("$access")),
                 accounts_for=_WRONG_GRADIENT,
             ),
