@@ -143,6 +143,7 @@ class Flow:
 
 _FEW = ("sin", "view", "detach", "update")
 _MANY = (*_FEW, "mul", "times_one", "clone", "row", "slice", "scale", "fill_row", "product", "exp")
+_VIEWS = [statement.name for statement in STATEMENTS if statement.aliases]
 _ALIASED = (
     ("x", "twin"),
     ("x", "x_view"),
@@ -183,6 +184,9 @@ def read_then_updated() -> Iterator[Program]:
                 Step(update, operand),
             )
             yield Program(body, calls=("grad",))
+    for view in _VIEWS:
+        reading = Step(view, "data", returned=False), Step("mul")
+        yield Program((*reading, Step("fill_row", "data")), calls=("grad",))
     for reader in ("sin", "exp", "clone"):
         update_x = Block("no_grad", (Step("update", "x"),))
         yield Program((Step(reader, returned=False), Step("sin"), update_x), calls=("grad",))
@@ -201,3 +205,19 @@ def aliases_returned() -> Iterator[Program]:
         for ops in itertools.combinations_with_replacement(("detach", "view", "slice"), count):
             aliases = (Step(op, BY_AGE[age]) for age, op in enumerate(ops))
             yield Program((Step("mul", returned=kept), *aliases), calls=("grad",))
+
+
+def through_views() -> Iterator[Program]:
+    """An update through each kind of view, of each kind of tensor."""
+    for op, operand in itertools.product(_VIEWS, ("data", "part", "nonleaf", "last")):
+        made = (Step("mul"),) * (operand == "last")
+        yield Program((*made, Step(op, operand), Step("update")), calls=("grad",))
+    for op in (each.name for each in STATEMENTS if each.writes):
+        yield from (
+            Program((Step(op, to),), calls=("grad",)) for to in ("part", "empty", "nonleaf")
+        )
+
+
+def state_updated() -> Iterator[Program]:
+    for operand in ("buffer", "tied", "attribute"):
+        yield Program((Step("update", operand), Step("add", operand)), calls=("grad", "grad"))

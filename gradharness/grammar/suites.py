@@ -75,7 +75,10 @@ def build(name: str) -> Suite:
             pairwise.programs(contexts),
         )
         for_variants = _cases(
-            enumeration.each_statement(), pairwise.models(contexts), enumeration.backward_passes()
+            enumeration.each_statement(),
+            pairwise.models(contexts),
+            enumeration.backward_passes(),
+            dataflow.state_updated(),
         )
     unsampled = _unsampled(general, _SLOW_SAMPLE) - {c.id for c in (smoke | for_variants).values()}
     only_for: dict[str, tuple[str, ...]] = {}
@@ -110,7 +113,7 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     compiling = ("aot_eager", "inductor")
     plainest = filter(None, (construct.plainest() for construct in some))
     yield _Family(
-        chain(plainest, enumeration.backward_passes()),
+        chain(plainest, enumeration.backward_passes(), dataflow.state_updated()),
         (*compiling, "export", "export_strict", "thunder"),
         1,
     )
@@ -122,7 +125,11 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     yield _Family(first, (*compiling, *["export"] * deep), 3 * _SLOW_SAMPLE)
     further = (program for construct in some for program in pairwise.arranged(construct, contexts))
     flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
-    yield _Family(chain(further, pairwise.together(), flows), compiling, 3 * _SLOW_SAMPLE)
+    yield _Family(
+        chain(further, pairwise.together(), dataflow.through_views(), flows),
+        compiling,
+        3 * _SLOW_SAMPLE,
+    )
 
 
 def _spellings(cases: dict[str, Case]) -> set[str]:

@@ -176,6 +176,34 @@ OPERANDS = Registry(
         )
     ),
     Operand(
+        "part",
+        "an input that is part of a larger tensor",
+        make=f"part = torch.tensor({_HIGH}{{dtype}})[:1]",
+        plainer=("last", "data"),
+        for_all=False,
+    ),
+    Operand(
+        "empty",
+        "an empty input",
+        make="empty = torch.ones(0{dtype})",
+        plainer=("last", "data"),
+        drawn=False,
+    ),
+    Operand(
+        "attribute",
+        "a module's plain tensor",
+        state=f"self.attribute = torch.tensor({_HIGH})",
+        plainer=("last", "buffer", "data"),
+        for_all=False,
+    ),
+    Operand(
+        "tied",
+        "a buffer with two names",
+        state=f'self.register_buffer("tied", torch.tensor({_HIGH}))\nself.register_buffer("again", self.tied)',
+        plainer=("last", "buffer", "data"),
+        for_all=False,
+    ),
+    Operand(
         "tagged",
         "a tensor subclass",
         make=f"tagged = torch.tensor({_LOW}{{dtype}}).as_subclass(Tagged).requires_grad_()",

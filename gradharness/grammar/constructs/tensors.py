@@ -120,4 +120,22 @@ TENSORS = (
         plainer=("view", "update", "transpose_in_place"),
     ),
     _write("set", "set_()", "{a}.set_({a}.detach() * 2)", plainer=("update", "dot_data_assign")),
+    _view(
+        "windows",
+        "unfold() with gaps",
+        "{new} = {a}.unfold(-1, 1, 2)[..., 0]",
+        plainer=("view", "slice"),
+    ),
+    _view(
+        "overlap",
+        "unfold() with overlap",
+        "{new} = {a}.flatten()[:3].unfold(0, 2, 1)",
+        plainer=("view", "expand", "windows"),
+    ),
+    _write(
+        "out_into",
+        "an op with out= its operand",
+        "torch.mul(x.detach(), 2, out={a})",
+        plainer=("update", "copy"),
+    ),
 )
