@@ -212,6 +212,8 @@ def through_views() -> Iterator[Program]:
     for op, operand in itertools.product(_VIEWS, ("data", "part", "nonleaf", "last")):
         made = (Step("mul"),) * (operand == "last")
         yield Program((*made, Step(op, operand), Step("update")), calls=("grad",))
+    for op in ("dot_data_assign", "set", "transpose_in_place"):
+        yield Program((Step("view", "data"), Step(op, "data")), calls=("grad",))
     for op in (each.name for each in STATEMENTS if each.writes):
         yield from (
             Program((Step(op, to),), calls=("grad",)) for to in ("part", "empty", "nonleaf")
@@ -221,3 +223,5 @@ def through_views() -> Iterator[Program]:
 def state_updated() -> Iterator[Program]:
     for operand in ("buffer", "tied", "attribute"):
         yield Program((Step("update", operand), Step("add", operand)), calls=("grad", "grad"))
+    # The buffer goes on the tape, and takes one call's graph into the next.
+    yield Program((Step("accumulate", "buffer"), Step("mul", "buffer")), history="accumulation")

@@ -326,4 +326,11 @@ ENCLOSURES = Registry(
         plainer=("vjp",),
         built_on=("func_grad", "vjp"),
     ),
+    _more(
+        "hessian",
+        "func.hessian",
+        write=transform("{new} = torch.func.hessian(lambda v: {f}(v).sum())({a}).sum((0, 1))"),
+        plainer=("func_grad", "jvp", "jacrev"),
+        built_on=("func_grad", "vjp", "jvp"),
+    ),
 )

@@ -199,7 +199,8 @@ OPERANDS = Registry(
     Operand(
         "tied",
         "a buffer with two names",
-        state=f'self.register_buffer("tied", torch.tensor({_HIGH}))\nself.register_buffer("again", self.tied)',
+        state=f'self.register_buffer("tied", torch.tensor({_HIGH}))\n'
+        'self.register_buffer("again", self.tied)',
         plainer=("last", "buffer", "data"),
         for_all=False,
     ),

@@ -138,4 +138,5 @@ TENSORS = (
         "torch.mul(x.detach(), 2, out={a})",
         plainer=("update", "copy"),
     ),
+    _op("underivable", "an op with no derivative", "{new} = {a}.heaviside({a})", plainer=("sin",)),
 )
