@@ -64,10 +64,6 @@ def for_file(history: History) -> list[str]:
     return indent([*_IMPORTS, *history.imports, *text.split("\n")])
 
 
-def fits(history: History, stateful: bool) -> bool:
-    return stateful or not re.search(r"\$(parameters|layers)", history.code)
-
-
 def for_program(
     history: History,
     inputs: Sequence[str],

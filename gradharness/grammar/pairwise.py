@@ -9,8 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradharness.grammar import history_text
-from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, PAIRED, STATEMENTS, has_state
+from gradharness.grammar.constructs import (
+    CONTEXTS,
+    ENCLOSURES,
+    HISTORIES,
+    PAIRED,
+    STATEMENTS,
+    has_state,
+    used,
+)
 from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.constructs.enclosures import Enclosure
 from gradharness.grammar.constructs.forms import Form
@@ -41,9 +48,10 @@ _JOIN, _LAYER = Step("join"), Step("layer")
 # An intermediate that is not returned is one that a compiler may fuse, drop or merge.
 _HIDDEN = Step("mul", returned=False)
 _ENCLOSED: tuple[Body, ...] = (
-    *((Step(op),) for op in ("view", "detach", "random", "norm", "function", "fail_running")),
+    *((Step(op),) for op in ("view", "random", "norm", "function", "fail_running")),
     (Step("update", "buffer"), SIN),
     (MUL, UPDATE, SIN),
+    (Step("detach"), Step("product", "earlier")),
     (MUL, Step("hook"), SIN),
     (Step("product", "y"),),
 )
@@ -103,7 +111,7 @@ def together() -> Iterator[Program]:
         if "function" in (statement.name, *statement.built_on):
             histories += ["accumulation", "retain_graph", "double_backward", "backward_in_autocast"]
         before = (MUL,) if statement.writes else (_HIDDEN,)
-        yield from (Program((*before, step), history=history) for history in histories)
+        yield from filter(_fits, (Program((*before, step), history=name) for name in histories))
     for op in ("sin", "exp", "spread", "product", "norm"):
         yield Program((MUL, Step(op), Step("update", "earlier")), history="first_output")
 
@@ -216,13 +224,20 @@ def _operand(operand: Operand, contexts: Contexts) -> Iterator[Program]:
 def _history(history: History, contexts: Contexts) -> Iterator[Program]:
     """Beside a teacher in each context, and on what most often goes wrong."""
     for context in CONTEXTS:
-        teacher: Node = Block(context.name, (Step("sin", "y", returned=False),))
+        teacher: Node = Block(
+            context.name, (Step("sin", "x" if "y" in history.unfit_for else "y", returned=False),)
+        )
         if context.turns_on:
             teacher = Block(context.opposite.name, (teacher,))
         yield Program((teacher, Step("add", returned=False), *history.work), history=history.name)
-    for body in _TELLING if contexts else ():
-        if history_text.fits(history, has_state(body)):
-            yield Program(body, history=history.name)
+    if contexts and history.is_general:
+        yield from filter(_fits, (Program(body, history=history.name) for body in _TELLING))
+
+
+def _fits(program: Program) -> bool:
+    history = HISTORIES[program.history]
+    has_its_state = has_state(program.body) or not has_state(history.work)
+    return has_its_state and not any(each.name in history.unfit_for for each in used(program))
 
 
 def _change(change: Change) -> Iterator[Program]:

@@ -123,6 +123,8 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     yield _Family(chain(*aliasing), compiling, 1)
     first = (program for construct in some for program in pairwise.arranged(construct, ()))
     yield _Family(first, (*compiling, *["export"] * deep), 3 * _SLOW_SAMPLE)
+    # Nearly every further arrangement with inference mode would only show its one known fault.
+    contexts = [context for context in contexts if deep or context.mode != "inference"]
     further = (program for construct in some for program in pairwise.arranged(construct, contexts))
     flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
     yield _Family(

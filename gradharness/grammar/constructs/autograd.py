@@ -2,6 +2,7 @@
 
 import functools
 
+from gradharness.grammar.constructs.record import same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
 
 _op = functools.partial(Statement, for_all=False)
@@ -43,6 +44,7 @@ AUTOGRAD = (
         "a new leaf",
         "{new} = {a}.detach().requires_grad_(True)",
         plainer=("detach", "track", "tracked_factory"),
+        relies_on=(same_object("detach", "requires_grad:gained"),),
         aliases=True,
     ),
     _op(

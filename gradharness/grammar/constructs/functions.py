@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gradharness.grammar.constructs.record import Check
+from gradharness.grammar.constructs.record import same_object
 from gradharness.grammar.constructs.statement import Statement
-from gradharness.grammar.tree import Program, Step
+from gradharness.grammar.tree import Step
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
 _FUNCTION = """\
@@ -152,10 +152,6 @@ class Inspecting(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         return gradient * (5 if gradient.stride(-1) == 1 else 7)"""
-_SAME_OBJECT = ("aliasing:identity",)
-_UNTRACKED_IDENTITY = Check(
-    Program((Step("identity_function", "data"),), calls=("grad",)), _SAME_OBJECT, _SAME_OBJECT
-)
 
 
 def _variety(
@@ -232,7 +228,7 @@ FUNCTIONS = (
         "Reverse.apply({a})",
         _IDENTITY,
         aliases=True,
-        relies_on=(_UNTRACKED_IDENTITY,),
+        relies_on=(same_object("identity_function"),),
     ),
     _variety("forking_function", "with two outputs", "Fork.apply({a})[0]", _TWO_OUTPUTS),
     _variety(

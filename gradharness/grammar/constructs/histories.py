@@ -30,6 +30,9 @@ class History(Construct):
     # The plainest statements that it fits, and others on which it has an effect.
     work: Body = (SIN,)
     also: tuple[Body, ...] = ()
+    # The constructs with which eager refuses it, and whether it fits statements other than those.
+    unfit_for: tuple[str, ...] = ()
+    is_general: bool = True
 
     def plainest(self) -> Program:
         return Program(self.work, history=self.name)
@@ -54,7 +57,13 @@ def _under(name: str, phrase: str, context: str, **more: Any) -> History:
 
 
 def _transformed(name: str, phrase: str, call: str, **more: Any) -> History:
-    return _history(name, f"it is called in {phrase}", f"{_SCALAR}return {call}", **more)
+    return _history(
+        name,
+        f"it is called in {phrase}",
+        f"{_SCALAR}return {call}",
+        unfit_for=("saving_function", "checkpoint"),
+        **more,
+    )
 
 
 def _hidden(op: str, operand: str = "last") -> Step:
@@ -136,6 +145,7 @@ HISTORIES = Registry(
         f"{_LARGER}first, second = fn($args), given(larger)\n"
         "loss(first).backward()\nloss(second).backward()",
         plainer=("two_forwards",),
+        unfit_for=("y",),
     ),
     _history(
         "pending_backward",
@@ -200,7 +210,8 @@ HISTORIES = Registry(
                     total(t).backward({option})
             """,
             work=_TWO_HEADS,
-            also=_HEADS,
+            also=_HEADS * bool(option),
+            is_general=bool(option),
             plainer=("first_output", "retain_graph"),
         )
         for name, phrase, option in (
@@ -237,6 +248,7 @@ HISTORIES = Registry(
         sum(slope.square().sum() for slope in slopes if slope is not None).backward()
         """,
         also=_SAVING,
+        unfit_for=("withholding_function",),
     ),
     _history(
         "batched_backward",
@@ -298,6 +310,7 @@ HISTORIES = Registry(
             (_hidden("sin"), Step("view")),
             (_hidden("sin"), Step("row"), Step("slice", "earlier")),
         ),
+        unfit_for=("set", "expand", "overlap"),
     ),
     _between(
         "output_hook",
@@ -330,6 +343,7 @@ HISTORIES = Registry(
         """,
         imports=("from torch.autograd import forward_ad",),
         also=((Step("jvp_function"),),),
+        unfit_for=("saving_function",),
     ),
     _transformed("in_func_grad", "func.grad", "torch.func.grad(scalar)($first.detach())"),
     _transformed(
@@ -372,6 +386,7 @@ HISTORIES = Registry(
         imports=_CHECKPOINT,
         plainer=("two_sizes", "in_checkpoint"),
         also=((_hidden("layer"), _hidden("sin"), _hidden("total"), SIN),),
+        unfit_for=("y",),
     ),
     _history(
         "in_reentrant_checkpoint",
@@ -423,11 +438,13 @@ HISTORIES = Registry(
         """,
         work=(Step("product", "y"),),
         also=((Step("add", "y"),), _LAYER),
+        is_general=False,
     ),
     _history(
         "backward_in_inference",
         "backward runs in inference mode",
         "out = fn($args)\nvalue = loss(out)\nwith torch.inference_mode():\n    value.backward()",
+        unfit_for=("checkpoint",),
     ),
 )
 

@@ -1,9 +1,10 @@
 """The tensors that a statement can work on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Construct, same_error
+from gradharness.grammar.constructs.record import Check, Construct, same_error
 from gradharness.grammar.tree import MUL, Program, Step
 
 
@@ -29,6 +30,19 @@ class Operand(Construct):
 
     def plainest(self) -> Program:
         return Program((Step("mul", self.name),))
+
+    def checks(self, mode: str) -> Iterator[Check]:
+        yield from super().checks(mode)
+        yield from [_VIEW_OF_AN_ALIAS] * bool(self.base)
+
+
+# A view that is taken from the wrong base has other numbers, other memory or another shape.
+_VIEW_OF_AN_ALIAS = Check(
+    Program((Step("view", "data_view"), Step("update", "data")), calls=("grad",)),
+    ("value:wrong",),
+    ("value:*", "aliasing:*", "exception:raises:AssertionError"),
+    beside="view",
+)
 
 
 _LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
@@ -148,10 +162,7 @@ OPERANDS = Registry(
         "x_data",
         "an untracked input that shares the tracked one's memory",
         make="x_data = x.detach()",
-        relies_on=(
-            same_error(MUL, Step("update", "x_data")),
-            same_error(Step("view", "x_data"), Step("update", "x"), calls=("no_grad",)),
-        ),
+        relies_on=(same_error(MUL, Step("update", "x_data")),),
         base="x",
         plainer=("last", "twin", "data"),
         for_all=False,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gradharness.grammar.tree import MUL, Block, Node, Program
+from gradharness.grammar.tree import MUL, Block, Node, Program, Step
 
 # Symptoms that are silent, or that autograd's own checks raise over a wrongly made tensor.
 SILENT = (
@@ -31,6 +31,8 @@ class Check:
     inherited: bool = False
     # The one ambient mode under which it accounts for anything, if there is one.
     only_under: str = ""
+    # Another construct that the program must need too, if there is one.
+    beside: str = ""
     # Whether it accounts only for an error with the same text as its own.
     by_message: bool = False
 
@@ -39,6 +41,12 @@ def same_error(*body: Node, **options: Any) -> Check:
     """A compiler's error that many programs run into, and the plainest of those."""
     program = Program(body, **{"calls": ("grad",), **options})
     return Check(program, _ERRORS, _ERRORS, by_message=True)
+
+
+def same_object(op: str, *accounts_for: str) -> Check:
+    """Whether the op gives back its very operand, so that what is done to one is done to both."""
+    program = Program((Step("mul", "data"), Step(op)), calls=("grad",))
+    return Check(program, ("aliasing:identity",), ("aliasing:identity", *accounts_for))
 
 
 def ignores(context: str, mode: str, *accounts_for: str, **more: Any) -> Check:

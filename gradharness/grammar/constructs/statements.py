@@ -4,7 +4,7 @@ from gradharness.core.registry import Registry
 from gradharness.grammar.constructs.autograd import AUTOGRAD
 from gradharness.grammar.constructs.functions import FUNCTIONS
 from gradharness.grammar.constructs.kernels import KERNELS
-from gradharness.grammar.constructs.record import SILENT, Check, ignores, same_error
+from gradharness.grammar.constructs.record import SILENT, Check, ignores, same_error, same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
 from gradharness.grammar.constructs.tensors import TENSORS
 from gradharness.grammar.tree import SIN, UPDATE, Block, Program, Step
@@ -85,6 +85,7 @@ STATEMENTS = Registry(
         resembles=(Step("mul", "data"),),
         aliases=True,
         spelled=("detach",),
+        relies_on=(same_object("detach"),),
     ),
     Statement(
         "detach_in_place",

@@ -7,7 +7,7 @@ from gradharness.worker.compare.aspects.record import Reached
 from gradharness.worker.compare.aspects.variation import unlike
 from gradharness.worker.compare.numerics import Judge
 from gradharness.worker.compare.pair import Pair
-from gradharness.worker.state.snapshot import Snapshot
+from gradharness.worker.state.snapshot import Snapshot, aligned
 
 # One sample of the error says little of a tensor with fewer elements than this.
 _FEW = 16
@@ -105,10 +105,7 @@ def _resolution(pair: Pair, group: str, where: str, want: Snapshot, least: float
     if not (runs and runs.side.case.program and not runs.level and want.data is not None):
         return _unless_noise(pair.judge(group, where)[0], least)
     exact = getattr(runs.exact.get(pair.expected.call), group, {}).get(where)
-    key = (
-        want.dtype,
-        str([seen.data.tolist() for seen in (want, exact) if seen and seen.data is not None]),
-    )
+    key = want.dtype, str([data.tolist() for data in aligned([*filter(None, (want, exact))])])
     if key not in _known:
         _known[key] = _unless_noise(pair.judge(group, where)[0])
     return _known[key]
