@@ -104,7 +104,7 @@ def together() -> Iterator[Program]:
     once = ("grad",)
     for enclosure, inner in itertools.product(ENCLOSURES, _ENCLOSED):
         yield Program((_HIDDEN, Scope(enclosure.name, inner)), calls=once)
-    for statement in (each for each in STATEMENTS if each.plainest()):
+    for statement in (each for each in STATEMENTS if each.plainest() and not each.cuts_tape):
         step, histories = Step(statement.name), []
         if statement.writes or statement.aliases:
             histories += ["edit_output"]

@@ -329,7 +329,7 @@ ENCLOSURES = Registry(
     _more(
         "hessian",
         "func.hessian",
-        write=transform("{new} = torch.func.hessian(lambda v: {f}(v).sum())({a}).sum((0, 1))"),
+        write=transform("{new} = torch.func.hessian(lambda v: {f}(v).sum() ** 2)({a}).sum((0, 1))"),
         plainer=("func_grad", "jvp", "jacrev"),
         built_on=("func_grad", "vjp", "jvp"),
     ),

@@ -238,6 +238,7 @@ FUNCTIONS = (
         _CONSTANT_OUTPUT,
         "forking_function",
         spelled=("mark_non_differentiable",),
+        cuts_tape=True,
     ),
     _variety(
         "sparing_function",

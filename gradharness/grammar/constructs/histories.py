@@ -310,7 +310,7 @@ HISTORIES = Registry(
             (_hidden("sin"), Step("view")),
             (_hidden("sin"), Step("row"), Step("slice", "earlier")),
         ),
-        unfit_for=("set", "expand", "overlap"),
+        unfit_for=("expand", "overlap"),
     ),
     _between(
         "output_hook",

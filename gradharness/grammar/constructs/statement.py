@@ -29,6 +29,8 @@ class Statement(Construct):
     fails: bool = False
     # Whether its result shares its operand's memory.
     aliases: bool = False
+    # Whether no backward can pass through it.
+    cuts_tape: bool = False
     # The functions and methods by which a user's file shows that it has one.
     spelled: tuple[str, ...] = ()
     # For a symptom that it gives rightly when its operand is wrong, what is wrong with the operand.

@@ -86,6 +86,7 @@ STATEMENTS = Registry(
         aliases=True,
         spelled=("detach",),
         relies_on=(same_object("detach"),),
+        cuts_tape=True,
     ),
     Statement(
         "detach_in_place",

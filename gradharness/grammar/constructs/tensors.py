@@ -2,8 +2,9 @@
 
 import functools
 
+from gradharness.grammar.constructs.record import Check
 from gradharness.grammar.constructs.statement import Statement
-from gradharness.grammar.tree import Step
+from gradharness.grammar.tree import UPDATE, Program, Step
 
 _op = functools.partial(Statement, for_all=False)
 _view = functools.partial(_op, aliases=True)
@@ -108,6 +109,7 @@ TENSORS = (
         "a view in another dtype",
         "{new} = {a}.view(torch.int16).view({a}.dtype)",
         plainer=("view", "detach"),
+        cuts_tape=True,
     ),
     _write(
         "write_back", "a copy of the latest tensor", "{a}.copy_({last})", plainer=("update", "copy")
@@ -119,12 +121,25 @@ TENSORS = (
         "{a}.unsqueeze_(0)",
         plainer=("view", "update", "transpose_in_place"),
     ),
-    _write("set", "set_()", "{a}.set_({a}.detach() * 2)", plainer=("update", "dot_data_assign")),
+    _write(
+        "set",
+        "set_()",
+        "{a}.set_({a}.detach() * 2)",
+        plainer=("update", "dot_data_assign"),
+        cuts_tape=True,
+    ),
     _view(
         "windows",
         "unfold() with gaps",
         "{new} = {a}.unfold(-1, 1, 2)[..., 0]",
         plainer=("view", "slice"),
+        relies_on=(
+            Check(
+                Program((Step("windows", "data"), UPDATE), calls=("grad",)),
+                ("mutation:wrong",),
+                ("mutation:wrong", "value:wrong"),
+            ),
+        ),
     ),
     _view(
         "overlap",
@@ -137,6 +152,7 @@ TENSORS = (
         "an op with out= its operand",
         "torch.mul(x.detach(), 2, out={a})",
         plainer=("update", "copy"),
+        cuts_tape=True,
     ),
     _op("underivable", "an op with no derivative", "{new} = {a}.heaviside({a})", plainer=("sin",)),
 )
