@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.constructs.record import Check, Construct, same_error
-from gradharness.grammar.tree import MUL, Program, Step
+from gradharness.grammar.tree import MUL, Block, Program, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +219,16 @@ OPERANDS = Registry(
         "tagged",
         "a tensor subclass",
         make=f"tagged = torch.tensor({_LOW}{{dtype}}).as_subclass(Tagged).requires_grad_()",
+        # Its results are converted outside the block that made them.
+        relies_on=(
+            Check(
+                Program((Block("enable_grad", (Step("mul", "tagged"),)),), calls=("no_grad",)),
+                ("gradient:missing",),
+                ("requires_grad:*",),
+                inherited=True,
+                beside="view",
+            ),
+        ),
         definitions=("class Tagged(torch.Tensor):\n    pass",),
         plainer=("last", "x"),
         is_tracked_leaf=True,
