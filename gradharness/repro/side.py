@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from string import Template
 
 from gradharness.core import conventions, limits, runner_names
@@ -45,6 +46,8 @@ class Side:
         self._patches = [patch.lines for patch in self._spec.patches if patch.name in shims]
         self._on_gpu = finding.target.device == "cuda"
         self.reading = kind_of(finding.symptom).reading or Reading("None", backward=True)
+        if ".grad_fn." in finding.mismatch.access and not self._replay.history:
+            self._hold_leaf()
         self._repeats = self.reading.repeats
         self._calls = self._modes()
         self._wrapper, self._module = self._wrapped()
@@ -109,6 +112,15 @@ class Side:
             for index, mode in calls:
                 body += self._call(str(index), mode, index, first=index == calls[0][0])
         return body
+
+    def _hold_leaf(self) -> None:
+        """The way to a leaf behind an input is gone once the call has updated that input."""
+        found = self._finding.mismatch
+        self.reading = replace(self.reading, before=f"held = {_own(found.access)}")
+        numbers = found.numbers.replace(found.access, "held")
+        self._finding = replace(
+            self._finding, mismatch=replace(found, access="held", numbers=numbers)
+        )
 
     def _modes(self) -> list[tuple[int, str]]:
         """The calls up to the one that differs, which the same compiled object makes."""
