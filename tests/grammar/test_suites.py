@@ -124,10 +124,14 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
 def test_inductor_gets_each_construct_and_history_at_work():
     standard = _standard()
     given = {
-        case.id for case in standard.cases if not standard.leaves_out(case, "inductor", named=False)
+        case.digest
+        for case in standard.cases
+        if not standard.leaves_out(case, "inductor", named=False)
     }
     for construct in (each for each in PAIRED if not each.for_all):
-        assert {case_id(p) for p in (construct.plainest(), *pairwise.at_work(construct))} <= given
+        assert {
+            to_case(p).digest for p in (construct.plainest(), *pairwise.at_work(construct))
+        } <= given
 
 
 def test_a_runner_that_is_named_gets_what_the_defaults_leave_to_others():

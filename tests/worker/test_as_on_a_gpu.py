@@ -56,7 +56,8 @@ def test_the_op_that_fails_as_it_runs_does_so_on_the_cpu():
     assert devices == ["cpu", "cpu"]
 
 
-NOT_ON_META = ("item", "flex_attention")
+# The first two need real tensors, and the third an untracked one.
+NOT_ON_META = ("item", "flex_attention", "out_into")
 
 
 @pytest.mark.parametrize(
