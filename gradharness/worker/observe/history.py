@@ -31,7 +31,7 @@ from gradharness.worker.state.watched import State, leaves_behind
 
 _RETURNED = Place("history", "output")
 # The errors that a named history sets out to provoke. Any other means that it does not fit.
-_PROVOKED = re.compile(r"(?i)in-?place|inference tensor")
+_PROVOKED = re.compile(r"(?is)\A(?!.*During a grad).*(in-?place|inference tensor)")
 
 
 class _Stop(BaseException):
