@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gradharness.app import session
-from gradharness.collect import histories as named_histories
+from gradharness.collect.histories import refuse_unknown
 from gradharness.core import limits, runner_names
 from gradharness.core.case import DEFAULT_CALLS, Case
 from gradharness.core.errors import InputError
@@ -148,8 +148,7 @@ def _histories(histories: Any) -> tuple[str, ...]:
     names = [histories] if isinstance(histories, str) else histories
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise InputError(f"histories must be a list of names, or 'all', not {histories!r:.80}")
-    for problem in filter(None, map(named_histories.problem, names)):
-        raise InputError(problem)
+    refuse_unknown(names)
     return tuple(names)
 
 

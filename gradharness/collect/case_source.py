@@ -51,7 +51,7 @@ def _may_import_contexts(case: Case) -> bool:
     return bool(installed - {"gradharness"}) or beside or live
 
 
-def _name(node: ast.AST) -> str:
+def name_of(node: ast.AST) -> str:
     called = node.func if isinstance(node, ast.Call) else node
     return str(getattr(called, "attr", getattr(called, "id", "")))
 
@@ -73,7 +73,7 @@ class ContextNames(ast.NodeTransformer):
         if isinstance(node, ast.Call) and self._function(node):
             yield self._context(node)
         elif isinstance(node, ast.Call):
-            name = _name(node)
+            name = name_of(node)
             exact = [each.name for each in STATEMENTS if name in each.spelled]
             fitting = (s.name for s in STATEMENTS if any(fnmatchcase(name, p) for p in s.spelled))
             yield from exact or fitting
@@ -90,7 +90,7 @@ class ContextNames(ast.NodeTransformer):
     def _function(self, node: ast.AST) -> str:
         """The context function that the node names or calls, or nothing."""
         is_plain = isinstance(node.func if isinstance(node, ast.Call) else node, ast.Name)
-        name = _name(node)
+        name = name_of(node)
         return self._aliases.get(name, "") if is_plain or name in _FUNCTIONS else ""
 
     def _context(self, node: ast.AST) -> str:

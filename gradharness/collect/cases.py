@@ -40,8 +40,7 @@ def requested(request: Request) -> Suite:
 
         cases += map(to_case, draw_programs(request.fuzz, request.seed))
     if not files:  # in which an unknown name would have a row
-        for problem in filter(None, map(histories.problem, request.histories)):
-            raise InputError(problem)
+        histories.refuse_unknown(request.histories)
     plain = (case for case in cases if not (case.variation or case.id in suite.script_only))
     asking = (case for case in plain if request.histories or "HISTORIES" in case.source)
     cases += [each for case in asking for each in histories.of(case, request.histories)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gradharness.collect import imports
 from gradharness.core.case import NAMED_HISTORY, Case
+from gradharness.core.errors import InputError
 from gradharness.grammar import history_text
 from gradharness.grammar.constructs.histories import HISTORIES, NAMED
 from gradharness.grammar.printer import to_case
@@ -31,13 +32,16 @@ def of(case: Case, asked: Sequence[str] = ()) -> Iterator[Case]:
         if name in NAMED:
             yield replace(_under(case, name), optional=name not in names)
         elif name != ALL and not case.program:
-            yield _broken(case, name, problem(name))
+            yield _broken(case, name, _unknown(name))
 
 
-def problem(name: str) -> str:
-    """What is wrong with a history's name, or nothing."""
-    if name.lower() in (ALL, *NAMED):
-        return ""
+def refuse_unknown(names: Sequence[str]) -> None:
+    for name in names:
+        if name.lower() not in (ALL, *NAMED):
+            raise InputError(_unknown(name))
+
+
+def _unknown(name: str) -> str:
     return f"unknown history {name!r:.80}. The histories are {', '.join(NAMED)} and {ALL}."
 
 

@@ -77,9 +77,10 @@ def _highlight(source: str) -> Markup:
 def _places(run: Run) -> dict[str, list[int]]:
     """For each generated case, the places that it counts in."""
     programs = {case.id: decode(case.program) for case in run.cases.values() if case.program}
-    found = {case: {*placements(program), *pairs(program)} for case, program in programs.items()}
-    # A construct that no suite pairs, such as an operator, has no row.
-    return {case: sorted(_NUMBERS[p] for p in own if p in _NUMBERS) for case, own in found.items()}
+    return {
+        case: sorted(_NUMBERS[place] for place in (*placements(program), *pairs(program)))
+        for case, program in programs.items()
+    }
 
 
 def _counts(tables: Tables, places: dict[str, list[int]]) -> Counts:

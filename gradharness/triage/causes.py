@@ -42,10 +42,8 @@ def failed_checks(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
     checks = (check for construct in underneath + needed for check in construct.checks(mode))
     # The narrow ones first, which are of the contexts and of what else every program rests on.
     for check in sorted(dict.fromkeys(checks), key=lambda check: check.accounts_for is None):
-        if _accounts_for(check, witness.symptom) and check.beside in (
-            "",
-            *(c.name for c in needed),
-        ):
+        applies = not check.beside or CONSTRUCTS[check.beside] in needed
+        if applies and _accounts_for(check, witness.symptom):
             yield from _run(evaluate, check, witness)
 
 

@@ -86,6 +86,10 @@ def with_operand(program: Program, old: str, new: str) -> Program:
     return _each_step(program, lambda s: replace(s, operand=new) if s.operand == old else s)
 
 
+def with_op(program: Program, old: str, new: str) -> Program:
+    return _each_step(program, lambda s: replace(s, op=new) if s.op == old else s)
+
+
 def without_contexts(program: Program, mode: str = "grad") -> Program:
     """The same statements, with no context in or around them."""
     kept = {n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step | Scope)}

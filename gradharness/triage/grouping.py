@@ -16,7 +16,6 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode, nodes
 from gradharness.triage import causes, passes, symptoms
 from gradharness.triage.ladder import Evaluate, blame
-from gradharness.triage.operators import plain_operator
 from gradharness.triage.reduce import Reduced, reduce, separate
 from gradharness.triage.variations import Variations
 from gradharness.triage.witness import Witness
@@ -76,11 +75,16 @@ class Grouping:
         ]
         if case.origin is not Origin.GENERATED:
             has_history = bool(result.outcome.replay.history)
-            causes = (_cause_in_file(fault, seen, has_history) for fault in seen)
+            causes = [_cause_in_file(fault, seen, has_history) for fault in seen]
             if case.variation:
                 varied = Variations(self._evaluate, self.faults_of, self._shrunk)
-                return varied.faults(list(causes), result.target)
-            return [[self._of_file(f, mismatches[seen.index(f)].ambient)] for f in causes]
+                return varied.faults(causes, result.target)
+            # Once each, since a model's hundreds of wrong gradients are one symptom.
+            behind = {
+                f: self._of_file(f, mismatches[seen.index(f)].ambient)
+                for f in dict.fromkeys(causes)
+            }
+            return [[behind[fault]] for fault in causes]
         roots = {f: list(dict.fromkeys(self._shrunk(f.witness))) for f in dict.fromkeys(seen)}
         # Several roots are separate parts of the program, in order, and so are its outputs.
         turns: Counter[Fault] = Counter()
@@ -92,7 +96,7 @@ class Grouping:
         return ordered
 
     def _shrunk(self, witness: Witness) -> Iterator[Fault]:
-        witness = reduce(self._evaluate, witness, [plain_operator]).witness  # by look-ups
+        witness = reduce(self._evaluate, witness, [passes.plain_operator]).witness  # by look-ups
         for part in separate(self._evaluate, witness):
             yield self._fault(self._up_to_its_call(part))
 

@@ -28,10 +28,18 @@ from gradharness.grammar.tree import (
     nodes,
     steps,
 )
-from gradharness.triage.edits import bypassed, each_node, with_operand, with_steps, without
-from gradharness.triage.operators import plain_operator
+from gradharness.triage.edits import bypassed, each_node, with_op, with_operand, with_steps, without
 
 Pass = Callable[[Program], Iterator[Program]]
+
+
+def plain_operator(program: Program) -> Iterator[Program]:
+    """A plain statement for every call of an OpInfo operator, since they may need to be alike.
+
+    These proposals are the same for all operators, so after the first they are look-ups.
+    """
+    if program.operator:
+        yield from (with_op(program, "operator", op) for op in (MUL.op, *program.operator.plainer))
 
 
 def plain_options(program: Program) -> Iterator[Program]:

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from gradharness.collect.case_source import name_of
 from gradharness.collect.placements import HELPER, QUERIES
 from gradharness.collect.reach import Function, body_of
 from gradharness.collect.rewriting import Source
-from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, OPERANDS, STATEMENTS
+from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, STATEMENTS
+from gradharness.grammar.constructs.operands import BY_AGE
 from gradharness.grammar.constructs.statement import Statement
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step, nodes
 from gradharness.triage.edits import with_steps
@@ -131,7 +133,7 @@ class _Translator:
         return [tensor for tensor in map(self._visit, children) if tensor is not None]
 
     def _enclose(self, start: int, manager: ast.expr) -> None:
-        body, name = tuple(self._body[start:]), _name(manager)
+        body, name = tuple(self._body[start:]), name_of(manager)
         if context := self._source.contexts.context(manager):
             self._body[start:] = [Block(context, body)]
         elif name in self._stored:
@@ -140,7 +142,7 @@ class _Translator:
             self._body[start:] = [Scope(kind, body)]
 
     def _call(self, call: ast.Call) -> _Tensor:
-        name, callee = _name(call), call.func
+        name, callee = name_of(call), call.func
         holder = callee.value if isinstance(callee, ast.Attribute) else None
         is_layer = holder is not None and ast.unparse(holder) in ("self", "super()")
         receiver = [holder] if holder and not is_layer else []
@@ -181,7 +183,9 @@ class _Translator:
     def _function(self, node: ast.expr) -> Function | None:
         if isinstance(node, ast.Lambda):
             return node
-        named = (f for f in self._source.functions.values() if getattr(f, "name", 0) == _name(node))
+        named = (
+            f for f in self._source.functions.values() if getattr(f, "name", 0) == name_of(node)
+        )
         is_reference = not isinstance(node, ast.Call)
         return next((f for f in named if is_reference and f not in self._stack), None)
 
@@ -213,13 +217,7 @@ class _Translator:
     def _operand(self, tensor: _Tensor) -> str:
         if isinstance(tensor, str):
             return "last" if tensor == "x" and not self._made else tensor
-        aged = {each.age: each.name for each in OPERANDS if each.age is not None}
-        return aged[0 if tensor is None else min(len(self._made) - 1 - tensor, max(aged))]
-
-
-def _name(node: ast.expr) -> str:
-    called = node.func if isinstance(node, ast.Call) else node
-    return str(getattr(called, "attr", getattr(called, "id", "")))
+        return BY_AGE[0 if tensor is None else min(len(self._made) - 1 - tensor, len(BY_AGE) - 1)]
 
 
 def _enclosure(call: ast.expr) -> str:
