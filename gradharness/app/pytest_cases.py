@@ -159,8 +159,8 @@ class CaseTest(pytest.Item):
 
 
 def _is_expected(finding: Finding) -> bool:
-    is_known = finding.known.label is Label.BUG and finding.state is not State.REGRESSION
-    return is_known or not finding.fails_run
+    is_known = finding.known.label in (Label.BUG, Label.LIMITATION)
+    return (is_known and finding.state is not State.REGRESSION) or not finding.fails_run
 
 
 def _below(path: Path, folder: Path) -> str:

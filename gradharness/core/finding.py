@@ -35,6 +35,8 @@ class State(Word):
 class Label(Word):
     UNKNOWN = "unknown"
     BUG = "bug"
+    # Upstream documents it, so it is not worth a report. It breaks a program as a bug does.
+    LIMITATION = "limitation"
     INTENDED = "intended"
 
 
@@ -46,6 +48,18 @@ class Member(NamedTuple):
     position: int
     # False where the mismatch has several faults behind it, and its row names another.
     main: bool = True
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What further runs of a witness showed."""
+
+    # Whether the compiler warned at the time. None if that was not measured.
+    warned: bool | None = None
+    # The other runners on which it shows.
+    hits: tuple[str, ...] = ()
+    # The setting that removes it, as an assignment.
+    goes_away_with: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,8 @@ class Known:
     # Each a library and its version, such as "torch 2.8".
     first_seen: str = ""
     fixed_in: str = ""
+    # What was looked through for a report of it.
+    searched: str = ""
 
     @property
     def history(self) -> str:
@@ -109,6 +125,7 @@ class Finding:
     # False if shrinking ran out of steps, so that the id may stand for a fault that has another.
     minimal: bool = True
     repro: Repro = Repro()
+    diagnosis: Diagnosis = Diagnosis()
 
     @property
     def excused(self) -> bool:

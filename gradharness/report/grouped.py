@@ -12,6 +12,8 @@ class Group:
     """One id, as it was seen on each device and in each environment; the most pressing first."""
 
     sightings: list[Finding]
+    # Why a maintainer need not read it first, in a few words. Nothing for one that leads.
+    folded: str = ""
 
     @property
     def first(self) -> Finding:
@@ -24,6 +26,12 @@ class Group:
     @property
     def runners(self) -> list[str]:
         return sorted({member.runner for finding in self.sightings for member in finding.members})
+
+    @property
+    def hits(self) -> list[str]:
+        """The runner at fault, and every other on which the fault is known to show."""
+        tried = (runner for finding in self.sightings for runner in finding.diagnosis.hits)
+        return sorted({self.first.target.runner, *self.runners, *tried})
 
 
 def groups(run: Run) -> list[Group]:

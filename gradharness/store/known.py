@@ -79,6 +79,7 @@ class Entry(_Keys, kw_only=True, dict=True):
     link: str = ""
     evidence: str = ""
     workaround: str = ""
+    searched: str = ""
     match: list[Match] = []
 
     def __post_init__(self) -> None:
@@ -95,11 +96,11 @@ class Entry(_Keys, kw_only=True, dict=True):
         since, fix = self.since, self.fix
         if since and fix and since.library == fix.library and fix.version <= since.version:
             raise _bad("fixed_in", f"must be later than first_seen, which is {since}")
-        if self.label.lower() not in (Label.BUG, Label.INTENDED):
-            raise _bad("label", f"must be 'bug' or 'intended', not {self.label!r}")
+        if self.label.lower() not in (Label.BUG, Label.LIMITATION, Label.INTENDED):
+            raise _bad("label", f"must be 'bug', 'limitation' or 'intended', not {self.label!r}")
         label = Label(self.label.lower())
-        if label is Label.INTENDED and not (self.evidence or self.link):
-            raise _bad("evidence", "an intended difference needs the doc or source that says so")
+        if label is not Label.BUG and not (self.evidence or self.link):
+            raise _bad("evidence", f"the label {label} needs the doc or source that says so")
         if self.link and not re.fullmatch(r"https?://\S+", self.link):
             raise _bad("link", "must be an http or https address")
         try:
@@ -119,6 +120,7 @@ class Entry(_Keys, kw_only=True, dict=True):
             self.workaround,
             str(since or ""),
             str(fix or ""),
+            self.searched,
         )
         ranges = {"torch": self.torch, "thunder": self.thunder}
         self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
