@@ -133,7 +133,7 @@ def test_a_file_saved_on_windows_is_read(load, encoding):
         ("reason", "raeson", r"entry 1 \(mine\): Object contains unknown field `raeson`"),
         ('runner = "aot_eager"', "", "missing required field `runner`"),
         ("aot_eager", "aot", "key 'runner': unknown runner 'aot'"),
-        ('"intended"', '"fine"', "key 'label': must be 'bug' or 'intended'"),
+        ('"intended"', '"fine"', "key 'label': must be 'bug', 'limitation' or 'intended'"),
         ('">=2.8,<2.14"', "2.13", r"Expected `str`, got `float` - at `\$.torch`"),
         (">=2.8,<2.14", "2.8-2.13", "key 'torch': .* not a version range"),
         ('torch = ">=2.8,<2.14"', "", "key 'first_seen': is required"),
