@@ -21,6 +21,7 @@ from gradharness.core.errors import InputError
 from gradharness.core.options import BadOption, Options
 from gradharness.core.request import Request
 from gradharness.core.result import Status
+from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.report import advice
 from gradharness.report.result import Report
 from gradharness.store import folder, journal
@@ -34,7 +35,7 @@ def check(
     args: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
-    runners: str | Sequence[str] = ("inductor",),
+    runners: str | Sequence[str] | None = None,
     calls: Sequence[str] = DEFAULT_CALLS,
     rtol: float | None = None,
     atol: float | None = None,
@@ -48,16 +49,20 @@ def check(
     jobs: int = 1,
     known: PathLike | Sequence[PathLike] = (),
     out: PathLike | None = None,
+    compile: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
 ) -> Report:
     """Runs `fn(*args, **kwargs)` eagerly and on each runner, and reports what differs.
 
     Everything runs on copies in other processes, so nothing of the caller's is changed.
 
     Args:
-        fn: A module, function, closure or bound method; or a case from `gradharness.strategies`.
+        fn: A module, function, closure or bound method, compiled or not; or a case from
+            `gradharness.strategies`.
         args: A tuple of arguments, one tensor, a dict of keywords, or a `make_inputs` function.
         kwargs: Keywords beside a tuple of arguments.
-        runners: Their names, as for `--runner`.
+        runners: Their names, as for `--runner`. By default "as_compiled" for what is compiled
+            already or is given a backend, and otherwise "inductor".
         calls: The ambient mode of each call: "grad", "no_grad" or "inference", with or
             without "+autocast".
         rtol, atol: Tolerances, in place of the dtype's.
@@ -70,13 +75,15 @@ def check(
         jobs: Runners at once. Each holds a copy of the model.
         known: Your own known-differences files.
         out: A folder for the HTML report, the CSV files and the repro scripts.
+        compile: Keywords for torch.compile, as TORCH_COMPILE.
+        config: Settings beside those in force, as {"torch._inductor.config.NAME": value}.
 
     Raises:
         InputError: An argument is bad, or an object cannot be sent to the worker. It is named.
     """
-    options = _options(calls, rtol, atol, ignore, backward, raises)
+    options = _options(calls, rtol, atol, ignore, backward, raises, compile, config)
     request = Request(
-        runners=_runners(runners),
+        runners=_runners(("inductor",) if runners is None else runners),
         histories=_histories(histories),
         jobs=_positive("jobs", jobs, limits.JOBS, (int,)),
         timeout=timeout if timeout is None else _positive("timeout", timeout),
@@ -93,10 +100,15 @@ def check(
         return Report(session.run(fn, request, expected, target))
     with tempfile.TemporaryDirectory(prefix="gradharness-") as scratch:
         # Imported here because it needs torch, which `load` does not.
-        from gradharness.live.case import live_case
+        from gradharness.live.case import live_case, taken_apart
 
         inputs = _inputs(args, kwargs)
-        live = live_case(_callable(fn), inputs, options, name or _name(fn), Path(scratch), target)
+        fn, options, is_own = taken_apart(_callable(fn), inputs, options)
+        if runners is None and is_own:
+            request = replace(request, runners=(AS_COMPILED,))
+        live = live_case(fn, inputs, options, name or _name(fn), Path(scratch), target)
+        for warning in (*live.case.omitted, *_unheeded_mode(calls)):
+            warnings.warn(warning, stacklevel=2)
         request = replace(request, devices=(live.device,))
         run = session.run(live.case, request, expected, target, live.deliver)
     for result in run.results.values():
@@ -130,9 +142,23 @@ def load(path: PathLike) -> Report:
 def _options(*values: Any) -> Options:
     try:
         names = ("CALLS", "RTOL", "ATOL", "IGNORE", "BACKWARD", "RAISES")
-        return Options.read(dict(zip(names, values, strict=True)))
+        given = dict(zip(names, values, strict=False))
+        for name, table in zip(
+            ("TORCH_COMPILE", "TORCH_CONFIG"), values[len(names) :], strict=True
+        ):
+            given[name] = dict(table or {}) if isinstance(table, Mapping | None) else table
+        return Options.read(given)
     except BadOption as bad:
-        raise InputError(f"{bad.name.lower()} {bad.problem}") from None
+        raise InputError(f"{bad.name.removeprefix('TORCH_').lower()} {bad.problem}") from None
+
+
+def _unheeded_mode(calls: Sequence[str]) -> list[str]:
+    import torch
+
+    is_unheeded = calls is DEFAULT_CALLS and not torch.is_grad_enabled()
+    return [
+        "grad is off around check, but its calls run in every mode unless `calls` names them"
+    ] * is_unheeded
 
 
 def _runners(runners: str | Sequence[str]) -> tuple[str, ...]:

@@ -98,6 +98,35 @@ _python_option = click.option(
     metavar="[LABEL=]EXE",
     help="Use this Python's torch. Nothing need be installed into it. Repeatable.",
 )
+_timeout_option = click.option(
+    "--timeout",
+    type=float,
+    callback=_positive,
+    metavar="SECONDS",
+    help=f"For one case on one runner.  [default: {limits.DEFAULT_TIMEOUT_SECONDS:g} for a "
+    f"generated case, {limits.MODEL_TIMEOUT_SECONDS:g} for a file]",
+)
+_memory_option = click.option(
+    "--memory",
+    default=limits.DEFAULT_MEMORY_GIB,
+    callback=_positive,
+    show_default=True,
+    metavar="GIB",
+    help="The most memory that a worker may use.",
+)
+_baseline_option = click.option(
+    "--baseline", type=_PATH, metavar="FILE", help="Fail only on what is not in it."
+)
+_known_option = click.option(
+    "--known",
+    multiple=True,
+    type=_PATH,
+    metavar="FILE",
+    help="Your own known differences, tried before the built-in ones. Repeatable.",
+)
+_out_option = click.option(
+    "--out", type=_PATH, default="reports/latest", show_default=True, metavar="DIR"
+)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -134,22 +163,8 @@ def main() -> None:
     callback=lambda _, __, jobs: jobs or 0,
     help="Workers at once.  [default: one for each core]",
 )
-@click.option(
-    "--timeout",
-    type=float,
-    callback=_positive,
-    metavar="SECONDS",
-    help=f"For one case on one runner.  [default: {limits.DEFAULT_TIMEOUT_SECONDS:g} for a "
-    f"generated case, {limits.MODEL_TIMEOUT_SECONDS:g} for a file]",
-)
-@click.option(
-    "--memory",
-    default=limits.DEFAULT_MEMORY_GIB,
-    callback=_positive,
-    show_default=True,
-    metavar="GIB",
-    help="The most memory that a worker may use.",
-)
+@_timeout_option
+@_memory_option
 @click.option(
     "--shard",
     default="1/1",
@@ -165,20 +180,14 @@ def main() -> None:
     help="With ray, the cluster at RAY_ADDRESS, or else one on this machine.",
 )
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one.")
-@click.option("--baseline", type=_PATH, metavar="FILE", help="Fail only on what is not in it.")
+@_baseline_option
 @click.option(
     "--accept-spread",
     is_flag=True,
     help="Accept what the baseline has on another version or device, unless it is a regression.",
 )
-@click.option(
-    "--known",
-    multiple=True,
-    type=_PATH,
-    metavar="FILE",
-    help="Your own known differences, tried before the built-in ones. Repeatable.",
-)
-@click.option("--out", type=_PATH, default="reports/latest", show_default=True, metavar="DIR")
+@_known_option
+@_out_option
 def run(**options: Any) -> None:
     """Run cases through the compilers, and report what differs from eager.
 
@@ -189,6 +198,41 @@ def run(**options: Any) -> None:
     from gradharness.app import run as pipeline
 
     sys.exit(pipeline.run(Request(**options)))
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("program", metavar="SCRIPT [ARG]...", nargs=-1, required=True)
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for python -m.")
+@click.option(
+    "--stop-after",
+    type=click.IntRange(1),
+    metavar="N",
+    help="End the program once it has made N calls of what it compiles.",
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, limits.JOBS),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Workers at once. Each holds a copy of the model.",
+)
+@_timeout_option
+@_memory_option
+@_baseline_option
+@_known_option
+@_out_option
+def watch(
+    program: tuple[str, ...], is_module: bool, stop_after: int | None, **options: Any
+) -> None:
+    """Run a program unchanged, and check what it compiles on its real inputs.
+
+    All after SCRIPT is the program's. Exits with the program's status if that is not 0, and
+    otherwise as `run` does.
+    """
+    from gradharness.app import watch as command
+
+    sys.exit(command.watch(Request(watched=("-m",) * is_module + program, **options), stop_after))
 
 
 @main.command()

@@ -8,6 +8,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--gradharness", action="store_true", help="Collect case files, as a test for each runner."
     )
+    group.addoption(
+        "--gradharness-watch", action="store_true", help="Check what the tests themselves compile."
+    )
+    group.addoption(
+        "--gradharness-out",
+        default="reports/latest",
+        metavar="DIR",
+        help="For the report of --gradharness-watch. By default reports/latest.",
+    )
     for name, metavar, action, text in [
         ("runner", "NAME", "append", "Repeatable. By default those of `gradharness run`."),
         ("device", "cpu|cuda", "store", "By default cpu."),
@@ -21,6 +30,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Expect too what the baseline has on another version or device.",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.known_args_namespace.gradharness_watch:
+        from gradharness.app import pytest_watch
+
+        pytest_watch.start(early_config)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,5 +1,6 @@
 """Case files as pytest's tests: one for each runner, with known bugs as expected failures."""
 
+import argparse
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -27,19 +28,22 @@ from gradharness.triage.ladder import ladder
 from gradharness.triage.review import Expectations
 
 
+def requested(option: argparse.Namespace) -> Request:
+    return Request(
+        runners=runner_names.distinct(option.gradharness_runner or ()),
+        devices=(_device(option.gradharness_device or "cpu"),),
+        jobs=1,
+        timeout=option.gradharness_timeout and _seconds(option.gradharness_timeout),
+        baseline=option.gradharness_baseline and Path(option.gradharness_baseline).resolve(),
+        known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
+    )
+
+
 class Collection:
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
         try:
-            self.request = Request(
-                runners=runner_names.distinct(option.gradharness_runner or ()),
-                devices=(_device(option.gradharness_device or "cpu"),),
-                jobs=1,
-                timeout=option.gradharness_timeout and _seconds(option.gradharness_timeout),
-                baseline=option.gradharness_baseline
-                and Path(option.gradharness_baseline).resolve(),
-                known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
-            )
+            self.request = requested(option)
             loaded = Expectations.load(
                 self.request.baseline, self.request.known, option.gradharness_accept_spread
             )

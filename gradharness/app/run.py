@@ -1,10 +1,12 @@
 """A run from end to end: collect, execute, triage, report."""
 
+import contextlib
 import functools
 import hashlib
 import json
 import os
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -15,19 +17,22 @@ from gradharness.core import runner_names
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
 from gradharness.core.result import Evaluation, Target
+from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.execute import resume, schedule
 from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
-from gradharness.grammar.suites import Suite
+from gradharness.grammar.suites import Suite, compiles_itself
 from gradharness.report.verdict import TRACEBACKS
 from gradharness.report.write import conclude, prepare_reports
 from gradharness.repro.prove import prove
 from gradharness.store import folder
 from gradharness.store import journal as journals
-from gradharness.store.run import Header
+from gradharness.store.run import Header, Run
 from gradharness.triage import review
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
+from gradharness.triage.locate import locate
+from gradharness.triage.remedy import advise
 from gradharness.triage.review import Expectations
 
 
@@ -37,7 +42,18 @@ def run(request: Request) -> int:
     suite = requested(request)
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
 
-    with _engine(request) as engine:
+    return to_the_end(request, suite, expected, _engine(request))
+
+
+def to_the_end(
+    request: Request,
+    suite: Suite,
+    expected: Expectations,
+    engine: Engine,
+    around: Callable[[Run], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> int:
+    """Closes the engine. The cases run inside `around`, once the folder is ready."""
+    with engine:
         prepare_reports()
         engine.add_environments(request.pythons)
         made = header(request, suite, expected, engine)
@@ -45,7 +61,8 @@ def run(request: Request) -> int:
         with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
             try:
                 _recall(engine, journal, request)
-                carry_out(request, suite, expected, engine, journal)
+                with around(journal.run):
+                    carry_out(request, suite, expected, engine, journal)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
@@ -74,14 +91,18 @@ def carry_out(
     engine: Engine,
     journal: journals.Journal,
 ) -> None:
-    schedule.execute(engine, journal, suite, _targets(request, engine))
+    schedule.execute(engine, journal, suite, _targets(request, suite, engine))
     engine.listener = journal.add
-    findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
+    located = locate(engine, journal.run, find(engine, journal))
+    findings, unmet = review.against_baseline(engine, journal.run, located, expected)
     described = {f.target for f in findings} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
+    findings = advise(
+        engine, journal.run, review.labelled(journal.run, findings, expected), expected.entries
+    )
     if journal.is_kept:  # without a folder, no repro is handed out
         findings = prove(engine, journal.run, findings)
-    for finding in review.labelled(journal.run, findings, expected):
+    for finding in findings:
         journal.add(finding)
     journal.add(review.conclude(journal.run, expected, unmet))
 
@@ -121,10 +142,14 @@ def _recall(engine: Engine, journal: journals.Journal, request: Request) -> None
         engine.remember(journals.evaluations(request.out))
 
 
-def _targets(request: Request, engine: Engine) -> list[Target]:
+def _targets(request: Request, suite: Suite, engine: Engine) -> list[Target]:
+    if request.watched:
+        own = dict.fromkeys(suite.own_targets.values())
+        return [Target(*each, env) for env in engine.environments for each in own]
+    theirs = (AS_COMPILED,) * any(map(compiles_itself, suite.cases))
     return [
         Target(runner, device, env)
         for env in engine.environments
         for device in request.devices or ["cpu"]
-        for runner in request.runners or runner_names.defaults(request.suite, device)
+        for runner in request.runners or runner_names.defaults(request.suite, device) + theirs
     ]

@@ -43,6 +43,8 @@ class Origin(Word):
     USER = "user"
     # No case but a script, which the engine runs as it stands.
     REPRO = "repro"
+    # A case that is run only eagerly, to list the parts of it that run.
+    SURVEY = "survey"
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,17 @@ class Case:
     optional: bool = False
     # How it was made from a file, as `collect.variations` writes that.
     variation: str = ""
+    # Whether `watch` recorded it, so that it is no slip of the user's if it cannot be loaded.
+    watched: bool = False
+    # What of the original it lacks. With no source that is everything, and this says why.
+    omitted: tuple[str, ...] = ()
+    # A step in narrowing a finding that has repeated already, so a failure is not run again.
+    trial: bool = False
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, self.defect]) + self.dependencies
+        text = "\0".join([self.source, self.path, self.defect, *self.omitted]) + self.dependencies
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
     @cached_property

@@ -6,6 +6,13 @@ WORKER_VARIABLE = "GRADHARNESS_WORKER"
 SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
 # Private: set by the tests that are not about repros, since each costs seconds to run.
 SKIP_REPROS_VARIABLE = "GRADHARNESS_SKIP_REPROS"
+# Private: set by the tests that are not about narrowing, which takes a dozen runs of a case.
+SKIP_NARROWING_VARIABLE = "GRADHARNESS_SKIP_NARROWING"
+# In a program that is watched: the folder for what it records, the prefix of the Python that can
+# record, and after how many calls it stops.
+PYTHON_VARIABLE = "GRADHARNESS_WATCHED_PYTHON"
+WATCH_VARIABLE = "GRADHARNESS_WATCH"
+STOP_VARIABLE = "GRADHARNESS_STOP_AFTER"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 

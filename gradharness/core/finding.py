@@ -1,6 +1,6 @@
 """A finding: one distinct fault, as seen on one device in one environment. Plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gradharness.core.case import Case, Origin
@@ -101,6 +101,34 @@ class Repro:
 
 
 @dataclass(frozen=True)
+class Smaller:
+    """A case that shows a witness's fault with less of the user's model in it."""
+
+    witness: Case
+    outcome: Outcome
+    mismatch: Mismatch
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where in a user's code the sides first part, as experiments showed."""
+
+    # As FILE:LINE; and what stands there, which is a context's name, "operation" or "call".
+    source: str = ""
+    what: str = ""
+    # That line and its neighbours, each with its number.
+    excerpt: tuple[tuple[int, str], ...] = ()
+    # The submodule's path and its class. Nothing if no part of the case shows the fault by itself.
+    module: str = ""
+    cls: str = ""
+    smaller: Smaller | None = None
+    # A tiny program that shows the same, and whose known entry the finding has.
+    twin: str = ""
+    # What came of the entry's workaround, as a sentence.
+    tried: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     title: str
@@ -126,6 +154,15 @@ class Finding:
     minimal: bool = True
     repro: Repro = Repro()
     diagnosis: Diagnosis = Diagnosis()
+    location: Location = Location()
+
+    @property
+    def smallest(self) -> "Finding":
+        """As its repro shows it: in the submodule, if it was narrowed to one."""
+        if (smaller := self.location.smaller) is None:
+            return self
+        shown = {"outcome": smaller.outcome, "mismatch": smaller.mismatch}
+        return replace(self, witness=smaller.witness, symptom=smaller.mismatch.symptom, **shown)  # type: ignore[arg-type]
 
     @property
     def excused(self) -> bool:

@@ -17,6 +17,14 @@ VARIATIONS = 10_000
 REACHED_OBJECTS = 1_000_000
 # Programs tried in one reduction.
 SHRINK_STEPS = 600
+# Submodules, and contexts, that are tried in narrowing one finding.
+NARROWED_MODULES = 30
+NARROWED_CONTEXTS = 10
+# In a program that is watched: what is compiled at one place; and of each such thing the calls that
+# are checked in one state, and in all.
+WATCHED_PER_PLACE = 16
+WATCHED_PER_STATE = 2
+WATCHED_CALLS = 24
 
 OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = 16 * KIB

@@ -5,11 +5,25 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradharness.core import limits
 from gradharness.core.case import AMBIENT_MODES, AUTOCAST, DEFAULT_CALLS
+from gradharness.core.text import is_literal, literal
+
+# The options that are dicts, and may hold objects such as a backend.
+TABLES = ("torch_config", "torch_compile", "torch_export", "thunder_jit")
+
+
+@dataclass(frozen=True, repr=False)
+class Spelled:
+    """An object, as the expression that gives it in its case file."""
+
+    expression: str
+
+    def __repr__(self) -> str:
+        return self.expression
 
 
 @dataclass
@@ -27,6 +41,10 @@ class Options:
     backward: bool
     raises: bool = False
     torch_config: dict[str, Any] = field(default_factory=dict)
+    # Keywords of torch.compile, torch.export.export and thunder.jit.
+    torch_compile: dict[str, Any] = field(default_factory=dict)
+    torch_export: dict[str, Any] = field(default_factory=dict)
+    thunder_jit: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, names: Mapping[str, Any]) -> Options:
@@ -39,7 +57,21 @@ class Options:
             backward=_switch("BACKWARD", names.get("BACKWARD", True)),
             raises=_switch("RAISES", names.get("RAISES", False)),
             torch_config=_settings(names.get("TORCH_CONFIG", {})),
+            torch_compile=_keywords("TORCH_COMPILE", names),
+            torch_export=_keywords("TORCH_EXPORT", names),
+            thunder_jit=_keywords("THUNDER_JIT", names),
         )
+
+    def portable(self) -> Options:
+        """With `Spelled` in place of each object, which only the process that loaded it has."""
+
+        def plain(name: str) -> dict[str, Any]:
+            return {
+                key: value if is_literal(value) else Spelled(f"{name.upper()}[{literal(key)}]")
+                for key, value in getattr(self, name).items()
+            }
+
+        return replace(self, **{name: plain(name) for name in TABLES})  # type: ignore[arg-type]
 
     def ignores(self, where: str) -> bool:
         """Whether a pattern matches `where` or something that holds it.
@@ -89,8 +121,22 @@ def _settings(value: object) -> dict[str, Any]:
         example = '{"torch._inductor.config.NAME": value}'
         raise BadOption("TORCH_CONFIG", f"must be a dict such as {example}, not {value!r:.80}")
     for name, setting in value.items():
-        if not isinstance(setting, bool | int | float | str | list | tuple | dict | None):
-            raise BadOption("TORCH_CONFIG", f"must give {name} a plain value, not {setting!r:.80}")
+        if not is_setting(setting):
+            raise BadOption(
+                "TORCH_CONFIG", f"must give {name} a plain value or a pass, not {setting!r:.80}"
+            )
+    return value
+
+
+def is_setting(value: object) -> bool:
+    plain = isinstance(value, bool | int | float | str | list | tuple | set | dict | None)
+    return plain or callable(value)
+
+
+def _keywords(name: str, names: Mapping[str, Any]) -> dict[str, Any]:
+    value = names.get(name, {})
+    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        raise BadOption(name, f"must be a dict of keywords, not {value!r:.80}")
     return value
 
 

@@ -133,6 +133,22 @@ class Replay:
     history: str = ""
     # TORCH_CONFIG, as assignments.
     settings: tuple[str, ...] = ()
+    # What the runner took from TORCH_COMPILE, as keywords in a call; and for `as_compiled`, the
+    # built-in backend that it stood on.
+    compile_keywords: tuple[str, ...] = ()
+    backend: str = ""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of a case ran compiled."""
+
+    # The most that one call ran.
+    graphs: int
+    # Each place once, as `FILE:LINE: reason`.
+    breaks: tuple[str, ...] = ()
+    # Of the operations of eager's forward calls. None where that was not measured.
+    share: float | None = None
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -159,9 +175,11 @@ class Outcome:
     traceback: str = ""
     # For a compiler with several code generators, those that it used.
     executors: tuple[str, ...] = ()
+    extent: Extent | None = None
 
     def __post_init__(self) -> None:
-        vars(self).update(calls=_shared(self.calls), replay=_shared(self.replay))
+        shared = ("calls", "replay", "extent")
+        vars(self).update({name: _shared(getattr(self, name)) for name in shared})
 
 
 class Target(NamedTuple):

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from importlib import metadata
 
 from gradharness.core.errors import InputError
-from gradharness.core.runner_specs import RUNNERS, RunnerSpec, Variant, from_plugin, on_dynamo
+from gradharness.core.runner_specs import (
+    RUNNERS,
+    WRAPPERS,
+    RunnerSpec,
+    Variant,
+    from_plugin,
+    on_dynamo,
+)
 
 ENTRY_POINT_GROUP = "gradharness.runners"
 COMPILE_PREFIX = "compile:"
@@ -38,6 +45,11 @@ def variants(name: str) -> tuple[Variant, ...]:
     return tuple(variant for variant in spec(name).variants if variant.name in name.split("+")[1:])
 
 
+def wrapper(name: str) -> str:
+    """The variant that wraps the module, or nothing."""
+    return next((variant.name for variant in variants(name) if variant in WRAPPERS), "")
+
+
 def canonical(name: str) -> str:
     """The one spelling of a name that results and ids use. An unknown name is an error."""
     base, *typed = name.split("+")
@@ -53,6 +65,8 @@ def canonical(name: str) -> str:
         if variant.lower() not in offered:
             known = ", ".join(f"+{variant}" for variant in offered) or "none"
             raise InputError(f"{base} has no variant {'+' + variant!r}; it has {known}.")
+    if {variant.name for variant in WRAPPERS} <= {variant.lower() for variant in typed}:
+        raise InputError(f"{name} would wrap the module twice; name a runner for each wrapper.")
     return _with(base, [variant.lower() for variant in typed])
 
 
@@ -81,10 +95,14 @@ def packages(names: Iterable[str]) -> set[str]:
 
 
 @functools.cache
-def bases(name: str) -> tuple[str, ...]:
-    """Each base compiler, plain and then with those of the variants that it has."""
+def bases(name: str, backend: str = "") -> tuple[str, ...]:
+    """Each base compiler, plain and then with those of the variants that it has.
+
+    `backend` is the runner whose backend `as_compiled` was given.
+    """
     base, *varied = name.split("+")
-    lower = (s for each in (*spec(name).bases, base) for s in (each, _with(each, varied)))
+    below = (*spec(backend).bases, backend) if backend else spec(name).bases
+    lower = (s for each in (*below, base) for s in (each, _with(each, varied)))
     return tuple(spelling for spelling in dict.fromkeys(lower) if spelling != name)
 
 

@@ -17,12 +17,15 @@ class Lines:
 
     `$fn` is the function, `$module` a module around it, `$args` and `$kwargs` the first call's
     inputs, and `$inputs` all of those as one tuple. `$small` is whether they have few elements.
-    `$options` are the variants' keywords, and in a variant `$built` is its runner's `build`.
+    `$options` are the keywords of the variants and of TORCH_COMPILE, `$as_compiled` is the function
+    as its case compiles it, and in a variant `$built` is its runner's `build`.
     """
 
     build: str = "$built"
     # Turns what was built into something to call, which the script names `f`.
     finish: str = "$built"
+    # What both sides call in place of the function, with `$module` in it.
+    wrap: str = ""
     # At the top of the script.
     setup: str = ""
     before_call: str = ""
@@ -82,6 +85,27 @@ class RunnerSpec:
 
 # Keywords of torch.compile.
 OPTIONS = (Variant("fullgraph"), Variant("dynamic"))
+_ONE_RANK = """\
+import torch.distributed as dist
+dist.init_process_group("$collectives", store=dist.HashStore(), rank=0, world_size=1)"""
+# They wrap the module, on both sides.
+WRAPPERS = (
+    Variant(
+        "ddp",
+        Lines(
+            setup=_ONE_RANK,
+            wrap="torch.nn.parallel.DistributedDataParallel($module, find_unused_parameters=True)",
+        ),
+    ),
+    Variant(
+        "fsdp",
+        Lines(
+            setup=f"{_ONE_RANK}\nfrom torch.distributed.fsdp import fully_shard",
+            wrap="fully_shard($module)",
+        ),
+    ),
+)
+AS_COMPILED = "as_compiled"
 _FREEZING = Variant("freezing", Lines(setup="torch._inductor.config.freezing = True"))
 _CUDAGRAPHS = Variant(
     "cudagraphs",
@@ -147,7 +171,7 @@ def on_dynamo(
     )
     enable = f"torch._dynamo.compiled_autograd._enable(torch.compile(backend={spelled}$options))"
     backward = Lines(setup="import torch._dynamo.compiled_autograd", around=enable)
-    variants = (*OPTIONS, *variants, Variant("compiled_autograd", backward))
+    variants = (*OPTIONS, *variants, Variant("compiled_autograd", backward), *WRAPPERS)
     spec = RunnerSpec(name, ".dynamo:TorchCompile", lines, arguments=(backend,), variants=variants)
     return replace(spec, **{"bases": ("dynamo",), **more})  # type: ignore[arg-type]
 
@@ -249,6 +273,15 @@ RUNNERS = Registry(
         ),
         bases=("export", "export+decomposed"),
         for_inference=True,
+        default=False,
+        slow=True,
+    ),
+    RunnerSpec(
+        AS_COMPILED,
+        ".as_compiled:AsCompiled",
+        replace(_DYNAMO, setup=f"import torch._inductor.config\n{_INDUCTOR}", build="$as_compiled"),
+        bases=("dynamo",),
+        variants=WRAPPERS,
         default=False,
         slow=True,
     ),

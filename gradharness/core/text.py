@@ -1,6 +1,7 @@
 """Small pieces of wording, and of keeping users' text as text."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -19,6 +20,17 @@ def literal(value: object) -> str:
     text = json.dumps(value)
     # JSON writes a character outside the basic plane as two, which Python does not join.
     return text if "\\u" not in text else ascii(value)
+
+
+def is_literal(value: object) -> bool:
+    """Whether its repr is Python that needs no import."""
+    if isinstance(value, dict) and type(value) is dict:
+        return all(map(is_literal, value.items()))
+    if isinstance(value, list | tuple | set) and type(value) in (list, tuple, set):
+        return all(map(is_literal, value))
+    if type(value) is float:
+        return math.isfinite(value)
+    return type(value) in (bool, int, str, bytes, type(None))
 
 
 def in_markdown(text: object) -> str:

@@ -105,11 +105,13 @@ class Engine:
             return Outcome(Status.UNAVAILABLE, problem)
         if case.defect:
             return Outcome(Status.INVALID, case.defect)
+        if case.omitted and not case.source:
+            return Outcome(Status.UNSUPPORTED, "; ".join(case.omitted))
         first = self._attempt(case, target, fresh)
         lost = first.status in (Status.CRASH, Status.TIMEOUT)
         # Generated cases fail by the thousand; those that stand for a finding are run again later.
         doubted = lost or (first.status in FAILING and case.origin is not Origin.GENERATED)
-        if fresh or not doubted or case.origin is Origin.REPRO:
+        if fresh or not doubted or case.trial or case.origin is Origin.REPRO:
             return first
         # Every runner runs the case, but a hang in eager that has repeated once is not doubted.
         eager_key = case.digest, target.device, target.env

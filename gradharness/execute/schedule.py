@@ -37,9 +37,10 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
     work: list[tuple[Case, Target]] = []
     for target in targets:
-        named = target.runner in run.header.arguments.runners
-        reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in cases]
-        given = (case for case, why in zip(cases, reasons, strict=True) if not why)
+        named = target.runner in run.header.arguments.runners or bool(suite.own_targets)
+        meant = [case for case in cases if suite.own_targets.get(case.id) in (None, target[:2])]
+        reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in meant]
+        given = (case for case, why in zip(meant, reasons, strict=True) if not why)
         work += [(case, target) for case in given if (case.id, target) not in run.results]
         left_out = Counter(reasons) + Counter(suite.skipped if index == 1 else {})  # a merge adds
         planned = left_out.pop("", 0)

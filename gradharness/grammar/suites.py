@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin
+from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.grammar import dataflow, enumeration, pairwise
 from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.constructs.contexts import Context
@@ -30,6 +31,8 @@ class Suite:
     only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # For each reason, how many cases could not be made.
     skipped: Mapping[str, int] = field(default_factory=dict)
+    # For the ids that bring their own runner and device and get no other, those two.
+    own_targets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""
@@ -39,6 +42,8 @@ class Suite:
             used = (STATEMENTS[step.op] for step in steps(decode(case.program).body))
             if any(runner not in s.interpreted_by for s in used if s.interpreted_by):
                 return "Triton's interpreter cannot be traced, so this runner needs --device cuda"
+        if runner == AS_COMPILED and not named:
+            return "" if compiles_itself(case) else "it sets no TORCH_COMPILE"
         if runner != spec.name and not named:
             wanted = generated and case.id in self.for_variants
             return (
@@ -51,6 +56,10 @@ class Suite:
         if case.id in self.unsampled and spec.slow:
             return f"a slow runner gets the plainest programs, and at most 1 in {_SLOW_SAMPLE} more"
         return ""
+
+
+def compiles_itself(case: Case) -> bool:
+    return case.is_written and "TORCH_COMPILE" in case.source
 
 
 def build(name: str) -> Suite:

@@ -189,6 +189,9 @@ def _fill_cell(cell: types.CellType, contents: tuple[Any]) -> None:
 
 
 def _new_module(name: str, file: str | None) -> types.ModuleType:
+    earlier = sys.modules.get(name)
+    if earlier and "__displaced__" in vars(earlier) and getattr(earlier, "__file__", None) == file:
+        return earlier  # it came in an earlier file of the same recording
     module = types.ModuleType(name)
     # The `__main__` that it displaces is still running.
     vars(module).update(__builtins__=__builtins__, __displaced__=sys.modules.get(name))

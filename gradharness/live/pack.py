@@ -4,11 +4,12 @@ import contextlib
 import enum
 import hashlib
 import inspect
+import pickle
 import sys
 import textwrap
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,11 @@ from torch.utils import _pytree
 
 from gradharness.core import runner_names
 from gradharness.core.errors import InputError
-from gradharness.live import code, tensors
-from gradharness.live.unpack import Payload, watched
+from gradharness.core.options import TABLES, Options
+from gradharness.core.text import is_literal
+from gradharness.live import code, settings, tensors, wrappers
+from gradharness.live.unpack import Payload, has_own_state, kept, watched
+from gradharness.worker.state import distributed
 from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.walk import Place, is_container
 from gradharness.worker.state.watched import State, is_library, is_plumbing
@@ -37,18 +41,25 @@ class Packed:
     # The source of the user's own functions among them.
     sources: list[str]
     digest: str
+    # With the settings that were in force; and a sentence for each thing that did not go along.
+    options: Options
+    omitted: tuple[str, ...]
+    # The objects that a later file may refer to, by id, each with its place in `Payload.kept`.
+    kept: dict[int, tuple[int, Any]]
 
 
-def pack(fn: Callable[..., Any], inputs: Any, path: Path) -> Packed:
+def pack(fn: Callable[..., Any], inputs: Any, path: Path, options: Options | None = None) -> Packed:
     try:
         state = watched(fn, inputs)
     except InvalidCase as error:
         raise InputError(str(error)) from None
-    _refuse_compiled(state)
+    in_force, options = settings.in_force(), options or Options.read({})
+    options = replace(options, torch_config=in_force.config | options.torch_config)
     device = _device(state)
     sender = _Sender()
     with torch.no_grad():
-        prints = {place.access: tensors.fingerprint(t) for place, t in state.tensors.items()}
+        whole = ((place, t) for place, t in state.tensors.items() if not wrappers.is_shard(t))
+        prints = {place.access: tensors.fingerprint(tensor) for place, tensor in whole}
     containers = [
         (cls, node[1:])
         for cls, node in _pytree.SUPPORTED_NODES.items()
@@ -56,29 +67,79 @@ def pack(fn: Callable[..., Any], inputs: Any, path: Path) -> Packed:
         and any(value is cls for _, value in state.objects.values())
     ]
     assignments = [*_globals(state, sender.code), *_class_attributes(state, sender.code)]
-    payload = Payload(fn, inputs, assignments, containers, torch.get_default_dtype(), prints)
-    try:
-        sender.save(payload, path)
-    except OSError:
-        raise
-    except Exception as error:
-        raise InputError(_unsendable(sender.latest, state, error)) from error
+    assignments += wrappers.compiled_in_place(state, but=fn)
+    switches = list(in_force.switches)
+    if distributed.is_in_use():  # its own code may ask for the rank
+        switches.append((distributed.group, {}))
+    objects = {
+        name.upper(): {k: v for k, v in getattr(options, name).items() if not is_literal(v)}
+        for name in TABLES
+    }
+    payload = Payload(
+        *(fn, inputs, assignments, containers, torch.get_default_dtype(), prints),
+        objects=objects,
+        switches=switches,
+        autocast=settings.autocast_dtypes(),
+        sharded=wrappers.sharded(state),
+        kept=_Kept(sender, state),  # type: ignore[arg-type]
+    )
+    sender.send(payload, state, path)
     reached = (value for _, value in state.objects.values())
     functions = [value for value in reached if isinstance(value, types.FunctionType)]
     sources = sorted(set(_sources([*functions, *sender.code.functions])))
     digest = hashlib.sha256(repr((sources, prints)).encode()).hexdigest()[:24]
-    return Packed(device, sorted(sender.modules), sources, digest)
+    omitted = (*in_force.lost, *wrappers.left_out(state))
+    return Packed(device, sorted(sender.modules), sources, digest, options, omitted, sender.kept)
+
+
+def pack_more(packed: Packed, value: Any, state: State, path: Path) -> str:
+    """A later file, in which the models and code of the first are only referred to.
+
+    `state` is what the value reaches, whose device is returned.
+    """
+    device = _device(state)
+    _Sender(packed.kept).send(value, state, path)
+    return device
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Pickled last, when it is known which objects have gone."""
+
+    sender: "_Sender"
+    state: State
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        lasting = {*self.state.objects, *map(id, self.state.tensors.values())}
+        found = [
+            value
+            for key, value in self.sender.sent.items()
+            if key in lasting or isinstance(value, type | types.FunctionType)
+        ]
+        self.sender.kept.update({id(value): (at, value) for at, value in enumerate(found)})
+        return list, (found,)
 
 
 class _Sender:
-    def __init__(self) -> None:
+    def __init__(self, earlier: dict[int, tuple[int, Any]] | None = None) -> None:
+        self._earlier = earlier or {}
+        self.kept: dict[int, tuple[int, Any]] = {}
+        self.sent: dict[int, Any] = {}
         self.code = code.Code()
         self.modules: set[str] = set()
         # When pickling fails, this is what it failed on.
         self.latest: object = None
         self._by_value = contextlib.ExitStack()
 
-    def save(self, payload: Payload, path: Path) -> None:
+    def send(self, payload: object, state: State, path: Path) -> None:
+        try:
+            self._save(payload, path)
+        except (OSError, InputError):
+            raise
+        except Exception as error:
+            raise InputError(_unsendable(self.latest, state, error)) from error
+
+    def _save(self, payload: object, path: Path) -> None:
         reduce = self._reduce
 
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -91,7 +152,11 @@ class _Sender:
             torch.save(payload, file, pickle_module=module, pickle_protocol=tensors.PROTOCOL)
 
     def _reduce(self, value: Any) -> tuple[Any, ...] | None:
-        self.latest = value
+        self.latest = self.sent[id(value)] = value
+        if id(value) in self._earlier and value is not kept:
+            return kept, (self._earlier[id(value)][0],)
+        if wrapped := wrappers.reduce(value):
+            return wrapped
         if isinstance(value, torch.Tensor):
             return tensors.reduce(value)
         if isinstance(value, type):
@@ -104,8 +169,11 @@ class _Sender:
         elif getattr(type(value), "__getstate__", None) is torch.optim.Optimizer.__getstate__:
             # That drops the hooks and a subclass's attributes. A scheduler wraps `step` in a weak
             # reference, only so as to warn when the two are called out of order.
-            kept = {k: v for k, v in vars(value).items() if not _is_schedulers_wrapper(k, v)}
-            return object.__new__, (type(value),), kept
+            own = {k: v for k, v in vars(value).items() if not _is_schedulers_wrapper(k, v)}
+            return object.__new__, (type(value),), own
+        elif callable(value) and _refuses(value):
+            # As Accelerate's wrapper of `forward` does, so that it gets into no checkpoint.
+            return object.__new__, (type(value),), vars(value)
         return self.code.reduce(value)
 
     def _note(self, module: types.ModuleType | None) -> None:
@@ -117,6 +185,15 @@ class _Sender:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self._by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def _refuses(value: object) -> bool:
+    try:
+        if has_own_state(value):
+            value.__getstate__()
+    except pickle.PicklingError:
+        return True
+    return False
 
 
 def _is_schedulers_wrapper(name: str, value: object) -> bool:
@@ -172,26 +249,11 @@ def _is_setting(value: object) -> bool:
     return True
 
 
-def _refuse_compiled(state: State) -> None:
-    for place, value in state.objects.values():
-        # Private, in 2.6 and later: how torch.compile marks its wrappers.
-        inner = value.__dict__.get("forward") if isinstance(value, torch.nn.Module) else value
-        marks = vars(inner) if isinstance(inner, types.FunctionType) else {}
-        compiled = "_torchdynamo_orig_callable" in marks and not marks.get("_torchdynamo_disable")
-        # As `Module.compile` leaves it, and as pickling would drop without a word.
-        compiled |= isinstance(value, torch.nn.Module) and value._compiled_call_impl is not None
-        if compiled and (place.access == "fn" or isinstance(value, torch.nn.Module)):
-            raise InputError(
-                f"{place.name} is compiled already, so there would be no eager run to compare "
-                "with. Pass the original, and name its backend as the runner."
-            )
-
-
 def _device(state: State) -> str:
     for place, tensor in state.tensors.items():
         if tensor.device.type not in runner_names.DEVICES or tensor.device.index:
             raise InputError(
-                f"{place.name} is on {tensor.device}. check runs on the CPU or on cuda:0, which "
+                f"{place.name} is on {tensor.device}. A check runs on the CPU or on cuda:0, which "
                 "stands for any one GPU."
             )
     return "cuda" if any(tensor.is_cuda for tensor in state.tensors.values()) else "cpu"

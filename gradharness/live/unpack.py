@@ -1,8 +1,9 @@
 """In the worker: turns what `check` packed into a case's `fn` and `make_inputs`."""
 
+import contextlib
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ import torch
 from torch.utils import _pytree
 
 from gradharness.live import tensors
+from gradharness.worker.state import distributed
 from gradharness.worker.state.load import Inputs, argument_names
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import Reached, State
 
 SUFFIX = ".pt"
+# Those of the payload that the file which is being read refers to.
+_kept: list[Any] = []
 
 
 @dataclass
@@ -29,18 +33,60 @@ class Payload:
     containers: list[tuple[type, tuple[Any, ...]]]
     default_dtype: torch.dtype
     fingerprints: dict[str, str]
+    # The rest have defaults on the class, since an earlier release's payload lacks them.
+    # For TORCH_COMPILE and its like, the entries that cannot be written in the case's file.
+    objects: Mapping[str, dict[str, Any]] | None = None
+    # The settings that are made by a call, each with its keywords; and autocast's dtypes.
+    switches: Sequence[tuple[Callable[..., Any], dict[str, Any]]] = ()
+    autocast: Mapping[str, torch.dtype] | None = None
+    sharded: Sequence[tuple[torch.nn.Module, dict[str, Any]]] = ()
+    # What later files refer to. It comes last.
+    kept: Sequence[Any] = ()
+
+
+class _Sent(State):
+    """Without what an object leaves out of its own pickle, as a Lightning module its trainer."""
+
+    def _reached_by_object(self, place: Place, value: Any) -> Reached:
+        dropped: set[int] = set()
+        # An optimizer and DDP are not pickled by their own methods.
+        if has_own_state(value) and not str(type(value).__module__).startswith("torch."):
+            with contextlib.suppress(Exception):  # it is pickling's to report
+                sent = value.__getstate__()
+                dropped = {id(v) for k, v in vars(value).items() if sent.get(k) is None}
+        reached = super()._reached_by_object(place, value)
+        return ((at, held) for at, held in reached if held is None or id(held) not in dropped)
+
+
+def has_own_state(value: object) -> bool:
+    own = getattr(type(value), "__getstate__", None)
+    plain = (getattr(object, "__getstate__", None), torch.nn.Module.__getstate__, None)
+    return own not in (*plain, torch.optim.Optimizer.__getstate__) and not isinstance(value, type)
 
 
 def watched(fn: Callable[..., Any], inputs: Any) -> State:
     roots = [(Place("fn", "fn"), fn)]
     if callable(inputs):
-        return State([*roots, (Place("make_inputs", "make_inputs"), inputs)])
+        return _Sent([*roots, (Place("make_inputs", "make_inputs"), inputs)])
     given = Inputs.of(argument_names(fn, len(inputs.args)), inputs.args, inputs.kwargs)
-    return State([*roots, *((Place(name, access), value) for name, access, value in given.named)])
+    return _Sent([*roots, *((Place(name, access), value) for name, access, value in given.named)])
 
 
-def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Reads the payload that lies beside the case. `path` is where the caller's modules lie."""
+def unpack(
+    case_file: str, path: Sequence[str], case: dict[str, Any] | None = None
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The case's `fn` and `make_inputs`."""
+    payload, state = load(case_file, path, {} if case is None else case)
+    if callable(payload.inputs):
+        return payload.fn, payload.inputs
+    return payload.fn, _fresh_each_call(payload.fn, payload.inputs, state)
+
+
+def load(case_file: str, path: Sequence[str], case: dict[str, Any]) -> tuple[Payload, State]:
+    """Reads the payload that lies beside the case, whose globals `case` are.
+
+    `path` is where the caller's modules lie.
+    """
     sys.path[:0] = path
     payload: Payload = torch.load(
         Path(case_file).with_suffix(SUFFIX), _resizable, weights_only=False
@@ -63,9 +109,25 @@ def unpack(case_file: str, path: Sequence[str]) -> tuple[Callable[..., Any], Cal
         arrived = tensors.fingerprint(tensor)
         if (sent := payload.fingerprints.get(place.access, arrived)) != arrived:
             raise ValueError(f"pickling changed {place.name}: it was {sent}, and is {arrived}")
-    if callable(payload.inputs):
-        return payload.fn, payload.inputs
-    return payload.fn, _fresh_each_call(payload.fn, payload.inputs, state)
+    for name, objects in (payload.objects or {}).items():
+        case[name] = case.get(name, {}) | objects
+    for switch, keywords in payload.switches:
+        switch(**keywords)
+    for device, dtype in (payload.autocast or {}).items():
+        torch.set_autocast_dtype(device, dtype)
+    for module, keywords in payload.sharded:
+        distributed.sharded(module, **keywords)
+    return payload, watched(payload.fn, payload.inputs) if payload.sharded else state
+
+
+def load_more(payload: Payload, file: Path) -> Any:
+    """Reads a later file, which refers to the payload's objects."""
+    _kept[:] = payload.kept
+    return torch.load(file, _resizable, weights_only=False)
+
+
+def kept(index: int) -> Any:
+    return _kept[index]
 
 
 def _resizable(storage: Any, device: str) -> Any:
@@ -80,5 +142,5 @@ def _fresh_each_call(
     objects = (value for _, value in state.objects.values())
     lasting = [v for v in objects if callable(v) or isinstance(v, torch.optim.Optimizer)]
     persistent = State([(Place("", ""), [fn, *lasting])])
-    kept = [*persistent.tensors.values(), *(value for _, value in persistent.objects.values())]
-    return lambda: tensors.copied(inputs, kept)
+    shared = [*persistent.tensors.values(), *(value for _, value in persistent.objects.values())]
+    return lambda: tensors.copied(inputs, shared)

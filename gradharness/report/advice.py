@@ -1,9 +1,10 @@
 """A run in words that a model's author can act on."""
 
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from gradharness.core.finding import Finding
+from gradharness.core.finding import Finding, Location
 from gradharness.core.result import Mismatch, Status
 from gradharness.core.text import counted, printable
 from gradharness.report.grouped import groups
@@ -13,6 +14,7 @@ _MOST_RESULTS = 20
 _MOST_FINDINGS = 10
 _MOST_NAMES = 8
 _MOST_CHARACTERS = 400
+_WHY = {"operation": "the sides agree up to this statement", "call": "the module is called here"}
 
 
 def message(run: Run) -> str:
@@ -62,6 +64,7 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
             following[str(mismatch.symptom)].append(mismatch.where)
     for symptom, places in following.items():
         yield f"and so {symptom} in: {_names(places)}"
+    yield from where(finding.location)
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
     yield f"blamed on: {finding.target.runner} ({ladder})"
     if (known := finding.known).name:
@@ -69,10 +72,22 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     if known.history:
         yield known.history
     if known.workaround:
-        yield f"workaround: {known.workaround}"
+        yield f"workaround: {known.workaround} {finding.location.tried}".rstrip()
     if finding.witness.program:
         yield "smallest program:"
         yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def where(location: Location) -> Iterator[str]:
+    if location.module:
+        yield f"module: {location.module} ({location.cls}), which shows it by itself"
+    if location.source:
+        why = _WHY.get(location.what, f"it goes away without this {location.what}")
+        yield f"source: {location.source}: {why}"
+        code = textwrap.dedent("\n".join(text.expandtabs() for _, text in location.excerpt))
+        for (number, _), text in zip(location.excerpt, code.split("\n"), strict=True):
+            mark = ">" if location.source.endswith(f":{number}") else " "
+            yield f"  {mark} {number:>4} | {text}"[:_MOST_CHARACTERS].rstrip()
 
 
 def eager_errors(run: Run) -> list[str]:

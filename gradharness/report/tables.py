@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 
 import pandas as pd
 
-from gradharness.core.result import Result
+from gradharness.core.result import Extent, Result
 from gradharness.report.grouped import groups
 from gradharness.report.operators import operators
 from gradharness.store.presence import presence
@@ -20,7 +20,7 @@ _KEY = ["case", "runner", "device", "env"]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # The columns whose text is the user's to choose, and so may look like a number or like nothing.
-_NAMES = ("case", "env", "where")
+_NAMES = ("case", "env", "where", "module")
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,17 @@ def _results(run: Run, results: list[Result]) -> pd.DataFrame:
             result.outcome.detail,
             result.outcome.seconds,
             math.nan if result.outcome.resolution is None else result.outcome.resolution,
+            *_extent(result.outcome.extent),
         )
         for result in results
     )
-    return pd.DataFrame(rows, columns=[*_KEY, "torch", "status", "detail", "seconds", "resolution"])
+    columns = [*_KEY, "torch", "status", "detail", "seconds", "resolution"]
+    frame = pd.DataFrame(rows, columns=[*columns, "graphs", "graph_breaks", "compiled_share"])
+    return frame.astype({"graphs": "Int64", "graph_breaks": "Int64", "compiled_share": float})
+
+
+def _extent(extent: Extent | None) -> tuple[int | None, int | None, float | None]:
+    return (extent.graphs, len(extent.breaks), extent.share) if extent else (None, None, None)
 
 
 def _calls(results: list[Result]) -> pd.DataFrame:
@@ -136,10 +143,13 @@ def _findings(run: Run) -> pd.DataFrame:
             *presence(run, group.sightings).columns,
             str(finding.repro.confirmed),
             " ".join(operators(run, group)),
+            finding.location.source,
+            finding.location.module,
         )
         for group in groups(run)
     )
     contract = "finding title runner aspect severity state label grad_related cases repro link"
     extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
     extra += ["present_in", "absent_in", "first_bad", "first_fixed", "repro_confirmed", "operators"]
+    extra += ["source", "module"]
     return pd.DataFrame(rows, columns=[*contract.split(), *extra])

@@ -22,6 +22,13 @@ class Verdict:
 
 
 def judge(run: Run) -> Verdict:
+    own = _of_the_run(run)
+    if status := run.header.arguments.watched_status:
+        return Verdict(status, [f"the program ended with status {status}", *own.reasons])
+    return own
+
+
+def _of_the_run(run: Run) -> Verdict:
     if run.review is None:
         planned = sum(info.planned for info in run.asked)
         done = f"{len(run.results):,} of {counted(planned, 'result')}"
@@ -65,4 +72,6 @@ def unusable(run: Run) -> list[str]:
     for field, named in (("runner", dict.fromkeys(runners)), ("device", asked.devices)):
         used = {getattr(target, field) for target in compared}
         reasons += [f"{field} {name} compared nothing" for name in named if name not in used]
+    if asked.watched and not run.cases:
+        reasons.append("the program compiled nothing")
     return reasons or ([] if compared else ["nothing was compared"])

@@ -22,6 +22,7 @@ from gradharness.store.run import Run
 
 def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
     def proven(finding: Finding) -> Repro:
+        finding = finding.smallest
         text = script(finding, run)
         if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
             return Repro(text)

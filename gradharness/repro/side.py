@@ -202,12 +202,17 @@ class Side:
         needed = self.reading.backward or replay.warm_up_calls or not self._finding.witness.program
         return ["; ".join(cleared)] if cleared and needed and not self._repeats else []
 
+    @property
+    def _callee(self) -> str:
+        """The function in DDP or FSDP, for a variant that wraps it."""
+        return "".join(lines.wrap for lines in self._lines).replace("$module", self._module)
+
     def _build(self) -> list[str]:
         built = "$built"
         for template in (*(lines.build for lines in self._lines), self._runner.finish):
             built = template.replace("$built", built)
         eager = self._module if self._by_position else "fn"
-        line = f"f = {self._fill(built)} if compiled else {eager}"
+        line = f"f = {self._fill(built)} if compiled else {self._callee or eager}"
         if not (self._runner.traces and self._reached and "$numbers" in self.reading.value):
             return [line]
         state = f"{self._module}.state_dict()"
@@ -267,7 +272,7 @@ class Side:
         ready = (is_module or (traces and not self._reached)) and not (
             converts or self._by_position
         )
-        if ready or "$module" not in self._runner.build:
+        if ready or not any("$module" in lines.build + lines.wrap for lines in self._lines):
             return [], "fn"
         named = (
             f"{name!r}: args[{replay.positional + i}]" for i, name in enumerate(replay.keywords)
@@ -311,13 +316,18 @@ class Side:
             f"torch.as_tensor({access}).flatten().tolist()" if mismatch.gap else f"repr({access})"
         )
         follows = len(self._calls) > 1 and "fn" in self._replay.modules and self._replay.takes_index
+        keywords = [f"{v.name}=True" for v in self._variants if v in OPTIONS]
+        options = "".join(f", {each}" for each in (*keywords, *self._replay.compile_keywords))
+        fn, as_it_is = self._callee or "fn", self._replay.has_compiled_parts and not options
         text = Template(template).substitute(
-            fn="fn",
+            fn=fn,
+            as_compiled=fn if as_it_is else f"torch.compile({fn}{options})",
+            collectives="nccl" if self._on_gpu else "gloo",
             module=self._module,
             args=_as_tuple(", ".join(subject.positional)),
             kwargs=subject.keywords or "{}",
             inputs=_as_tuple(self._arguments()),
-            options="".join(f", {v.name}=True" for v in self._variants if v in OPTIONS),
+            options=options,
             small=self._replay.elements <= limits.FUSED_ELEMENTS,
             follow_training="f.train(fn.training)" * follows,
             compiles=self._runner.compiles,

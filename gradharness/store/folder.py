@@ -23,13 +23,15 @@ from gradharness.store.run import Header, Run
 # Where `check` leaves the objects that its repros load.
 OBJECTS_STEM = "repros/objects"
 
+# Where `watch` leaves the recordings that its findings rest on.
+RECORDINGS = "repros/recordings"
 # What releases before journal format 3 wrote, which kept no list of it.
 _EARLIER_FILES = re.compile(
     r"index\.html|(results|calls|mismatches|findings)\.csv|summary\.md|junit\.xml"
     r"|repros/gh-[0-9a-f]{10}\.(py|md)"
 )
-# Left by a file manager or by running a repro; neither replaced nor in the way.
-_LITTER = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)")
+# Left by a file manager or by running a repro, or another rank's; neither replaced nor in the way.
+_LITTER = re.compile(r"(.*/)?(\.DS_Store|__pycache__/.*)|rank-\d+/.*")
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,9 @@ def open_run(
         earlier = journal.read(folder) if length else None
         for name in (*_untouched(folder), f"{OBJECTS_STEM}.pt"):
             (folder / name).unlink(missing_ok=True)
+        for path in (folder / RECORDINGS).glob("*/*"):
+            if re.fullmatch(r"case\.p[ty]|call-\d+\.pt", path.name):
+                path.unlink()
         opened = journal.Journal(header, file, earlier)
         _write_header(folder, header, {})
         yield opened

@@ -77,7 +77,7 @@ class Grouping:
             has_history = bool(result.outcome.replay.history)
             causes = [_cause_in_file(fault, seen, has_history) for fault in seen]
             if case.variation:
-                varied = Variations(self._evaluate, self.faults_of, self._shrunk)
+                varied = Variations(self._evaluate, self.faults_of, self.shrunk)
                 return varied.faults(causes, result.target)
             # Once each, since a model's hundreds of wrong gradients are one symptom.
             behind = {
@@ -85,7 +85,7 @@ class Grouping:
                 for f in dict.fromkeys(causes)
             }
             return [[behind[fault]] for fault in causes]
-        roots = {f: list(dict.fromkeys(self._shrunk(f.witness))) for f in dict.fromkeys(seen)}
+        roots = {f: list(dict.fromkeys(self.shrunk(f.witness))) for f in dict.fromkeys(seen)}
         # Several roots are separate parts of the program, in order, and so are its outputs.
         turns: Counter[Fault] = Counter()
         ordered = []
@@ -95,7 +95,7 @@ class Grouping:
             ordered.append(roots[fault][start:] + roots[fault][:start])
         return ordered
 
-    def _shrunk(self, witness: Witness) -> Iterator[Fault]:
+    def shrunk(self, witness: Witness) -> Iterator[Fault]:
         witness = reduce(self._evaluate, witness, [passes.plain_operator]).witness  # by look-ups
         for part in separate(self._evaluate, witness):
             yield self._fault(self._up_to_its_call(part))
@@ -154,7 +154,7 @@ class Grouping:
                     *symptoms.causes(fault.symptom, shown, upstream=True),
                 ):
                     if symptom in shown:
-                        return next(self._shrunk(replace(witness, symptom=symptom)))
+                        return next(self.shrunk(replace(witness, symptom=symptom)))
         return fault
 
 

@@ -55,6 +55,7 @@ class Build:
             for_inference=runner_names.spec(job.runner).for_inference,
             warm_up_calls=self._runner.warm_up_calls,
             pinned=pinned,
+            wrapper=runner_names.wrapper(job.runner),
         )
         self.references = References(replace(side, from_state=not self._runner.is_tracer), observer)
 

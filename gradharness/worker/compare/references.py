@@ -25,6 +25,7 @@ Calls = dict[int, Observation]
 # and how many with float32 numbers moved in their last place.
 _EFFORT = ((0, 0), (2, 0), (8, 8))
 _EFFORT_IF_LARGE = ((0, 0), (1, 2))
+_FREED = "backward through the graph a second time"
 _OWN_PARTS = "parts that it compiles itself were not compared"
 
 
@@ -52,6 +53,12 @@ class References:
     def exact(self) -> Calls:
         """The calls that ran in float64 with the same random numbers as in eager."""
         return self._run(wide=True)
+
+    @functools.cached_property
+    def operations(self) -> dict[int, int]:
+        """How many each call runs."""
+        counted = self._observer(replace(self.side, counted=True)).observations
+        return {seen.call: seen.operations for seen in counted if seen.operations is not None}
 
     def sample_more(self) -> bool:
         """Goes to the next level of effort, if there is one."""
@@ -101,6 +108,10 @@ class References:
             other = self._observer(replace(side, uncompiled=False))
             if len(other.failures) < len(first.failures):  # as torch.cond needs dynamo
                 side, first = self._as_written(side), other
+        if side.case.watched and any(
+            _FREED in f.message for f in first.failures if f.stage == "backward"
+        ):
+            first = self._observer(side := replace(side, backward=False))
         if not first.replay.history and any(f.stage == "backward" for f in first.failures):
             other = self._observer(plain := replace(side, strided=False))
             if len(other.failures) < len(first.failures):

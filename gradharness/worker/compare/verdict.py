@@ -5,8 +5,10 @@ from dataclasses import replace
 from gradharness.core.result import AUTOGRAD_CHECK, CallResult, Mismatch, Outcome, Replay, Status
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Comparison, Job
+from gradharness.worker.compare.extent import measure, shortfall
 from gradharness.worker.compare.resolution import has_numbers
 from gradharness.worker.observe.side import Observation, in_step
+from gradharness.worker.runners.as_compiled import AsCompiled, backend_of
 from gradharness.worker.state.backward import cotangent_seed
 from gradharness.worker.state.failure import headline
 
@@ -42,6 +44,9 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
             "no fault could have shown: even a zeroed result would pass",
         )
     uncompared = list(dict.fromkeys(why for each in comparisons for why in each.uncompared))
+    extent = measure(job, builds)
+    if extent and job.case.is_written:
+        uncompared[:0] = [*shortfall(extent), *job.case.omitted]
     notes = [*uncompared, *dict.fromkeys(note for each in comparisons for note in each.notes)]
     # A named history raises in eager only where it sets out to.
     eager_errors = [
@@ -61,6 +66,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         resolution=max(resolutions, default=None),
         uncompared=tuple(uncompared[:_MOST_NOTES]),
         executors=tuple(sorted({name for seen in actual for name in seen.executors})),
+        extent=extent,
     )
 
 
@@ -120,12 +126,15 @@ def _replay(
         if options.backward and seen.kind == "tensor" and not options.ignores(name)
     )
     runs = (pair.references for each in comparisons for pair in each.pairs)
+    runner, has_parts = runners.load(job.runner), build.references.eager.has_compiled_parts
     return replace(
         build.references.eager.replay,
-        one_build_per_mode=runners.load(job.runner).one_build_per_mode,
+        one_build_per_mode=runner.one_build_per_mode,
+        compile_keywords=tuple(f"{k}={v!r}" for k, v in runner.keywords(options).items()),
+        backend=backend_of(options, has_parts) if isinstance(runner, AsCompiled) else "",
         drew=any(call.drew for call in expected),
         pinned=any(each and each.side.pinned for each in runs),
-        has_compiled_parts=build.references.eager.has_compiled_parts,
+        has_compiled_parts=has_parts,
         returns_tensors=all(seen.kind == "tensor" for seen in outputs.values()),
         outputs=roots if outputs else None,
     )

@@ -15,7 +15,7 @@ from gradharness.worker.observe.randomness import draws_since, reseed
 from gradharness.worker.observe.session import OUTPUT, Session, gradient_of
 from gradharness.worker.observe.side import Observation, Unfit
 from gradharness.worker.observe.variation import Variation
-from gradharness.worker.state import backward, modes
+from gradharness.worker.state import backward, distributed, modes
 from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, InvalidCase
 from gradharness.worker.state.snapshot import leaves
@@ -51,6 +51,8 @@ class Calls:
                 if seen.compiled and not seen.failure:
                     announce(runner=side.runner, call=seen.call, ambient=seen.ambient)
                     seen.cache_miss = self._cache_miss(seen)
+                    if side.case.is_written and not (seen.cache_miss or seen.failed_when_repeated):
+                        seen.operations = self._operations_outside(seen)
         assert replay is not None
         return observations, replay
 
@@ -86,7 +88,7 @@ class Calls:
         sources = dict(leaf for item in state.tensors.items() for leaf in leaves_behind(*item))
         session.perturb(state, sources.values(), seen.call)
         before = Before(state)
-        output = self._forward(seen, inputs, CALL_SEED + seen.call)
+        output = self._forward(seen, inputs, CALL_SEED + seen.call, side.counted)
         if session.cannot_go_on(seen) or session.broke_autograd(seen):
             return seen
         if seen.returned:
@@ -107,6 +109,8 @@ class Calls:
             self._backward(seen, outputs + kept)
         if session.cannot_go_on(seen):
             return seen
+        if distributed.is_in_use():  # FSDP puts other parameters in place, which get the gradients
+            self._tensors |= State.of(self._loaded.fn, inputs).tensors
         retaining = [(p, v) for p, v in outputs if isinstance(v, torch.Tensor) and v.retains_grad]
         with session.own_work():
             session.record_gradients(seen, (*self._tensors.items(), *retaining))
@@ -160,9 +164,27 @@ class Calls:
         fell_back = bool(fallbacks) or not seen.compiled
         return steady.Repeat(signature, compiled.compiles() > compiles, fell_back)
 
-    def _forward(self, seen: Observation, inputs: Inputs, seed: int | None) -> Any:
+    def _operations_outside(self, first: Observation) -> int | None:
+        """In a call of its own, since one that compiles runs the compiler's operations too."""
+        compiled = self._session.compiled
+        assert compiled is not None
+        if compiled.graphs is None:
+            return 0
+        try:
+            inputs = self._make_inputs(first.call)
+        except InvalidCase:
+            return None
+        seen, compiles = Observation(first.call, first.ambient), compiled.compiles()
+        output = self._forward(seen, inputs, CALL_SEED + seen.call, counted=True)
+        if distributed.is_in_use():  # a wrapper expects a backward before the next call
+            self._backward(seen, leaves(OUTPUT, output))
+        return None if seen.failure or compiled.compiles() > compiles else seen.operations
+
+    def _forward(
+        self, seen: Observation, inputs: Inputs, seed: int | None, counted: bool = False
+    ) -> Any:
         with modes.ambient(seen.ambient, self._side.device):
-            return self._session.forward(seen, inputs, seed)
+            return self._session.forward(seen, inputs, seed, counted=counted)
 
     def _backward(self, seen: Observation, tensors: Iterable[tuple[Place, Any]]) -> backward.Roots:
         session, options, starts = self._session, self._loaded.options, []

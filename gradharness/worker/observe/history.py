@@ -113,9 +113,9 @@ class History:
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         session, raised = self._session, list[BaseException]()
         # A checkpoint calls it again in backward, and stops it by an exception at any point.
-        if session.compiled and (_in_backward() or len(self._calls) == limits.CALLS):
-            self._end.unrecorded |= not _in_backward()
-            with session.pins() if not _in_backward() else contextlib.nullcontext():
+        if session.compiled and (modes.in_backward() or len(self._calls) == limits.CALLS):
+            self._end.unrecorded |= not modes.in_backward()
+            with session.pins() if not modes.in_backward() else contextlib.nullcontext():
                 return session.compiled.call(*args, **kwargs)
         self._calls.append(seen := Observation(len(self._calls), modes.current()))
         with self._own_work():
@@ -153,7 +153,7 @@ class History:
         session.announce(runner=self._side.runner, call=seen.call, ambient=seen.ambient)
         if session.runner.is_tracer:
             self._choose_build(seen.ambient)
-        if _in_transform():
+        if modes.in_transform():
             return None
         suffix = f"[call {seen.call}]" * bool(seen.call)
         own = [
@@ -178,7 +178,7 @@ class History:
         if hooks != self._hooks():
             raise Unfit("a traced graph is specialised to the hooks that the modules had")
         runs_it = session.compiled is None and not session.runner.reads_source
-        if runs_it and (_in_transform() or _has_saved_tensors_hooks()):
+        if runs_it and (modes.in_transform() or modes.has_saved_tensors_hooks()):
             raise Unfit("a tracer cannot build inside a transform, a checkpoint or a pack hook")
 
     def _hooks(self) -> object:
@@ -223,20 +223,3 @@ def _stand_in(fn: Any, call: Callable[..., Any]) -> Any:
 def _stage(error: BaseException) -> str:
     names = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
     return "backward" if "_engine_run_backward" in names else "call"
-
-
-def _in_backward() -> bool:
-    # Private, in 2.6 and later, as is the next: nothing public says where a call stands.
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def _in_transform() -> bool:
-    return torch._C._functorch.peek_interpreter_stack() is not None
-
-
-def _has_saved_tensors_hooks() -> bool:
-    try:
-        with torch.autograd.graph.disable_saved_tensors_hooks(""):
-            return False
-    except RuntimeError:
-        return True

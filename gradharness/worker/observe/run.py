@@ -8,6 +8,7 @@ from gradharness.worker.observe.session import Announce, Session
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
+from gradharness.worker.state import distributed
 from gradharness.worker.state.snapshot import Observers
 
 
@@ -16,7 +17,13 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
     announce(runner=side.runner, call=0, ambient="grad")
     with default_dtype_kept(), contextlib.ExitStack() as stack:
         used = stack.enter_context(uncompiled()) if side.uncompiled else []
+        is_bare = side.bare or side.measures_rounding
+        stack.enter_context(distributed.scope(side.device, is_bare, side.case.source))
         session = Session(side, observers, announce)
         stack.enter_context(session.loaded.configured())
         observations, replay = (History if session.loaded.history_name else Calls)(session).run()
-    return Transcript(session.loaded.options, observations, replay, bool(used))
+        if session.surveyor:
+            return Transcript(
+                session.loaded.options.portable(), [], replay, survey=session.surveyor.json()
+            )
+    return Transcript(session.loaded.options.portable(), observations, replay, bool(used))

@@ -4,20 +4,23 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gradharness.core import limits
+from gradharness.core.case import Origin
 from gradharness.core.conventions import LOAD_SEED
 from gradharness.core.result import Replay
 from gradharness.worker import runners
-from gradharness.worker.observe import gpu, pinning
+from gradharness.worker.observe import gpu, operations, pinning
 from gradharness.worker.observe.randomness import reseed
 from gradharness.worker.observe.side import Observation, Side
+from gradharness.worker.observe.survey import Surveyor
 from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
-from gradharness.worker.state import failure, modes
+from gradharness.worker.state import distributed, failure, modes
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, LoadedCase
@@ -51,12 +54,21 @@ class Session:
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
             self.loaded = LoadedCase(side.case, side.device)
+            self._callee = distributed.wrapped(self.loaded.fn, side.wrapper)
+        if not side.backward:
+            self.loaded.options = replace(self.loaded.options, backward=False)
+        if side.own_changes is not None:
+            self.loaded.check_keywords()
+        self.surveyor = Surveyor(self.loaded) if side.case.origin is Origin.SURVEY else None
+        if self.surveyor:
+            self._callee = self.surveyor.call
 
     def replay(self, inputs: Inputs) -> Replay:
         if self.side.measures_rounding or self.side.own_changes is not None:
             return Replay()
         reached = State.of(self.loaded.fn).outermost().items()
         tensors = State.of(self.loaded.fn, inputs).tensors.values()
+        settings = self.loaded.options.portable().torch_config
 
         def of_type(cls: type, but: type | tuple[()] = ()) -> tuple[str, ...]:
             return tuple(
@@ -76,7 +88,7 @@ class Session:
             strided=self.side.strided,
             warm_up_calls=self.side.warm_up_calls,
             history=self.loaded.history_name,
-            settings=tuple(f"{k} = {v!r}" for k, v in self.loaded.options.torch_config.items()),
+            settings=tuple(f"{name} = {value!r}" for name, value in settings.items()),
         )
 
     def perturb(self, state: State, sources: Iterable[torch.Tensor], call: int) -> None:
@@ -95,6 +107,7 @@ class Session:
         inputs: Inputs,
         seed: int | None = None,
         raised: Callable[[BaseException], None] | None = None,
+        counted: bool = False,
     ) -> Any:
         """In the modes that are in force. `raised` is given the error, if there is one."""
         output = None
@@ -102,8 +115,8 @@ class Session:
         with wide, self.pins():
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self.compiled is None and self._build_failure is None:
-                fn = self.loaded.fn
-                subject = Subject(fn, inputs.args, inputs.kwargs, State.of(fn))
+                state, options = State.of(self.loaded.fn), self.loaded.options
+                subject = Subject(self._callee, inputs.args, inputs.kwargs, state, options)
                 with self.recording(seen, "build", raised):
                     self.compiled = self.runner.build(subject)
                     seen.graph_defects = self.compiled.graph_defects
@@ -115,9 +128,12 @@ class Session:
                 if seed is not None:
                     reseed(seed)
                 executions = compiled.executions()
-                with self.recording(seen, "call", raised), compiled.context():
+                counting = operations.counted(seen) if counted else contextlib.nullcontext()
+                with self.recording(seen, "call", raised), compiled.context(), counting:
                     output = compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = compiled.executions() > executions
+                seen.graphs = compiled.graphs.take() if compiled.graphs else int(seen.compiled)
+                seen.breaks = compiled.graphs.breaks if compiled.graphs else ()
                 seen.freezing, seen.executors = compiled.freezing(), compiled.executors()
             note_modes(seen)
         return output

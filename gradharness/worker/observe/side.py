@@ -62,6 +62,13 @@ class Side:
     sampled: tuple[tuple[int, str], ...] = ()
     # The descriptor of the file in which all the sides keep their large tensors.
     spill: int | None = None
+    # False where the case was recorded, and turns out to run its own.
+    backward: bool = True
+    # The variant that wraps the module; and whether DDP and FSDP are left off, the case's own too.
+    wrapper: str = ""
+    bare: bool = False
+    # Whether to count the operations of each forward call.
+    counted: bool = False
 
     @property
     def measures_rounding(self) -> bool:
@@ -79,6 +86,11 @@ class Observation:
     # None unless a backward ran that the compiler was to compile.
     backward_compiled: bool | None = None
     executors: frozenset[str] = frozenset()
+    # How many graphs it ran; and how many operations outside them, if those were counted.
+    graphs: int = 0
+    operations: int | None = None
+    # Where the compiler has broken a graph so far, and why.
+    breaks: tuple[str, ...] = ()
     outputs: dict[str, Snapshot] = field(default_factory=dict)
     state: dict[str, Snapshot] = field(default_factory=dict)
     gradients: dict[str, Snapshot] = field(default_factory=dict)
@@ -135,6 +147,8 @@ class Transcript:
     replay: Replay
     # Whether the case called torch.compile or TorchScript itself.
     has_compiled_parts: bool = False
+    # For a survey, `core.survey.Survey` as JSON.
+    survey: str = ""
 
     @property
     def failures(self) -> list[Failure]:

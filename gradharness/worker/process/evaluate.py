@@ -13,7 +13,7 @@ from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.compare.verdict import settle
-from gradharness.worker.observe.side import Unfit
+from gradharness.worker.observe.side import Side, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.script import run_script
@@ -59,6 +59,9 @@ def _is_built_in(case: Case) -> bool:
 def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
     in_process = job.case.shares_process
     try:
+        if job.case.origin is Origin.SURVEY:
+            side = Side(job.case, "eager", job.device, uncompiled=True, bare=True)
+            return Outcome(Status.AGREE, observer(side).survey), True
         builds = builds_of(job, observer)
         if in_process and job.thorough:
             # Eager must run before a compiler has had the chance to break the process.
@@ -81,6 +84,9 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
             ), True
         if job.case.variation:  # if the file is at fault, its own rows say so
             return Outcome(Status.UNSUPPORTED, f"the variation cannot be set up: {error}"), True
+        if job.case.watched:
+            cause = str(error).removeprefix(job.case.path).split(": ", 2)[-1]
+            return Outcome(Status.UNSUPPORTED, f"it cannot be run in a worker: {cause}"), True
         return Outcome(Status.INVALID, str(error)), not in_process
     except Unfit as error:
         return Outcome(Status.UNSUPPORTED, str(error)), True

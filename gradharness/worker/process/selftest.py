@@ -5,6 +5,7 @@ import torch
 from gradharness.core import runner_names
 from gradharness.core.case import Case, Origin
 from gradharness.core.result import Status
+from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.process.channel import Channel
@@ -41,6 +42,9 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
     if device not in devices:
         return f"{runner} runs only with --device {' or '.join(devices)}"
     source = _SOURCE.format(mode=runner_names.spec(runner).modes[0])
+    if runner_names.spec(runner).name == AS_COMPILED:
+        # The backend comes with each case, and Inductor takes long to start where it is not needed.
+        source += 'TORCH_COMPILE = {"backend": "aot_eager"}\n'
     job = Job(Case("self-test", source, Origin.GENERATED), runner, device, forks)
     outcome, _ = evaluate(job, channel)
     # A compiler that runs the case and gets it wrong does work here: its faults are findings, and

@@ -48,7 +48,8 @@ def serve(channel: Channel) -> None:
                 channel.send(code=os.waitstatus_to_exitcode(status))
             case "evaluate":
                 case = request.pop("case")
-                job = Job(Case(**case | {"origin": Origin(case["origin"])}), **request)
+                case |= {"origin": Origin(case["origin"]), "omitted": tuple(case["omitted"])}
+                job = Job(Case(**case), **request)
                 try:
                     outcome, reusable = evaluate(job, channel)
                     if reusable:

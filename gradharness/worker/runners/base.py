@@ -11,12 +11,14 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from gradharness.core import runner_names
+from gradharness.core.options import Options
+from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.state.failure import chain, text_of
 from gradharness.worker.state.watched import State
 
@@ -44,6 +46,8 @@ class Subject:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     state: State
+    # The case's, among which are its own keywords for the compilers.
+    options: Options = field(default_factory=lambda: Options.read({}))
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Compiled:
     backward_executions: Callable[[], int] | None = None
     # For a compiler with several code generators, the names of those that the last call used.
     executors: Callable[[], frozenset[str]] = frozenset
+    # For a compiler that splits a call into several graphs, with Python between them.
+    graphs: Graphs | None = None
 
     @classmethod
     def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:
@@ -130,6 +136,10 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def build(self, subject: Subject) -> Compiled:
         """Called under the first call's ambient mode."""
+
+    def keywords(self, options: Options) -> dict[str, Any]:
+        """Those of TORCH_COMPILE that it follows."""
+        return {}
 
     def reset(self) -> None:  # noqa: B027 - most compilers have nothing to forget
         """Forgets earlier cases."""

@@ -1,6 +1,7 @@
 """torch.compile, with any backend."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +15,7 @@ import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
+from gradharness.core.options import Options
 from gradharness.core.runner_specs import OPTIONS
 from gradharness.worker.runners import caches, cudagraphs
 from gradharness.worker.runners.base import (
@@ -25,6 +27,7 @@ from gradharness.worker.runners.base import (
     Subject,
     resolve,
 )
+from gradharness.worker.runners.graphs import Graphs
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
 # modelled it wrongly. Any other kind, a new one too, says only what dynamo cannot trace.
@@ -43,6 +46,12 @@ GRAPH_BREAK = Refusal(
 )
 # The dispatcher raises the same type where compiled code hands an operator the wrong tensor.
 NOT_FROM_A_KERNEL = r"""(?!Could not run '|"\w+" not implemented for ')"""
+_STAGES = ("build", "call", "backward")
+NOT_IMPLEMENTED = Refusal(f"^NotImplementedError: {NOT_FROM_A_KERNEL}", _STAGES, when_caught=True)
+ANY_GRAPH_BREAK = replace(GRAPH_BREAK, stages=_STAGES)
+# torch's own, each with the runner that has it.
+BACKENDS = {"eager": "dynamo", "aot_eager": "aot_eager", "inductor": "inductor"}
+_FOR_THE_BACKEND = ("mode", "options")
 
 
 class TorchCompile(Runner):
@@ -51,17 +60,9 @@ class TorchCompile(Runner):
         self.options = compile_options(variants)
         self.backend: Backend = _find_backend(backend)
         # torch's own backends answer what they cannot do with a graph break, never with an error.
-        if backend not in ("eager", "aot_eager", "inductor"):
-            self.refusals = (
-                Refusal(
-                    f"^NotImplementedError: {NOT_FROM_A_KERNEL}",
-                    ("build", "call", "backward"),
-                    when_caught=True,
-                ),
-            )
+        if backend not in BACKENDS:
+            self.refusals = (NOT_IMPLEMENTED,)
             self.may_run_torchscript = True
-        if "fullgraph" in variants:
-            self.refusals += (replace(GRAPH_BREAK, stages=("build", "call", "backward")),)
         configure_dynamo()
         if backend != "eager":
             import_ahead("torch.distributed.tensor.experimental")
@@ -78,6 +79,19 @@ class TorchCompile(Runner):
             self.refusals += (cudagraphs.OVERWRITTEN,)
         if "cached" in variants:
             self.refusals += (caches.NOT_WARMED,)
+        self._is_whole = "fullgraph" in variants
+
+    def keywords(self, options: Options) -> dict[str, Any]:
+        """The runner names the backend, and one backend's options mean nothing to another."""
+        given = options.torch_compile
+        is_torchs = self.name in BACKENDS
+        is_meant = given.get("backend", "inductor" if is_torchs else self.name) == self.name
+        unwanted = {"backend", *self.options, *(() if is_meant else _FOR_THE_BACKEND)}
+        return {key: value for key, value in given.items() if key not in unwanted}
+
+    def is_refusal(self, error: BaseException, stage: str) -> bool:
+        is_break = self._is_whole and ANY_GRAPH_BREAK.fits(error, stage)
+        return is_break or super().is_refusal(error, stage)
 
     def reset(self) -> None:
         # Functions decorated with no_grad share one code object, and so one recompile budget.
@@ -85,18 +99,19 @@ class TorchCompile(Runner):
 
     def build(self, subject: Subject) -> Compiled:
         # Dynamo's own counters miss the recompile limit, skipped frames and suppressed errors.
-        executions, compiles = Counter(), Counter()
+        graphs, compiles = Graphs(), Counter()
+        options = self.keywords(subject.options) | self.options
+        backend = self._given(**{key: options.pop(key, None) for key in _FOR_THE_BACKEND})
+        self._is_whole = bool(options.get("fullgraph"))
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
-            return executions.wrap(compiles.wrap(self.backend)(graph, inputs))
+            return graphs.wrap(compiles.wrap(backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it
         if "cached" in self.variants:
-            caches.warm(
-                subject, lambda: torch.compile(subject.fn, backend=self.backend, **self.options)
-            )
-        call = torch.compile(subject.fn, backend=counting, **self.options)
-        compiled = Compiled(call, executions, compiles=compiles)
+            caches.warm(subject, lambda: torch.compile(subject.fn, backend=backend, **options))
+        call = torch.compile(subject.fn, backend=counting, **options)
+        compiled = Compiled(call, graphs.executions, compiles=compiles, graphs=graphs)
         if "cached" in self.variants:
             compiled = caches.counted(compiled)
         if "cudagraphs" in self.variants:
@@ -104,6 +119,19 @@ class TorchCompile(Runner):
         if "compiled_autograd" in self.variants:
             compiled = self._with_compiled_backward(compiled)
         return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled
+
+    def _given(self, mode: str | None, options: dict[str, Any] | None) -> Backend:
+        """The backend with these, as torch.compile would hand them to it if it were not wrapped."""
+        mode = None if mode == "default" else mode
+        if not (mode or options):
+            return self.backend
+        if self.name != "inductor":
+            given = {key: value for key, value in (("mode", mode), ("options", options)) if value}
+            return functools.partial(self.backend, **given)
+        patches = {key.replace("-", "_"): value for key, value in (options or {}).items()}
+        patches.pop("guard_filter_fn", None)  # it is dynamo's
+        patches |= torch._inductor.list_mode_options(mode) if mode else {}
+        return functools.partial(self.backend, config_patches=patches)  # type: ignore[call-arg]
 
     def _with_compiled_backward(self, compiled: Compiled) -> Compiled:
         # Private, in 2.6 and later: the public setting reaches only a backward inside the function.

@@ -48,6 +48,8 @@ class Export(Runner):
         torch.compiler.reset()
 
     def build(self, subject: Subject) -> Compiled:
+        if subject.options.torch_export and isinstance(subject.fn, torch.nn.Module):
+            return self._with_own_keywords(subject, subject.fn)
         # By position, since before 2.7 export cannot pass keywords to a `**kwargs` signature.
         fn, count, keywords = subject.fn, len(subject.args), list(subject.kwargs)
 
@@ -60,16 +62,27 @@ class Export(Runner):
             # Dynamo, in strict mode, finds a registered tensor by identity.
             wrapper = wrap(subject, by_position, substitute=not self.strict)
             program, defects = self.export(wrapper, (*subject.args, *subject.kwargs.values()))
-            if "decomposed" in self.variants:
-                program = program.run_decompositions()
-            if "saved" in self.variants:
-                program = _saved_and_loaded(program)
-            module = self.finish(program)
+            module = self._varied(program)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return module(*args, *(kwargs[name] for name in keywords))
 
         return Compiled.whole(in_same_training_mode(subject, call), defects)
+
+    def _with_own_keywords(self, subject: Subject, module: torch.nn.Module) -> Compiled:
+        """With no wrapper, since `dynamic_shapes` follows the module's own signature."""
+        keywords: dict[str, Any] = subject.options.torch_export | {"strict": self.strict}
+        with subject.state.preserved():
+            program = torch.export.export(module, subject.args, subject.kwargs, **keywords)
+            defects = tuple(_empty_submodules(program.graph_module))
+            return Compiled.whole(in_same_training_mode(subject, self._varied(program)), defects)
+
+    def _varied(self, program: ExportedProgram) -> Callable[..., Any]:
+        if "decomposed" in self.variants:
+            program = program.run_decompositions()
+        if "saved" in self.variants:
+            program = _saved_and_loaded(program)
+        return self.finish(program)
 
     def finish(self, program: ExportedProgram) -> Callable[..., Any]:
         module: Callable[..., Any] = program.module()

@@ -24,10 +24,12 @@ class Freezer:
         freezing = vars(torch._inductor.freezing)
         freezing["freeze"] = self._freezes.wrap(freezing["freeze"])
 
-    def backend(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+    def backend(
+        self, graph: torch.fx.GraphModule, inputs: list[Any], **options: Any
+    ) -> Callable[..., Any]:
         weights = [*graph.parameters(), *(i for i in inputs if isinstance(i, torch.nn.Parameter))]
         freezable, before = bool(weights) and _is_all_without_grad(graph), self._freezes()
-        compiled = self._backend(graph, inputs)
+        compiled = self._backend(graph, inputs, **options)
         fate = Freezing.SKIPPED if freezable else Freezing.NOT_DUE
         if self._freezes() > before:
             fate = Freezing.DONE

@@ -12,7 +12,7 @@ import torch
 import torch._dynamo
 
 from gradharness.core import patches
-from gradharness.worker.runners.base import Compiled, Counter, Refusal, Runner, Subject, Unavailable
+from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.dynamo import (
     GRAPH_BREAK,
     NOT_FROM_A_KERNEL,
@@ -20,6 +20,7 @@ from gradharness.worker.runners.dynamo import (
     configure_dynamo,
     import_ahead,
 )
+from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.state.failure import describe, headline
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places
@@ -89,7 +90,7 @@ class Thunder(Runner):
         return {"thunder": self.thunder.__version__}
 
     def build(self, subject: Subject) -> Compiled:
-        jitted = self.thunder.jit(subject.fn)
+        jitted = self.thunder.jit(subject.fn, **subject.options.thunder_jit)
         stats = self.thunder.compile_stats(jitted)
         # A call is either served from the cache or adds to it; a failed compile does neither.
         return Compiled(
@@ -123,13 +124,13 @@ class ThunderFX(Thunder):
         torch.compiler.reset()
 
     def build(self, subject: Subject) -> Compiled:
-        compiler, counter = self.thunder.dynamo.ThunderCompiler(), Counter()
+        compiler, graphs = self.thunder.dynamo.ThunderCompiler(), Graphs()
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             compiled: Callable[..., Any] = compiler(graph, inputs)
             # A graph that went to the Inductor fallback whole says nothing about Thunder.
             used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
-            return counter.wrap(compiled) if used_thunder else compiled
+            return graphs.wrap(compiled) if used_thunder else compiled
 
         def parts() -> list[Any]:
             return [
@@ -142,5 +143,9 @@ class ThunderFX(Thunder):
         counting.__name__ = "thunder"  # dynamo's errors quote it
         call = torch.compile(subject.fn, backend=counting, **self.options)
         return Compiled(
-            call, counter, compiles=compiles, executors=lambda: self._executors(parts())
+            call,
+            graphs.executions,
+            compiles=compiles,
+            executors=lambda: self._executors(parts()),
+            graphs=graphs,
         )

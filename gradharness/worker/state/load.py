@@ -20,7 +20,7 @@ import torch
 
 from gradharness.core.case import NAMED_HISTORY, Case
 from gradharness.core.options import BadOption, Options
-from gradharness.worker.state.failure import describe
+from gradharness.worker.state.failure import describe, headline
 
 _INDEX = re.compile(
     r"(?i)i|it|iter|iteration|(call|step)(_?(number|num|no))?|((call|step|batch)_?)?(index|idx)"
@@ -72,7 +72,7 @@ class LoadedCase:
         if self.history_name and not _accepts(self._caller, 1, ()):
             raise self.invalid(self.history_name, "must take one argument, the `fn` to call")
         self._names = functools.cache(self._argument_names)
-        self.takes_index = not self.history_name and _takes_index(self._caller)
+        self.takes_index = not self.history_name and takes_index(self._caller)
         try:
             self.options = Options.read(vars(self.module))
         except BadOption as bad:
@@ -95,6 +95,16 @@ class LoadedCase:
                 setattr(owner, key, value)
             yield
 
+    def check_keywords(self) -> None:
+        """A slip in TORCH_COMPILE is the case's, and must not be taken for a compiler's error."""
+        if keywords := self.options.torch_compile:
+            try:
+                # It takes some of the options out of the dict that it is given.
+                torch.compile(lambda: None, **{k: _own(value) for k, value in keywords.items()})
+            except Exception as error:  # noqa: BLE001 - it has no one type for a bad argument
+                problem = f"is not for torch.compile: {headline(describe(error))}"
+                raise self.invalid("TORCH_COMPILE", problem) from None
+
     def run_history(self, fn: Callable[..., Any]) -> Any:
         with self._on_device():
             return self._caller(fn)
@@ -105,19 +115,13 @@ class LoadedCase:
     def inputs(self, call: int) -> Inputs:
         with self._case_code("make_inputs failed"), torch.enable_grad():
             made = self._caller(call) if self.takes_index else self._caller()
-        args: tuple[Any, ...]
-        if isinstance(made, dict):
-            args, kwargs = (), made
-        elif isinstance(made, tuple | list):
-            args, kwargs = tuple(made), {}
-        elif isinstance(made, types.SimpleNamespace) and vars(made).keys() == {"args", "kwargs"}:
-            args, kwargs = tuple(made.args), dict(made.kwargs)
-        else:
+        if (given := arguments(made)) is None:
             raise self.invalid(
                 "make_inputs",
                 f"must return a tuple of arguments or a dict of keywords, not {type(made).__name__}"
                 " (for one argument, write `return (x,)`)",
             )
+        args, kwargs = given
         inputs = Inputs.of(self._names(len(args), tuple(kwargs)), args, kwargs)
         return replace(inputs, namespace=isinstance(made, types.SimpleNamespace))
 
@@ -174,6 +178,21 @@ class LoadedCase:
         return value
 
 
+def arguments(made: Any) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """What `make_inputs` returned, by position and by keyword. None if it is neither."""
+    if isinstance(made, dict):
+        return (), made
+    if isinstance(made, tuple | list):
+        return tuple(made), {}
+    if isinstance(made, types.SimpleNamespace) and vars(made).keys() == {"args", "kwargs"}:
+        return tuple(made.args), dict(made.kwargs)
+    return None
+
+
+def _own(value: Any) -> Any:
+    return dict(value) if isinstance(value, dict) else value
+
+
 def _history_name(names: dict[str, Any]) -> str:
     if NAMED_HISTORY in names:
         return NAMED_HISTORY
@@ -185,7 +204,7 @@ def _is_plain(fn: Callable[..., Any]) -> bool:
     return inspect.isfunction(fn) and not hasattr(fn, "__wrapped__")
 
 
-def _takes_index(make_inputs: Callable[..., Any]) -> bool:
+def takes_index(make_inputs: Callable[..., Any]) -> bool:
     """A parameter such as `batch=8` is a setting, and keeps its default."""
     if not _accepts(make_inputs, 1, ()):
         return False

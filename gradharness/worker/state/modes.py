@@ -100,3 +100,20 @@ def autograd_fault() -> str:
     except Exception as error:  # noqa: BLE001 - any failure here is the compiler's doing
         return headline(describe(error))
     return "" if works else "a wrong gradient"
+
+
+def in_backward() -> bool:
+    # Private, in 2.6 and later, as is the next: nothing public says where a call stands.
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def in_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def has_saved_tensors_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True

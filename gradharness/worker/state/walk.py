@@ -71,6 +71,8 @@ def _attributes(value: Any) -> dict[str, Any]:
     found = dict(getattr(value, "__dict__", {}))
     if isinstance(value, torch.nn.Module):
         plain = {name: item for name, item in found.items() if name not in _MODULE_INTERNALS}
+        if isinstance(value, torch.nn.parallel.DistributedDataParallel):
+            plain = {}  # its lists would give every parameter a second name
         registered = (value._parameters, value._buffers, value._modules)
         return {name: item for group in registered for name, item in group.items()} | plain
     for cls in type(value).__mro__:

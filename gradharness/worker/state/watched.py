@@ -28,6 +28,9 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("pytest", "_pytest", "hypothesis", "IPython", "ipykernel", "pandas", "matplotlib"),
 }
 
+# What FSDP, a compile and `watch` keep beside a model.
+_MACHINERY = ("torch.distributed.", "torch._dynamo.", "gradharness.watch.")
+
 
 class State:
     """What is reachable now. A call can rebind a buffer, so it is looked for again after each."""
@@ -251,7 +254,12 @@ def _called_names(cls: type) -> frozenset[str]:
 
 def is_plumbing(value: object) -> bool:
     """Loggers, locks and the like, through which the whole process can be reached."""
-    package = str(type(value).__module__).partition(".")[0]
+    home = str(type(value).__module__)
+    if home.startswith(_MACHINERY) and not isinstance(
+        value, torch.nn.Module | torch.optim.Optimizer
+    ):
+        return True
+    package = home.partition(".")[0]
     return package in sys.stdlib_module_names and package not in ("types", "argparse")
 
 

@@ -1,0 +1,168 @@
+"""Narrows a finding in a user's code to a submodule and a line, by experiment."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gradharness.collect import case_source
+from gradharness.core import limits
+from gradharness.core.case import Case, Origin
+from gradharness.core.conventions import SKIP_NARROWING_VARIABLE
+from gradharness.core.finding import Finding, Location, Smaller
+from gradharness.core.result import COMPARED, IN_EAGER, Status
+from gradharness.core.survey import Line, Part, Survey
+from gradharness.execute.engine import Engine
+from gradharness.execute.progress import track
+from gradharness.store.run import Run
+from gradharness.triage import experiments, symptoms
+from gradharness.triage.ladder import Evaluate
+
+
+def locate(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
+    def located(finding: Finding) -> Location:
+        return _Search(engine.evaluate, finding, run.header.folder).location()
+
+    own = list(filter(is_narrowed, findings))
+    found = dict(track("narrowing", engine.map(located, own), len(own))) if own else {}
+    return merged([replace(f, location=found[f]) if f in found else f for f in findings], run)
+
+
+def is_narrowed(finding: Finding) -> bool:
+    """A variation is reduced instead; and each step of a hang would wait out the limit."""
+    is_own = finding.witness.origin is Origin.USER and not finding.witness.variation
+    is_slow = finding.symptom.aspect == "timeout" or finding.symptom.kind == IN_EAGER
+    return is_own and not is_slow and not os.environ.get(SKIP_NARROWING_VARIABLE)
+
+
+def merged(findings: Sequence[Finding], run: Run) -> list[Finding]:
+    """One program may compile a line several times: in each step, in each block, on each rank."""
+    order = {name: at for at, name in enumerate(run.cases)}
+    kept: dict[object, Finding] = {}
+    for finding in sorted(findings, key=lambda f: order[f.witness.id] if f.witness.watched else 0):
+        key: object = finding.id, finding.target
+        if finding.witness.watched and finding.location.source:
+            key = finding.location.source, finding.target
+        first = kept.setdefault(key, finding)
+        if first is not finding:
+            kept[key] = replace(first, members=tuple(sorted({*first.members, *finding.members})))
+    return list(kept.values())
+
+
+class _Search:
+    def __init__(self, evaluate: Evaluate, finding: Finding, folder: str) -> None:
+        self._evaluate, self._finding, self._folder = evaluate, finding, folder
+        self._whole = Smaller(finding.witness, finding.outcome, finding.mismatch)
+        self._tried: dict[Part, Smaller | None] = {}
+
+    def location(self) -> Location:
+        survey = self._survey(self._whole.witness)
+        has_history = bool(self._whole.outcome.replay.history)
+        part = None if has_history else self._smallest(survey.parts)
+        shown = (part and self._tried[part]) or self._whole
+        survey = self._survey(shown.witness) if part else survey
+        found = Location(smaller=None if has_history else self._repro(shown, survey))
+        if part:
+            found = replace(found, module=part.name.removeprefix("fn."), cls=part.cls)
+        line, what = self._context(shown, survey)
+        if line is None and not has_history:
+            line, what = self._operation(shown, survey.statements), "operation"
+        if line is None and part:
+            line, what = part.called_from, "call"
+        if line is None:
+            return found
+        file = Path(line.file)
+        file = file.relative_to(self._folder) if file.is_relative_to(self._folder) else file
+        return replace(found, source=f"{file}:{line.number}", what=what, excerpt=line.excerpt)
+
+    def _smallest(self, parts: Sequence[Part]) -> Part | None:
+        """One of each class first, from the smallest up, since those are quick to compile."""
+        best = next(filter(self._shows_alone, self._representatives(parts)), None)
+        while True:
+            above = parts.index(best) if best else None
+            inner = sorted((part for part in parts if part.parent == above), key=self._is_elsewhere)
+            if (found := next(filter(self._shows_alone, inner), None)) is None:
+                # A step that calls its own module has no part in that.
+                return best if best and best.name != "fn" else None
+            best = found
+
+    def _representatives(self, parts: Sequence[Part]) -> list[Part]:
+        sizes = Counter(above for part in parts for above in _ancestors(part, parts))
+        first: dict[object, tuple[int, int]] = {}
+        for at, part in sorted(enumerate(parts), key=lambda item: self._is_elsewhere(item[1])):
+            first.setdefault((part.cls, part.modes[-1][1], sizes[at]), (sizes[at], at))
+        # Half of the steps are left for a fault that only one instance of a class has.
+        return [parts[at] for _, at in sorted(first.values())][: limits.NARROWED_MODULES // 2]
+
+    def _is_elsewhere(self, part: Part) -> bool:
+        return not any(m.where.startswith(f"{part.name}.") for m in self._whole.outcome.mismatches)
+
+    def _shows_alone(self, part: Part) -> bool:
+        if part not in self._tried and len(self._tried) < limits.NARROWED_MODULES:
+            calls = self._whole.outcome.replay.calls
+            self._tried[part] = self._shown(experiments.focused(self._whole.witness, calls, part))
+        return bool(self._tried.get(part))
+
+    def _context(self, shown: Smaller, survey: Survey) -> tuple[Line | None, str]:
+        for line, name in survey.contexts[: limits.NARROWED_CONTEXTS]:
+            without = experiments.with_context(shown.witness, [line])
+            outcome = self._evaluate(without, self._finding.target)
+            # Code that needs its context, and raises without it, has only stopped running.
+            runs = outcome.status in COMPARED and outcome.eager_error == shown.outcome.eager_error
+            if runs and all(m.where != shown.mismatch.where for m in outcome.mismatches):
+                return line, name
+        return None, ""
+
+    def _operation(self, shown: Smaller, statements: Sequence[Line]) -> Line | None:
+        """The statement that ends the shortest start of the call in which the sides differ."""
+        if len({(line.file, line.number) for line in statements}) < 2:
+            return next(iter(statements), None)
+        agrees, differs = 0, len(statements) + 1
+        while differs - agrees > 1:
+            count = (agrees + differs) // 2
+            case = experiments.cut_short(shown.witness, statements, count)
+            if self._shown(case):
+                differs = count
+            elif self._evaluate(case, self._finding.target).status in _RAN:
+                agrees = count
+            else:
+                return None
+        return statements[differs - 1] if differs <= len(statements) else None
+
+    def _repro(self, shown: Smaller, survey: Survey) -> Smaller | None:
+        """A file that was not narrowed stands alone as it is."""
+        is_file = "gradharness.live" not in shown.witness.source
+        if survey.standalone and not is_file:
+            alone = Case(shown.witness.id, survey.standalone, Origin.USER, trial=True)
+            if found := self._shown(case_source.with_calls(alone, shown.outcome.replay.calls)):
+                return found
+        return None if shown is self._whole else shown
+
+    def _shown(self, case: Case) -> Smaller | None:
+        """With the finding's symptom, or with one that leads to it."""
+        outcome, symptom = self._evaluate(case, self._finding.target), self._finding.symptom
+        if outcome.eager_error and not self._whole.outcome.eager_error:
+            return None
+        present = [mismatch.symptom for mismatch in outcome.mismatches]
+        for wanted in (
+            *symptoms.causes(symptom, present),
+            symptom,
+            *symptoms.causes(symptom, present, upstream=True),
+        ):
+            if wanted in present:
+                return Smaller(case, outcome, outcome.mismatches[present.index(wanted)])
+        return None
+
+    def _survey(self, case: Case) -> Survey:
+        return experiments.survey(self._evaluate, case, self._finding.target)
+
+
+# The start of a call may make no tensor that counts, or none in a graph.
+_RAN = {Status.AGREE, Status.MISMATCH, Status.INCONCLUSIVE, Status.NOT_COMPILED}
+
+
+def _ancestors(part: Part, parts: Sequence[Part]) -> Iterator[int]:
+    while part.parent is not None:
+        yield part.parent
+        part = parts[part.parent]

@@ -1,0 +1,1 @@
+"""Runs inside a user's program, and records what that compiles. It checks nothing there."""
