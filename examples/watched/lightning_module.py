@@ -31,16 +31,13 @@ class Classifier(lightning.LightningModule):
         return self.head(self.body(x))
 
     def training_step(self, batch, index):
-        loss = nn.functional.cross_entropy(self(batch[0]), batch[1])
-        self.log("loss", loss)
-        return loss
+        return nn.functional.cross_entropy(self(batch[0]), batch[1])
 
     def validation_step(self, batch, index):
-        loss = nn.functional.cross_entropy(self(batch[0]), batch[1])
-        self.log("validation", loss)
-        return loss
+        return nn.functional.cross_entropy(self(batch[0]), batch[1])
 
     def on_train_batch_end(self, outputs, batch, index):
+        self.log("loss", outputs["loss"])
         print(f"loss {self.global_step}: {outputs['loss'].item()!r}")
 
     def configure_optimizers(self):

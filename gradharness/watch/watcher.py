@@ -4,6 +4,7 @@ import inspect
 import itertools
 import json
 import os
+import sys
 import tempfile
 import time
 import warnings
@@ -47,7 +48,12 @@ _recorded: Counter[object] = Counter()
 
 
 def of_compile(place: Place, made: Any, context: Any) -> "Watcher":
-    keywords = compiled.keywords_of(context)
+    try:
+        keywords = compiled.keywords_of(context)
+    except (AttributeError, TypeError) as error:  # a later torch must not fail the program
+        found = Watcher(place, made, AS_COMPILED, {})
+        found.give_up(f"its options cannot be read: {headline(describe(error))}")
+        return found
     # Thunder's backend has a runner of its own, which patches what Thunder needs.
     if type(keywords["backend"]).__module__.startswith("thunder."):
         return _watcher(place, compiled.original(made), "thunderfx", {})
@@ -73,7 +79,7 @@ def _watcher(place: Place, fn: Any, runner: str, tables: dict[str, Any]) -> "Wat
     key = place, id(getattr(fn, "__self__", fn)), id(getattr(fn, "__func__", fn)), repr(tables)
     if (found := _watchers.get(key)) is None:
         if place not in _latest and place.is_users:
-            _write(_new_folder(), place, runner, "cpu", _unchecked("it was never called"), False)
+            _write(None, place, runner, "cpu", _unchecked("it was never called"), False)
         found = _watchers[key] = _latest[place] = Watcher(place, fn, runner, tables)
     return found
 
@@ -103,6 +109,10 @@ class Watcher:
             self._last = state
         elif not (modes.in_backward() or torch.compiler.is_compiling()):
             self._record(state if is_checked else None, args, kwargs)
+
+    def give_up(self, problem: str) -> None:
+        self._is_done = True
+        self._save(problem)
 
     def _start(self) -> None:
         self._process, self._is_done, self._started = os.getpid(), False, time.time()
@@ -142,8 +152,7 @@ class Watcher:
             problem = (
                 str(error) if is_told else f"it cannot be recorded: {headline(describe(error))}"
             )
-        self._is_done = bool(problem)
-        self._save(problem)
+        self.give_up(problem) if problem else self._save("")
 
     def _add(self, state: object, args: Any, kwargs: Any) -> None:
         if modes.in_transform():
@@ -194,8 +203,7 @@ class Watcher:
             # The program runs one export under all its modes.
             runner += "+once" * (not self.follows_model and len(dict(recording.calls)) > 1)
         if self._started:
-            folder = self._folder or _new_folder()
-            _write(folder, self._place, runner, device, case, True, self._started)
+            _write(self._folder, self._place, runner, device, case, True, self._started)
 
 
 def _unchecked(why: str) -> Case:
@@ -207,11 +215,21 @@ def _new_folder() -> Path:
 
 
 def _write(
-    folder: Path, place: Place, runner: str, device: str, case: Case, is_called: bool, at: float = 0
+    folder: Path | None,
+    place: Place,
+    runner: str,
+    device: str,
+    case: Case,
+    is_called: bool,
+    at: float = 0,
 ) -> None:
     rank = torch.distributed.get_rank() if distributed.is_in_use() else 0
     environ = dict(os.environ.items() - environ_at_start.items())
     seen = Seen(place.name, rank, at, is_called, runner, device, case, environ)
-    # Whole or not at all, since the program may be killed at any time.
-    (part := folder / "part").write_text(json.dumps(seen, default=fields_of), encoding="utf-8")
-    part.replace(folder / SEEN_NAME)
+    try:
+        # Whole or not at all, since the program may be killed at any time.
+        part = (folder or _new_folder()) / "part"
+        part.write_text(json.dumps(seen, default=fields_of), encoding="utf-8")
+        part.replace(part.with_name(SEEN_NAME))
+    except OSError as error:  # a full disk must not end a training run
+        print(f"gradharness: {place.name} cannot be recorded: {error}", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-_ORIGINAL = "_torchdynamo_orig_callable"
+ORIGINAL = "_torchdynamo_orig_callable"
 
 
 def is_compiled(value: object) -> bool:
@@ -22,7 +22,7 @@ def context_of(value: Any) -> Any:
     if isinstance(value, torch.nn.Module):
         context = vars(value).get("dynamo_ctx")
         return context if is_context(context) else context_of(value._compiled_call_impl)
-    if not isinstance(value, types.FunctionType) or _ORIGINAL not in vars(value):
+    if not isinstance(value, types.FunctionType) or ORIGINAL not in vars(value):
         return None
     # A decorator copies the marks of the function below it, but does not close over its context.
     cells = (cell for cell in value.__closure__ or () if cell != types.CellType())
@@ -38,7 +38,7 @@ def original(value: Any) -> Any:
     """What was compiled. A module that was compiled in place is its own original."""
     if isinstance(value, torch.nn.Module):
         return value._modules["_orig_mod"] if "dynamo_ctx" in vars(value) else value
-    return plain(vars(value)[_ORIGINAL])
+    return plain(vars(value)[ORIGINAL])
 
 
 def plain(fn: Any) -> Any:
@@ -56,17 +56,17 @@ def plain(fn: Any) -> Any:
 def keywords_of(context: Any) -> dict[str, Any]:
     """Keywords for torch.compile that give the same compile. A mode is given as its options."""
     backend = context.callback
-    while inner := getattr(backend, "_torchdynamo_orig_backend", getattr(backend, _ORIGINAL, None)):
+    while inner := getattr(backend, "_torchdynamo_orig_backend", getattr(backend, ORIGINAL, None)):
         backend = inner
     keywords: dict[str, Any]
     if isinstance(backend, torch._TorchCompileInductorWrapper):
         keywords = {"backend": "inductor", "options": dict(backend.config) or None}
     elif isinstance(backend, torch._TorchCompileWrapper):
         # A name that the program has registered means nothing in a worker.
-        home = str(getattr(backend.compiler_fn, "__module__", ""))
-        is_named = backend.compiler_name in torch.compiler.list_backends(exclude_tags=())
-        is_torchs = is_named and home.startswith("torch.")
-        keywords = {"backend": backend.compiler_name if is_torchs else backend.compiler_fn}
+        fn, name = backend.compiler_fn, backend.compiler_name
+        is_torchs = inspect.isfunction(fn) and fn.__module__.startswith("torch._dynamo.backends.")
+        is_named = is_torchs and torch._dynamo.backends.registry._COMPILER_FNS.get(name) is fn
+        keywords = {"backend": name if is_named else fn}
         keywords |= backend.kwargs
     else:
         keywords = {"backend": backend}
@@ -77,5 +77,5 @@ def keywords_of(context: Any) -> dict[str, Any]:
 
 def _is_whole(context: Any) -> bool:
     """Before the context had a flag, only the kind of its frame converter said so."""
-    converter = getattr(context.callback, _ORIGINAL, None)
+    converter = getattr(context.callback, ORIGINAL, None)
     return bool(getattr(context, "fullgraph", type(converter).__name__ == "ConvertFrameAssert"))

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from gradharness.core import limits
+from gradharness.worker.state.compiled import ORIGINAL, is_compiled
 from gradharness.worker.state.load import Inputs, InvalidCase
 from gradharness.worker.state.restore import binding_restorer, tensor_restorer
 from gradharness.worker.state.walk import Place, children, is_container
@@ -152,6 +153,9 @@ class State:
         yield from children(place, value)
 
     def _reached_by_function(self, place: Place, fn: types.FunctionType) -> Reached:
+        if is_compiled(fn):  # the rest of its closure is dynamo's
+            yield place._replace(access=f"{place.access}.{ORIGINAL}"), vars(fn)[ORIGINAL]
+            return
         code = fn.__code__
         for index, cell in enumerate(fn.__closure__ or ()):
             with contextlib.suppress(ValueError):  # an empty cell
