@@ -5,6 +5,7 @@ from collections import defaultdict
 import pandas as pd
 
 from gradharness.core.result import Status, Target
+from gradharness.core.text import counted
 from gradharness.report import advice
 from gradharness.report.tables import Tables
 from gradharness.store.run import Run
@@ -37,7 +38,14 @@ def warnings(run: Run) -> list[str]:
         for info in run.targets.values()
         for shim in info.shims
     )
-    return [*found, *shims, *_executors(run)]
+    return [*found, *_reproduced(run), *shims, *_executors(run)]
+
+
+def _reproduced(run: Run) -> list[str]:
+    met = {finding.id for finding in run.findings if finding.present}
+    number = len({finding.id for finding in run.reproduced} - met)
+    unmet = f"{counted(number, 'accepted finding')} that no case of this run met"
+    return [f"the baseline's witnesses still reproduce {unmet}"] * bool(number)
 
 
 def _executors(run: Run) -> list[str]:

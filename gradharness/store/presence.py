@@ -29,6 +29,12 @@ class Presence:
         return next((torch for _, torch, seen in self.rows if seen is Seen.PRESENT), "")
 
     @property
+    def has_clean_start(self) -> bool:
+        """Whether a version older than `first_bad` was seen without it."""
+        clear = (torch for _, torch, seen in self.rows if seen is Seen.ABSENT)
+        return bool(self.first_bad) and any(_order(t) < _order(self.first_bad) for t in clear)
+
+    @property
     def first_fixed(self) -> str:
         """The oldest version without the fault that is newer than every version with it."""
         bad = [torch for _, torch, seen in self.rows if seen is Seen.PRESENT]
@@ -48,12 +54,22 @@ class Presence:
         """Nothing for a run of one environment, where it would say nothing new."""
         if len(self.rows) < 2 or not self.first_bad:
             return ""
-        fixed = f"first fixed in {self.first_fixed}" if self.first_fixed else "no fix seen"
-        return f"first bad in {self.first_bad}, {fixed}"
+        start = f"{'first bad' if self.has_clean_start else 'already'} in {self.first_bad}"
+        last_bad = [torch for _, torch, seen in self.rows if seen is Seen.PRESENT][-1]
+        parts = [start]
+        if self.first_fixed:
+            parts.append(f"first fixed in {self.first_fixed}")
+        elif last_bad != self.first_bad:
+            parts.append(f"still in {last_bad}")
+        if untested := [env for env, _, seen in self.rows if seen is Seen.UNTESTED]:
+            parts.append(f"not tested in {' or '.join(untested)}")
+        return ", ".join(parts)
 
 
 def presence(run: Run, sightings: Sequence[Finding]) -> Presence:
-    """Of one id, from the findings that have it."""
+    """Of one id, from the findings that have it, and from the baseline's witness if it was run."""
+    keys = {(finding.id, finding.target.device) for finding in sightings}
+    sightings = [*sightings, *(f for f in run.reproduced if (f.id, f.target.device) in keys)]
     versions = sorted((_order(v["torch"]), env, v["torch"]) for env, v in run.versions.items())
     return Presence([(env, torch, _seen(run, sightings, env)) for _, env, torch in versions])
 

@@ -60,13 +60,18 @@ class Review:
 
     # (case, runner, device, env, status) for what the baseline compared and this run could not.
     lost_coverage: list[list[str]] = field(default_factory=list)
-    # (finding, title, what its witness gives) for what is in the baseline, not met and not fixed.
+    # (finding, title, what its witness gives) for what is in the baseline and not met, and whose
+    # witness neither agrees nor shows it.
     unmet: list[list[str]] = field(default_factory=list)
     # (entry, file) for known differences that should have matched a finding and did not.
     stale: list[list[str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # In a merged run, each shard that is absent or unfinished.
     missing: list[str] = field(default_factory=list)
+    # The baseline's findings that no case of the run met, and that their witnesses still show.
+    reproduced: list[Finding] = field(default_factory=list)
+    # False if a run that went into a merge was interrupted.
+    triaged: bool = True
 
 
 @dataclass(frozen=True)
@@ -116,15 +121,30 @@ class Run:
         missing = self.review.missing if self.review else ["the run was interrupted"]
         return [*(f"{line} is damaged; --resume redoes it" for line in self.damaged), *missing]
 
+    @property
+    def is_triaged(self) -> bool:
+        """Whether an absence of findings means anything."""
+        # A merge by an earlier release says so only in its parts.
+        finished = all(part.finished for part in self.header.parts)
+        return self.review is not None and self.review.triaged and finished
+
+    @property
+    def reproduced(self) -> list[Finding]:
+        return self.review.reproduced if self.review else []
+
     def mismatch(self, finding: Finding, member: Member) -> Mismatch:
         result = self.results[member.case, finding.target._replace(runner=member.runner)]
         return result.outcome.mismatches[member.position]
 
     def name(self, target: Target) -> str:
         """The runner, with the device and the environment only if the run has several."""
+        return " ".join(filter(None, [target.runner, self.where(target)]))
+
+    def where(self, target: Target) -> str:
+        """The device and the environment, each only if the run has several."""
         asked = [info.target for info in self.asked]
         varies = (len({other[part] for other in asked}) > 1 for part in (1, 2))
-        return " ".join([target.runner, *itertools.compress(target[1:], varies)])
+        return " ".join(itertools.compress(target[1:], varies))
 
     @property
     def versions(self) -> dict[str, dict[str, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gradharness.core import limits
 from gradharness.core.case import curated_folder
 from gradharness.core.finding import Finding, State
-from gradharness.core.result import UNTESTED, Outcome, Result, Status, Target
+from gradharness.core.result import UNTESTED, Mismatch, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
 from gradharness.store import baseline as baselines
 from gradharness.store import known
@@ -40,8 +40,11 @@ class Expectations:
 
 def against_baseline(
     engine: Engine, run: Run, findings: Sequence[Finding], expected: Expectations
-) -> tuple[list[Finding], list[list[str]]]:
-    """The findings with their states, the fixed ones added; and what was neither met nor fixed."""
+) -> tuple[list[Finding], list[Finding]]:
+    """The findings with their states, the fixed ones added; and those neither met nor fixed.
+
+    Each of the latter has the outcome that its witness gives now.
+    """
     if (baseline := expected.baseline) is None:
         return list(findings), []
     in_scope = {base for info in run.asked for base in ladder(info.target)}
@@ -91,15 +94,15 @@ def against_baseline(
         if outcome.status is Status.AGREE:
             reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
         else:
-            unmet.append([old.id, old.title, str(outcome.status)])
-    return reviewed, sorted(unmet)
+            unmet.append(replace(old, outcome=outcome))
+    return reviewed, sorted(unmet, key=lambda old: (old.id, old.target))
 
 
 def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
     return [labels.labelled(finding, expected.entries, run) for finding in findings]
 
 
-def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review:
+def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Review:
     baseline, entries = expected.baseline, expected.entries
     present = [finding for finding in run.findings if finding.present]
     stale = [[entry.known.name, entry.file] for entry in labels.stale(entries, present, run)]
@@ -122,4 +125,15 @@ def conclude(run: Run, expected: Expectations, unmet: list[list[str]]) -> Review
         f"the baseline has no coverage for {device} in {env}{then}"
         for device, env in sorted({info.target[1:] for info in run.asked} - covered)
     ]
-    return Review(lost, unmet, stale, warnings)
+    shown = [(old, _shown_again(old)) for old in unmet]
+    reproduced = [replace(old, mismatch=mismatch) for old, mismatch in shown if mismatch]
+    rest = [[old.id, old.title, str(old.outcome.status)] for old, mismatch in shown if not mismatch]
+    # Only what the run's own cases meet can fail it, so no entry makes a regression of these.
+    reproduced = [replace(f, state=State.ACCEPTED) for f in labelled(run, reproduced, expected)]
+    return Review(lost, rest, stale, warnings, reproduced=reproduced)
+
+
+def _shown_again(old: Finding) -> Mismatch | None:
+    """A witness that differs in some other way is no proof that the accepted fault is there."""
+    alike = [mismatch for mismatch in old.outcome.mismatches if mismatch.symptom == old.symptom]
+    return min(alike, key=lambda mismatch: mismatch.site != old.mismatch.site, default=None)
