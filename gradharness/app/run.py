@@ -77,7 +77,7 @@ def carry_out(
     schedule.execute(engine, journal, suite, _targets(request, engine))
     engine.listener = journal.add
     findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
-    described = {f.target for f in findings} - journal.run.targets.keys()
+    described = {f.target for f in (*findings, *unmet)} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
     if journal.is_kept:  # without a folder, no repro is handed out
         findings = prove(engine, journal.run, findings)

@@ -160,7 +160,11 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
     warnings = [warning for review in reviews for warning in review.warnings]
     if len({part.suite_hash for part in parts}) > 1:
         warnings.append("these runs had different cases (another suite, seed or file)")
+    reproduced = {(f.id, f.target): f for review in reviews for f in review.reproduced}
+    unseen = sorted(reproduced.keys() - {(f.id, f.target) for f in met})
     return Review(
+        reproduced=[reproduced[key] for key in unseen],
+        triaged=all(part.finished for part in parts),
         lost_coverage=union(row for review in reviews for row in review.lost_coverage),
         unmet=union(row for review in reviews for row in review.unmet if row[0] not in ids),
         stale=union(row for review in reviews for row in review.stale if row[0] not in names),
