@@ -1,0 +1,135 @@
+"""The findings as the page lists them: in which part each stands, and what a filter sees of it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gradharness.core.finding import Finding, Label, Severity, State
+from gradharness.core.result import FAILING
+from gradharness.report.grouped import Group, groups
+from gradharness.report.operators import operators
+from gradharness.report.verdict import unexplained
+from gradharness.store.presence import Presence, presence
+from gradharness.store.run import Run
+
+# What the filter for states offers beside the states themselves.
+FAILS, NOT_FIXED = "fails the run", "not fixed"
+ONLY_BY_WITNESS = "accepted, and still reproduce, though no case of this run met them"
+
+# For each filter, the values of it that a sighting passes.
+Facets = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Card:
+    group: Group
+    # One for each sighting. A fault may be new on one version and fixed on another, so all the
+    # filters must hold of the same sighting.
+    facets: list[Facets]
+    versions: Presence
+    operators: list[str]
+    # How many rows of the results it accounts for.
+    results: int
+    # False if it was seen only by running the baseline's witness.
+    is_met: bool
+
+    @property
+    def fails_run(self) -> bool:
+        return any(finding.fails_run for finding in self.group.sightings)
+
+    @property
+    def states(self) -> dict[str, list[str]]:
+        """Where it has each of its states."""
+        states = defaultdict(list)
+        for finding, facets in zip(self.group.sightings, self.facets, strict=True):
+            states[str(finding.state)] += facets["where"]
+        return dict(states)
+
+    def passes(self, **filters: str) -> bool:
+        wanted = [(name, value) for name, value in filters.items() if value]
+        return any(all(value in facets[name] for name, value in wanted) for facets in self.facets)
+
+
+class Part(NamedTuple):
+    title: str
+    cards: list[Card]
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class Listing:
+    cards: list[Card]
+    # The results that differ and that no finding accounts for.
+    unexplained: int
+    # (finding, title, status) from the baseline, for a witness that differs without showing its
+    # fault, and for one that could not be compared.
+    changed: list[list[str]]
+    untested: list[list[str]]
+
+    @property
+    def parts(self) -> list[Part]:
+        """Nothing that fails the run is folded, whatever reason there is to read it later."""
+        failing = [card for card in self.cards if card.fails_run]
+        others: dict[str, list[Card]] = defaultdict(list)
+        for card in self.cards:
+            if not card.fails_run:
+                others[card.group.folded if card.is_met else ONLY_BY_WITNESS].append(card)
+        parts = [
+            Part("Fail the run", [card for card in failing if not card.group.folded]),
+            Part("Fail the run, and less worth a report", [c for c in failing if c.group.folded]),
+            Part("Do not fail the run", others.pop("", [])),
+            *(Part(reason, cards, is_folded=True) for reason, cards in others.items()),
+        ]
+        return [part for part in parts if part.cards]
+
+    @property
+    def choices(self) -> Facets:
+        """For each filter, the values that some finding has."""
+        found = defaultdict(set)
+        for facets in (facets for card in self.cards for facets in card.facets):
+            for name, values in facets.items():
+                found[name].update(values)
+        ordered = {"severity": [*Severity], "state": [FAILS, NOT_FIXED, *State], "label": [*Label]}
+        return {
+            name: [str(value) for value in ordered.get(name, sorted(values)) if value in values]
+            for name, values in found.items()
+            if values
+        }
+
+    def count(self, **filters: str) -> int:
+        """What the page lists under these filters, so that a number and its link agree."""
+        return sum(card.passes(**filters) for card in self.cards)
+
+
+def listing(run: Run) -> Listing:
+    met = {finding.id for finding in run.findings}
+    every = groups(replace(run, findings=[*run.findings, *run.reproduced]))
+    unmet = run.review.unmet if run.review else []
+    return Listing(
+        [_card(run, group, group.first.id in met) for group in every],
+        len(unexplained(run)),
+        [row for row in unmet if row[-1] in FAILING],
+        [row for row in unmet if row[-1] not in FAILING],
+    )
+
+
+def _card(run: Run, group: Group, is_met: bool) -> Card:
+    return Card(
+        group,
+        [_facets(run, finding) for finding in group.sightings],
+        presence(run, group.sightings),
+        operators(run, group),
+        sum(len({(m.case, m.runner) for m in finding.members}) for finding in group.sightings),
+        is_met,
+    )
+
+
+def _facets(run: Run, finding: Finding) -> Facets:
+    return {
+        "runner": Group([finding]).hits,
+        "blamed": [finding.target.runner],
+        "severity": [finding.severity],
+        "state": [finding.state, *[FAILS] * finding.fails_run, *[NOT_FIXED] * finding.present],
+        "label": [finding.known.label],
+        "where": list(filter(None, [run.where(finding.target)])),
+    }

@@ -1,0 +1,62 @@
+"""What the page's words mean, for someone who was sent it and has not read the docs."""
+
+from gradharness.core.finding import Label, Severity, State
+from gradharness.core.result import Status
+
+TERMS = {
+    "case": "A small program. It is run as it stands (eager) and compiled, and the two compared.",
+    "runner": "A compiler with its options. Plain torch.compile is inductor.",
+    "result": "One case on one runner.",
+    "finding": "One fault, with all the results that it accounts for.",
+    "witness": "The smallest case that shows a finding.",
+    "repro": "The witness as a script that exits 1 while the fault is there.",
+    "blamed on": "The lowest compiler that shows the fault: dynamo, if inductor inherits it.",
+    "hits": "Every runner on which the fault is known to show. Others may not have been tried.",
+    "baseline": "The findings and the coverage of an earlier run that someone accepted.",
+    "context": "A switch of grad mode, such as no_grad().",
+    "first bad": "The oldest version with the fault, where an older one ran clean.",
+    "already in": "The oldest version with the fault, where none older was seen clean.",
+}
+
+STATUSES = {
+    Status.AGREE: "Compiled code ran, and nothing differs.",
+    Status.MISMATCH: "Values, gradients, flags or state differ from eager's.",
+    Status.ERROR: "Eager ran, and the compiler raised.",
+    Status.CRASH: "The process died, and again when it was started afresh.",
+    Status.TIMEOUT: "The process hung, and again when it was started afresh.",
+    Status.INCONCLUSIVE: "Not compared: no fault could have shown in eager's numbers.",
+    Status.NOT_COMPILED: "Not compared: no call ran compiled code.",
+    Status.UNSUPPORTED: "Not compared: the compiler declined the case.",
+    Status.FLAKY: "Not compared: it does not repeat, or eager disagrees with itself.",
+    Status.UNAVAILABLE: "Not compared: the runner or device cannot work here.",
+    Status.INVALID: "Not compared: the case file is broken.",
+    Status.INTERNAL: "Not compared: gradharness itself failed.",
+}
+
+SEVERITIES = {
+    Severity.CRITICAL: "The witness gives wrong gradients, values or state, and raises nothing.",
+    Severity.HIGH: "Wrong flags, a leaked mode or a broken process.",
+    Severity.MEDIUM: "An error, a crash, a hang or a malformed graph.",
+    Severity.LOW: "A lost optimisation.",
+}
+
+STATES = {
+    State.REGRESSION: "Back on a version that had its fix. It fails the run.",
+    State.NEW: "Not in the baseline. It fails the run, unless it is intended and not in your case.",
+    State.SPREADING: "The baseline accepts it on another version or device.",
+    State.ACCEPTED: "In the baseline, and still there.",
+    State.FIXED: "In the baseline, and its witness now agrees with eager.",
+}
+
+LABELS = {
+    Label.UNKNOWN: "No known difference matches it.",
+    Label.BUG: "A known difference, judged to be the compiler's fault.",
+    Label.LIMITATION: "Upstream documents it, so it needs no report. It fails a run as a bug does.",
+    Label.INTENDED: "The compiler means to differ here.",
+}
+
+MEANINGS = {
+    str(word): meaning
+    for words in (STATUSES, SEVERITIES, STATES, LABELS)
+    for word, meaning in words.items()
+}
