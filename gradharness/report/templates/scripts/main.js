@@ -99,14 +99,6 @@ function onToggle({ target: details }) {
   if (details.open !== view.isOpen(details.id, isOpenByDefault(details))) setOpen(details, details.open);
 }
 
-// A table that needs no box of its own scrolls with the page, and its header sticks to the window.
-const widths = new ResizeObserver((entries) => {
-  for (const { target: box } of entries) {
-    box.classList.toggle("fits", box.firstElementChild.offsetWidth <= box.offsetWidth);
-  }
-});
-for (const box of all(".scroll")) widths.observe(box);
-
 document.addEventListener("click", onClick);
 document.addEventListener("input", (event) => setFilter(event.target));
 document.addEventListener("submit", (event) => event.preventDefault());
