@@ -77,6 +77,8 @@ class Known:
     fixed_in: str = ""
     # What was looked through for a report of it.
     searched: str = ""
+    # The range of torch outside which the entry says nothing, if it has one.
+    torch: str = ""
 
     @property
     def history(self) -> str:

@@ -73,6 +73,8 @@ class RunnerSpec:
     scriptable: bool = False
     # Whether it needs a package besides torch.
     optional: bool = False
+    # Why a report of its faults is unlikely to be acted on, in a few words.
+    unmaintained: str = ""
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -126,6 +128,9 @@ _FUSER = """\
 torch._C._jit_override_can_fuse_on_cpu($small)
 torch._C._jit_set_te_must_use_llvm_cpu(False)"""
 _THUNDER = (patches.NAMED_TENSORS, patches.PYTHON_APPLY)
+_DEPRECATED = "TorchScript is deprecated"
+# Its last build is of February 2026, and on torch 2.16 it cannot be imported without a patch.
+_DORMANT = "Thunder has no release for the newest torch"
 _PACKAGE = """\
 def package(program):  # on the original tensors, so that what it does to them can be read
     model = torch._inductor.aoti_load_package(torch._inductor.aoti_compile_and_package(program))
@@ -183,6 +188,7 @@ RUNNERS = Registry(
         ".script:Script",
         Lines(setup=_FUSER, build="torch.jit.script($fn)", before_call="$follow_training"),
         patches=(patches.PRIVATE_SCRIPT,),
+        unmaintained=_DEPRECATED,
         scriptable=True,
     ),
     RunnerSpec(
@@ -195,6 +201,7 @@ RUNNERS = Registry(
         ),
         shares_executor_with="script",
         patches=(patches.PRIVATE_TRACE,),
+        unmaintained=_DEPRECATED,
         scriptable=True,
     ),
     on_dynamo("dynamo", "eager", bases=()),
@@ -214,6 +221,7 @@ RUNNERS = Registry(
         ".thunder:Thunder",
         Lines(setup="import thunder", build="thunder.jit($fn)", compiles="thunder.cache_misses(f)"),
         patches=_THUNDER,
+        unmaintained=_DORMANT,
         optional=True,
     ),
     RunnerSpec(
@@ -226,6 +234,7 @@ RUNNERS = Registry(
         ),
         bases=("dynamo", "thunder"),
         patches=(*_THUNDER, patches.EAGER_GRAPH_MODULES),
+        unmaintained=_DORMANT,
         optional=True,
         variants=OPTIONS,
         slow=True,

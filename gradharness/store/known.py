@@ -121,6 +121,7 @@ class Entry(_Keys, kw_only=True, dict=True):
             str(since or ""),
             str(fix or ""),
             self.searched,
+            torch=self.torch,
         )
         ranges = {"torch": self.torch, "thunder": self.thunder}
         self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
