@@ -25,6 +25,14 @@ def in_markdown(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&@$~]|\b_|_\b)", r"\\\1", printable(str(text)))
 
 
+def title_in_markdown(title: str) -> str:
+    """Its code stays code. A bar would end a table's cell even there, so that is left as text."""
+    parts = re.split(r"(`[^`|\\]+`)", title := printable(title))
+    if any("`" in text for text in parts[::2]) or "``" in title:
+        return in_markdown(title)
+    return "".join(part if at % 2 else in_markdown(part) for at, part in enumerate(parts))
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> list[str]:
     """Its lines. The cells are Markdown already."""
     return [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 from gradharness.core.finding import State
 from gradharness.core.result import COMPARED
-from gradharness.core.text import counted, in_markdown, markdown_table, printable
+from gradharness.core.text import counted, in_markdown, markdown_table, printable, title_in_markdown
 from gradharness.report import advice, overview
 from gradharness.report.gaps import gaps
-from gradharness.report.grouped import groups
+from gradharness.report.grouped import Group, groups, sections
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge, unexplained, unusable
 from gradharness.store.presence import presence
@@ -16,6 +16,8 @@ from gradharness.store.run import Run
 
 # GitHub refuses a job summary of more than 1 MiB.
 _MOST_ROWS = 200
+_TITLE = "What happens"
+_FINDING = ("Finding", "Severity", "Label", "Runner", _TITLE, "Versions")
 
 
 def markdown(run: Run, tables: Tables) -> str:
@@ -26,20 +28,26 @@ def markdown(run: Run, tables: Tables) -> str:
         f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}, "
         f"exit status {verdict.exit_status}. {in_markdown('; '.join(overview.environments(run)))}.",
     ]
-    for state in State:
-        rows = [
-            (f.id, f.severity, f.known.label, f.title, presence(run, group.sightings).summary)
-            for group in groups(run)
-            if (f := group.first).state is state
-        ]
-        columns = ["Finding", "Severity", "Label", "What happens", "Versions"]
-        lines += _table(f"{state.capitalize()} findings", columns, rows)
+    by_state, folded = sections(groups(run))
+    for state, listed in by_state.items():
+        lines += _table(f"{state.capitalize()} findings", _FINDING, [_row(run, g) for g in listed])
+    if folded:
+        rows = [(*_row(run, group), group.first.state, group.folded) for group in folded]
+        _, heading, *table = _table("Folded findings", [*_FINDING, "State", "Why folded"], rows)
+        shown = " open" * any(group.must_show for group in folded)
+        lines += ["", heading, "", f"<details{shown}><summary>List</summary>", *table]
+        lines += ["", "</details>"]
     lost = run.review.lost_coverage if run.review else []
     lines += _table("Lost coverage", ["Case", "Runner", "Device", "Environment", "Status"], lost)
     untested = [(", ".join(map(run.name, gap.targets)), *gap[1:]) for gap in gaps(run)]
     lines += _table("Not compared", ["Runners", "Status", "Why", "Cases each"], untested)
     lines += _table("Results", ["Runner", *counts.columns], list(counts.itertuples()))
     return "\n".join(lines) + "\n"
+
+
+def _row(run: Run, group: Group) -> tuple[str, ...]:
+    f, versions = group.first, presence(run, group.sightings).summary
+    return f.id, f.severity, f.known.label, f.target.runner, f.title, versions
 
 
 def junit(run: Run) -> str:
@@ -65,11 +73,12 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
     if loose := [f"{case} on {' '.join(target)}" for case, target in sorted(unexplained(run))]:
         yield "run", "has a finding for each mismatch", "failure", loose
     for finding in (group.first for group in groups(run)):
-        name = f"{finding.id} {finding.title}"
+        title = f"{finding.target.runner}: {finding.title}"
+        name = f"{finding.id} {title}"
         if finding.state is State.FIXED:
             yield "findings", name, "", []
         else:
-            why = f"{finding.state}, {finding.known.label}: {finding.title}"
+            why = f"{finding.state}, {finding.known.label}: {title}"
             verdict = "failure" if finding.fails_run else "skipped"
             yield "findings", name, verdict, [why, *advice.describe(finding, run)]
     compared = {r.target for r in run.results.values() if r.outcome.status in COMPARED}
@@ -91,5 +100,10 @@ def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]])
     if not rows:
         return []
     more = ["", f"And {len(rows) - _MOST_ROWS:,} more, in the report."] * (len(rows) > _MOST_ROWS)
-    table = markdown_table(columns, (map(in_markdown, row) for row in rows[:_MOST_ROWS]))
+    cells = (map(_cell, columns, row) for row in rows[:_MOST_ROWS])
+    table = markdown_table(columns, cells)
     return ["", f"## {title} ({len(rows):,})", "", *table, *more]
+
+
+def _cell(column: str, value: object) -> str:
+    return title_in_markdown(str(value)) if column == _TITLE else in_markdown(value)

@@ -1,15 +1,15 @@
 """The summary that ends a run: what ran, what was found, what did not run and why."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gradharness.core.finding import State
 from gradharness.core.result import Status
 from gradharness.core.text import counted, printable
 from gradharness.report import advice
 from gradharness.report.gaps import gaps
-from gradharness.report.grouped import Group, groups
+from gradharness.report.grouped import Group, groups, sections
 from gradharness.report.operators import operators
 from gradharness.report.overview import environments, status_counts, warnings
 from gradharness.report.tables import Tables
@@ -38,17 +38,13 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     yield from _section("Broken case files", sorted(broken))
     yield from _section("Not tested", _gap_lines(run), most=3 * _MOST_LINES)
     yield from _section("Notes", [*notes, *warnings(run)])
-    for state in reversed(State):
-        listed = [_finding_line(run, group) for group in groups(run) if group.first.state is state]
-        yield from _section(
-            f"{state.capitalize()} findings ({len(listed)})", listed, _MOST_FINDINGS
-        )
-    own = [g.first for g in groups(run) if g.first.fails_run and g.first.witness.origin == "user"]
+    found = groups(run)
+    yield from _findings(run, found)
+    own = [g.first for g in found if g.first.fails_run and g.first.witness.origin == "user"]
     for finding in own[:_MOST_LINES]:
-        yield from _section(
-            f"{finding.id}: {finding.title}", list(advice.describe(finding, run)), 20
-        )
-    failed = [f"{g.first.id}: {why}" for g in groups(run) if (why := instead(g.first, run, folder))]
+        heading = f"{finding.id} {finding.target.runner}: {finding.title}"
+        yield from _section(heading, list(advice.describe(finding, run)), 20)
+    failed = [f"{g.first.id}: {why}" for g in found if (why := instead(g.first, run, folder))]
     yield from _section("Repros", failed)
     yield from _section(
         "MISSING from this report", run.shortfalls if run.review or run.damaged else []
@@ -62,9 +58,24 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     yield f"Exit {verdict.exit_status}: {'; '.join(verdict.reasons)}"
 
 
+def _findings(run: Run, found: list[Group]) -> Iterator[str]:
+    by_state, folded = sections(found)
+    for state, listed in by_state.items():
+        lines = [_finding_line(run, group) for group in listed]
+        most = max(_MOST_FINDINGS, sum(group.must_show for group in listed))
+        yield from _section(f"{state.capitalize()} findings ({len(lines)})", lines, most)
+    lines = []
+    for reason, count in Counter(group.folded for group in folded).most_common():
+        failing = [group for group in folded if group.folded == reason and group.must_show]
+        lines.append(f"{reason}: {count:,}" + f", {len(failing):,} failing the run" * bool(failing))
+        lines += (f"  {_finding_line(run, group)}" for group in failing)
+    yield from _section(f"Folded findings ({len(folded)})", lines, len(lines))
+
+
 def _finding_line(run: Run, group: Group) -> str:
     finding, versions = group.first, presence(run, group.sightings).summary
-    line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<8}  {finding.title}"
+    line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<10}  "
+    line += f"{finding.target.runner}: {finding.title}"
     line += f" ({versions})" if versions else ""
     if names := operators(run, group):
         shown = ", ".join(names[:_MOST_OPERATORS]) + ", ..." * (len(names) > _MOST_OPERATORS)

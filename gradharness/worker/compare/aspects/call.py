@@ -50,14 +50,27 @@ ASPECTS.add(
                 "{subject} fails an autograd check that eager passes",
                 _IN_CALL,
                 accounts_for=_ABANDONED,
+                silent=False,
             ),
-            Kind("raises:*", "{subject} raises {error}", _IN_CALL, accounts_for=_ABANDONED),
+            Kind(
+                "raises:*",
+                "{subject} raises {error}",
+                _IN_CALL,
+                accounts_for=_ABANDONED,
+                silent=False,
+            ),
             Kind(
                 f"*:{AUTOGRAD_CHECK}",
                 "backward through {subject} fails an autograd check",
                 _IN_BACKWARD,
+                silent=False,
             ),
-            Kind("backward_raises:*", "backward through {subject} raises {error}", _IN_BACKWARD),
+            Kind(
+                "backward_raises:*",
+                "backward through {subject} raises {error}",
+                _IN_BACKWARD,
+                silent=False,
+            ),
             Kind("accepts", "{subject} runs where eager raises", _IN_CALL),
             Kind(
                 "backward_accepts",
@@ -141,7 +154,7 @@ ASPECTS.add(
         "crash",
         None,
         Severity.MEDIUM,
-        (Kind("*", "{subject} kills the process", None),),
+        (Kind("*", "{subject} kills the process", None, silent=False),),
         about_results=False,
         ends_call=True,
     )
@@ -151,7 +164,7 @@ ASPECTS.add(
         "timeout",
         None,
         Severity.MEDIUM,
-        (Kind("*", "{subject} hangs", None),),
+        (Kind("*", "{subject} hangs", None, silent=False),),
         about_results=False,
         ends_call=True,
     )

@@ -81,6 +81,8 @@ class Kind:
     # The kind that the same fault gives when a context is switched the other way.
     mirror: str = ""
     severity: Severity | None = None
+    # False where the compiled side raises, dies or hangs, which its user cannot miss.
+    silent: bool = True
 
 
 @dataclass(frozen=True)
