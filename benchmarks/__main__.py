@@ -8,7 +8,17 @@ from importlib.metadata import version
 from gradharness.execute.local import cores
 
 QUICK = ("throughput", "workers", "latency", "scaling")
-NAMES = (*QUICK, "standard", "pretrained", "peer", "mutation", "alarms", "overhead", "lines")
+NAMES = (
+    *QUICK,
+    "standard",
+    "pretrained",
+    "peer",
+    "mutation",
+    "alarms",
+    "overhead",
+    "lines",
+    "sameness",
+)
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:
     sys.exit(f"no benchmark is called {sys.argv[1]!r}; they are {', '.join(NAMES)}")
