@@ -4,13 +4,31 @@ Order and repetition are left out, since programs that differ only in those are 
 always spellings of one fault.
 """
 
-from collections.abc import Iterator, Sequence, Set
+import itertools
+from collections.abc import Collection, Iterator, Sequence, Set
+from dataclasses import replace
+from typing import Any
 
 from gradharness.core.case import AMBIENT_MODES, grad_mode
-from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
-from gradharness.grammar.tree import MUL, BareCall, Block, Program, Step, nodes
+from gradharness.core.registry import Registry
+from gradharness.grammar.constructs import (
+    CHANGES,
+    CONSTRUCTS,
+    CONTEXTS,
+    DTYPES,
+    ENCLOSURES,
+    FORMS,
+    HISTORIES,
+    OPERANDS,
+    SETTINGS,
+    STATEMENTS,
+    used,
+)
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import MUL, BareCall, Block, Program, Scope, Step, nodes
 
 _WORD_OF = {each.name: each.name if each.word is None else each.word for each in CONSTRUCTS}
+_PLAINEST = {_WORD_OF[each.name]: each for each in reversed(list(CONSTRUCTS))}
 WORDS = frozenset(
     {*_WORD_OF.values(), *(f"under_{mode}" for mode in AMBIENT_MODES)}
     | {"bare_call", "module", "nested", "several_calls"}
@@ -26,6 +44,47 @@ def of_program(program: Program) -> tuple[str, ...]:
         elif isinstance(node, Block) and any(isinstance(inner, Block) for inner in node.body):
             words.add("nested")
     return tuple(sorted(words & WORDS))
+
+
+def constructs(words: Collection[str]) -> list[Construct]:
+    """The plainest construct for each word that names one, in the order of `CONSTRUCTS`."""
+    named = (_PLAINEST[word] for word in words if word in _PLAINEST)
+    return sorted(named, key=lambda construct: CONSTRUCTS.rank(construct.name))
+
+
+def last_mode(words: Collection[str]) -> str:
+    return next((mode for mode in AMBIENT_MODES if f"under_{mode}" in words), "grad")
+
+
+def spellings(words: Collection[str]) -> list[Program]:
+    """The programs of one statement, inside at most two others, that have just this trigger."""
+    named = constructs(words)
+
+    def among(kind: Registry[Any], default: str) -> str:
+        return next((each.name for each in named if each.name in kind), default)
+
+    step = Step(among(STATEMENTS, MUL.op), among(OPERANDS, MUL.operand))
+    around = [each.name for each in named if each.name in CONTEXTS or each.name in ENCLOSURES]
+    if len(around) > 2 or not STATEMENTS[step.op].drawn or OPERANDS[step.operand].age:
+        return []
+    bare = Program(
+        (step,),
+        "module" in words,
+        (last_mode(words),),
+        among(DTYPES, Program.dtype),
+        among(CHANGES, Program.change),
+        among(HISTORIES, Program.history),
+        among(SETTINGS, Program.setting),
+    )
+    form, found = among(FORMS, Block.form), []
+    if not all(FORMS[form].fits(CONTEXTS[name]) for name in around if name in CONTEXTS):
+        return []
+    for order in itertools.permutations(around):
+        body = bare.body
+        for name in order:
+            body = (Block(name, body, form) if name in CONTEXTS else Scope(name, body),)
+        found.append(replace(bare, body=body))
+    return [program for program in found if set(of_program(program)) == set(words)]
 
 
 def of_calls(calls: Sequence[str]) -> list[str]:

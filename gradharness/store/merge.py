@@ -142,7 +142,6 @@ def _findings(runs: list[Run]) -> list[Finding]:
             replace(
                 min(alike, key=lambda finding: finding.size),
                 state=min((finding.state for finding in alike), key=list(State).index),
-                severity=min((finding.severity for finding in alike), key=lambda s: s.rank),
                 members=tuple(sorted(member for finding in alike for member in finding.members)),
             )
         )

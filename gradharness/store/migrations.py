@@ -19,6 +19,8 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
         fields["uncompared"] = [n for n in fields["detail"].split("; ") if "not compared" in n]
         outputs = fields.pop("outputs") or None
         fields["replay"] = {"calls": calls, "modules": fields.pop("watched"), "outputs": outputs}
+    elif "title" in fields and "witness" in fields:
+        fields["title"] = fields["title"].removeprefix(f"{fields['target'][0]}: ")
     return fields
 
 

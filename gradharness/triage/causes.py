@@ -99,7 +99,7 @@ def _before_the_history(evaluate: Evaluate, witness: Witness) -> Iterator[Witnes
         for target in ladder(witness.target):
             there = replace(plain, target=target)
             for symptom in sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)}):
-                if symptoms.severity([symptom]) is not Severity.LOW:
+                if symptoms.as_cause(symptom) is not Severity.LOW:
                     yield replace(there, symptom=symptom)
 
 
@@ -133,7 +133,7 @@ def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness
             own = {_gist(m) for m in witness.mismatches(evaluate) if m.symptom == witness.symptom}
             failures = [mismatch for mismatch in failures if _gist(mismatch) in own]
         shown = {mismatch.symptom for mismatch in failures}
-        for symptom in sorted(shown, key=lambda s: (symptoms.severity([s]).rank, s)):
+        for symptom in sorted(shown, key=lambda s: (symptoms.as_cause(s).rank, s)):
             counts = ASPECTS[symptom.aspect].about_results and symptoms.matches(
                 symptom, check.fails_as
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gradharness.collect import case_source
 from gradharness.core import runner_names
 from gradharness.core.finding import Finding, Member
-from gradharness.core.result import IN_EAGER, Outcome, Symptom
+from gradharness.core.result import IN_EAGER, Outcome
 from gradharness.grammar import trigger
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import decode
@@ -14,11 +14,11 @@ from gradharness.triage.grouping import Fault
 from gradharness.triage.ladder import Evaluate, ladder
 from gradharness.worker.compare.aspects import ASPECTS
 
-Members = list[tuple[Member, Symptom]]
+Members = list[Member]
 
 
 def confirm(evaluate: Evaluate, fresh: Evaluate, fault: Fault, members: Members) -> Finding | None:
-    for witness in dict.fromkeys([_trimmed(evaluate, fault), fault]):
+    for witness in dict.fromkeys([_spelled(evaluate, fault) or _trimmed(evaluate, fault), fault]):
         # Crashes and hangs have been run in a fresh process already, and a hang is slow to repeat.
         outcome = (evaluate if _kills_worker(fault) else fresh)(witness.case, witness.target)
         if witness.shown_by(outcome):
@@ -31,28 +31,25 @@ def finding_of(evaluate: Evaluate, fault: Fault, outcome: Outcome, members: Memb
     assert mismatch is not None
     calls = outcome.replay.calls or (mismatch.ambient,)
     if case.program:
-        program = decode(case.program)
-        title = titles.for_program(target.runner, mismatch, program)
-        words = trigger.of_program(program) if fault.trigger is None else fault.trigger
+        words = trigger.of_program(decode(case.program)) if fault.trigger is None else fault.trigger
     else:
-        title = titles.for_file(target.runner, mismatch, case.id)
         words = tuple(
             sorted(case_source.words(case).union(trigger.of_calls(calls), case.history.split()))
         )
     below = [(base.runner, str(evaluate(case, base).status)) for base in ladder(target)[:-1]]
     return Finding(
         id=fault.id,
-        title=title,
+        title=titles.title(case, mismatch, words),
         target=target,
         symptom=fault.symptom,
         trigger=words,
-        severity=symptoms.severity([fault.symptom, *(symptom for _, symptom in members)]),
+        severity=symptoms.severity(fault.symptom),
         grad_related=_needs_a_context(evaluate, fault, len(calls)),
         witness=case,
         outcome=outcome,
         mismatch=mismatch,
         ladder=(*below, (target.runner, str(outcome.status))),
-        members=tuple(sorted(member for member, _ in members)),
+        members=tuple(sorted(members)),
         size=fault.size,
         minimal=fault.minimal,
     )
@@ -72,6 +69,14 @@ def _needs_a_context(evaluate: Evaluate, fault: Fault, calls: int) -> bool:
         return not fault.shown_by(evaluate(control, fault.target))
     plain = case_source.without_contexts(fault.case, calls, mode)
     return not (plain and fault.shown_by(evaluate(plain, fault.target)))
+
+
+def _spelled(evaluate: Evaluate, fault: Fault) -> Fault | None:
+    """With the plainest program of its trigger, if that shows it. Every suite then has that one."""
+    for program in trigger.spellings(fault.trigger) if fault.trigger is not None else ():
+        if (plain := replace(fault, case=to_case(program), call=0)).witness.holds(evaluate):
+            return plain
+    return None
 
 
 def _trimmed(evaluate: Evaluate, fault: Fault) -> Fault:

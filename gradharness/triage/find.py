@@ -60,13 +60,12 @@ def _confirm(
     results: dict[tuple[str, Target], list[Result]] = defaultdict(list)
     for result, per_mismatch in explained.items():
         for position, behind in enumerate(per_mismatch):
-            symptom = result.outcome.mismatches[position].symptom
             for rank, fault in enumerate(behind):
                 key = fault.id, fault.target
                 faults[key].add(fault)
                 results[key].append(result)
                 member = Member(result.case, result.target.runner, position, main=rank == 0)
-                members[key].append((member, symptom))
+                members[key].append(member)
 
     def confirm_one(key: tuple[str, Target]) -> Finding | None:
         smallest = min(faults[key], key=lambda fault: (fault.size, not fault.minimal))

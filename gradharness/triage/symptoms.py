@@ -22,6 +22,11 @@ def causes(effect: Symptom, present: Iterable[Symptom], upstream: bool = False) 
     return direct + [s for s in candidates if upstream and matches(effect, kind_of(s).leads_to)]
 
 
-def severity(symptoms: Iterable[Symptom]) -> Severity:
-    levels = (kind_of(s).severity or ASPECTS[s.aspect].severity for s in symptoms)
-    return min(levels, key=lambda level: level.rank)
+def severity(symptom: Symptom) -> Severity:
+    """That of a finding. What followed in larger programs depends on the suite, and has no part."""
+    return kind_of(symptom).reported_as or as_cause(symptom)
+
+
+def as_cause(symptom: Symptom) -> Severity:
+    """How much can follow from it, by which triage chooses among causes."""
+    return kind_of(symptom).severity or ASPECTS[symptom.aspect].severity

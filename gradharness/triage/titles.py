@@ -1,9 +1,18 @@
-"""A finding's title, in plain words, from the phrases on the records."""
+"""A finding's title, in the words of the code, from the phrases on the records.
 
-import itertools
+Suites meet different witnesses of one fault. So a title says only what the id is made from, which
+holds of them all, unless the witness is the one program that every suite ends with.
+"""
 
-from gradharness.core.case import AUTOCAST, grad_mode
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gradharness.collect import variations
+from gradharness.core.case import AUTOCAST, Case, Origin, grad_mode
+from gradharness.core.registry import Registry
 from gradharness.core.result import END_OF_HISTORY, Mismatch, Symptom
+from gradharness.core.text import printable
+from gradharness.grammar import trigger
 from gradharness.grammar.constructs import (
     CHANGES,
     CONTEXTS,
@@ -15,79 +24,172 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
-from gradharness.grammar.tree import MUL, BareCall, Block, Body, Node, Program, Scope, Step, nodes
+from gradharness.grammar.tree import MUL, Block, Program, Scope, Step, decode, nodes
 from gradharness.worker.compare.aspects import kind_of
 
-_AMBIENT = {"grad": "with grad on", "no_grad": "under no_grad", "inference": "in inference mode"}
-_PLURALS = {statement.phrase: statement.plural for statement in STATEMENTS if statement.plural}
+LONGEST = 80
+# Of a name that a user or a compiler chose, and the least that is left of one that is cut.
+_LONGEST_ERROR, _SHORTEST_NAME = 28, 8
+_RESULT = "a result"
+_MODES = {"grad": "", "no_grad": "no_grad", "inference": "inference_mode"}
 
 
-def for_program(runner: str, mismatch: Mismatch, program: Program) -> str:
-    parts = _body(program.body), "in a module" * program.module, DTYPES[program.dtype].phrase
-    subject = " ".join(filter(None, parts))
-    *earlier, mode = program.calls
-    holder = mismatch.where.partition(".")[0].partition("[")[0]
-    state = {"fn": "the module's state", "output": "its output"}.get(holder, "its input")
-    output = "the caller's result from" if holder == END_OF_HISTORY else "output of"
-    title = _sentence(mismatch.symptom, subject, f"{output} {subject}", state)
-    if setting := SETTINGS[program.setting].phrase:
-        title += f", with {setting}"
-    if program.has_history:
-        title += f", when {HISTORIES[program.history].phrase}"
-    elif change := CHANGES[program.change].phrase:
-        title += f", when {change} between calls"
-    elif earlier and set(earlier) == {mode}:
-        title += ", on a repeated call" + f" {_AMBIENT[mode]}" * (mode != "grad")
-    elif earlier:
-        title += f", when called {_AMBIENT[mode]} after a call {_AMBIENT[earlier[-1]]}"
-    elif mode != "grad":
-        title += f", when called {_AMBIENT[mode]}"
-    return f"{runner}: {title}"
+def title(witness: Case, mismatch: Mismatch, words: Sequence[str]) -> str:
+    """Without the runner. `words` are the finding's trigger."""
+    if not witness.program:
+        drafts = _of_file(witness, mismatch)
+    elif (program := decode(witness.program)) in trigger.spellings(words):
+        drafts = _of_spelling(program, mismatch, words)
+    else:
+        drafts = _of_trigger(words, mismatch.symptom, program)
+    # The fullest come first.
+    for draft in drafts:
+        if len(draft) <= LONGEST:
+            return draft
+    return draft.replace("`", "")[: LONGEST - 3] + "..."
 
 
-def for_file(runner: str, mismatch: Mismatch, case: str) -> str:
-    title = _sentence(mismatch.symptom, case, f"{mismatch.where} of {case}", mismatch.where)
-    mode = grad_mode(mismatch.ambient)
-    states = [_AMBIENT[mode]] * (mode != "grad") + ["under autocast"] * (
-        AUTOCAST in mismatch.ambient
+def _of_spelling(program: Program, mismatch: Mismatch, words: Sequence[str]) -> Iterator[str]:
+    """One statement, and what stands around it."""
+    step, *around = reversed(list(nodes(program.body)))
+    assert isinstance(step, Step)
+    statement, operand = STATEMENTS[step.op], OPERANDS[step.operand].phrase
+    inside = [
+        ("under", _context(node.context, node.form))
+        if isinstance(node, Block)
+        else ("in", ENCLOSURES[node.kind].phrase)
+        for node in around
+        if isinstance(node, Block | Scope)
+    ]
+    head = f"{statement.phrase} on {operand}" if operand else statement.on_input
+    subjects = [[head, *map(" ".join, inside)]]
+    if step == MUL and inside:
+        # Any op would do, and an enclosure says more than it does.
+        without = [inside[0][1], *map(" ".join, inside[1:])]
+        is_enclosed = any(isinstance(node, Scope) for node in around)
+        subjects = [without] if is_enclosed else [*subjects, without]
+    state = _place(mismatch.where, LONGEST).replace("`fn.", "`self.")
+    for subject in subjects:
+        yield _sentence(mismatch.symptom, [*subject, *_setting(words)], state)
+    yield from _of_trigger(words, mismatch.symptom, program)
+
+
+def _of_trigger(words: Sequence[str], symptom: Symptom, program: Program) -> Iterator[str]:
+    """What the fault needs, and nothing of where each part stands. "etc." is for any left out."""
+    parts, setting = _parts(words), _setting(words)
+    if program.operator:
+        # Only one suite has operators, and no title would be of use without the name.
+        unnamed, name = STATEMENTS["operator"].phrase, _code(program.operator.name, 40)
+        parts = [name if part == unnamed else part for part in parts]
+    # An input's base goes without saying, and so does working on an earlier tensor.
+    operands = _named(words, OPERANDS)
+    implied = [o.phrase for o in operands if o.age or o.name in (each.base for each in operands)]
+    needed = [part for part in parts if part not in implied] or parts
+    for head, *others in (parts, needed):
+        yield _sentence(symptom, [head, _with(others), *setting])
+    for kept in range(len(setting), -1, -1):
+        for count in range(len(needed), 0, -1):
+            more = "etc." * (count < len(needed) or kept < len(setting))
+            yield _sentence(symptom, [" + ".join(needed[:count]), more, *setting[:kept]])
+
+
+def _parts(words: Sequence[str]) -> list[str]:
+    """The most telling first."""
+    if list(words) == ["no_grad"]:
+        # Also the trigger of a fault that any context has, whatever is in it.
+        return ["a grad-mode switch"]
+    statements, operands = _named(words, STATEMENTS)[::-1], _named(words, OPERANDS)[::-1]
+    rare = [each.phrase for each in statements if not each.basic]
+    rare += [each.phrase for each in _named(words, ENCLOSURES)]
+    basic = [each.phrase for each in statements if each.basic]
+    inputs = [each.phrase for each in operands if not each.age]
+    head, *rest = [*rare, *_contexts(words), *basic] or inputs[:1] or [STATEMENTS[MUL.op].phrase]
+    return [
+        head,
+        *(phrase for phrase in rest if phrase not in basic),
+        *(phrase for phrase in inputs if phrase != head),
+        *(phrase for phrase in rest if phrase in basic),
+        *(each.phrase for each in operands if each.age),
+    ]
+
+
+def _contexts(words: Sequence[str]) -> list[str]:
+    contexts, forms = _named(words, CONTEXTS), _named(words, FORMS)
+    ways = [form.phrase for form in forms]
+    is_bare, is_nested = "bare_call" in words, "nested" in words
+    names = [_context(context.name) for context in contexts]
+    if len(names) == 1:
+        ways += ["a bare {name}"] * is_bare + ["nested {name}"] * is_nested
+        return [way.format(name=names[0]) for way in ways] or names
+    # The trigger does not say which of several is entered in which way.
+    ways += ["a bare call"] * is_bare + ["nesting"] * is_nested
+    return names + [way.format(name="a context") for way in ways]
+
+
+def _context(name: str, form: str = Block.form) -> str:
+    return FORMS[form].phrase.format(name=f"`{CONTEXTS[name].phrase.removesuffix('()')}`")
+
+
+def _setting(words: Sequence[str]) -> list[str]:
+    """How the program is called and compiled."""
+    is_later, changes = "several_calls" in words, _named(words, CHANGES)
+    phrases = [
+        *(history.phrase for history in _named(words, HISTORIES)),
+        *(f"with {setting.phrase}" for setting in _named(words, SETTINGS)),
+        *(change.phrase if is_later else change.at_first for change in changes),
+        _call(trigger.last_mode(words), is_later and not changes),
+        *(dtype.phrase for dtype in _named(words, DTYPES)),
+        "in a module" * ("module" in words),
+    ]
+    return list(filter(None, phrases))
+
+
+def _call(ambient: str, is_later: bool = False) -> str:
+    modes = filter(None, [_MODES[grad_mode(ambient)], "autocast" * (AUTOCAST in ambient)])
+    kind = " ".join(["later"] * is_later + [f"`{mode}`" for mode in modes])
+    return kind and f"in {'an' if kind.lstrip('`')[0] in 'aeiou' else 'a'} {kind} call"
+
+
+def _of_file(case: Case, mismatch: Mismatch) -> Iterator[str]:
+    symptom, name = mismatch.symptom, variations.file_of(case) if case.variation else case.id
+    if case.origin is Origin.CURATED:
+        name = name.removeprefix("curated/")
+    for room in range(LONGEST, _SHORTEST_NAME - 1, -1):
+        if case.variation:
+            # Which one is the witness depends on the seed, and so do its call and its tensors.
+            yield _sentence(symptom, ["a variation of", _code(name, room)])
+            continue
+        place = _place(mismatch.where, room)
+        if room == LONGEST:
+            yield _sentence(symptom, [_code(name, room), _call(mismatch.ambient)], place)
+        yield _sentence(symptom, [_code(name, room)], place)
+
+
+def _place(where: str, room: int) -> str:
+    holder = where.partition(".")[0].partition("[")[0]
+    return _RESULT if holder in ("output", END_OF_HISTORY) else _code(where, room)
+
+
+def _code(name: str, room: int) -> str:
+    """A name as code. One that is too long keeps its end, by which paths and ids differ."""
+    name = printable(name).replace("`", "'")
+    return f"`{name if len(name) <= room else '...' + name[3 - room :]}`"
+
+
+def _named(words: Sequence[str], kind: Registry[Any]) -> list[Any]:
+    return [construct for construct in trigger.constructs(words) if construct.name in kind]
+
+
+def _with(parts: Sequence[str]) -> str:
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return listed and f"with {listed}"
+
+
+def _sentence(symptom: Symptom, subject: Sequence[str], place: str = "") -> str:
+    kind = kind_of(symptom)
+    return (kind.sentence if place else kind.unnamed or kind.sentence).format(
+        subject=" ".join(filter(None, subject)),
+        error=_code(symptom.kind.partition(":")[2], _LONGEST_ERROR).strip("`"),
+        output=_RESULT,
+        state=place or "a tensor",
     )
-    return f"{runner}: {title}" + f", when called {' and '.join(states)}" * bool(states)
-
-
-def _sentence(symptom: Symptom, subject: str, output: str, state: str) -> str:
-    error = symptom.kind.partition(":")[2]
-    return kind_of(symptom).sentence.format(
-        subject=subject, output=output, state=state, error=error
-    )
-
-
-def _body(body: Body) -> str:
-    runs = ((phrase, len(list(run))) for phrase, run in itertools.groupby(map(_node, body)))
-    return " followed by ".join(_repeated(phrase, count) for phrase, count in runs)
-
-
-def _repeated(phrase: str, count: int) -> str:
-    if count == 1:
-        return phrase
-    return f"{count} {_PLURALS[phrase]}" if phrase in _PLURALS else f"{phrase}, {count} times,"
-
-
-def _node(node: Node) -> str:
-    match node:
-        case Step(op, operand):
-            return " on ".join(filter(None, [STATEMENTS[op].phrase, OPERANDS[operand].phrase]))
-        case BareCall(context):
-            return f"a bare {CONTEXTS[context].phrase} call"
-        case Block(context, body, form):
-            name = CONTEXTS[context].phrase.removesuffix("()")
-            article = "an" if name[0] in "aeiou" else "a"
-            return _inside(body, FORMS[form].phrase.format(a=article, name=name))
-        case Scope(kind, body):
-            return _inside(body, ENCLOSURES[kind].phrase)
-
-
-def _inside(body: Body, around: str) -> str:
-    if all(inner == MUL for inner in body):
-        return around
-    inside = _body(body)
-    return f"({inside}) in {around}" if len(list(nodes(body))) > 2 else f"{inside} in {around}"

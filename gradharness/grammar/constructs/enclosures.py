@@ -157,104 +157,107 @@ ENCLOSURES = Registry(
     ),
     Enclosure(
         "if_grad",
-        "a branch on the mode",
+        "`if is_grad_enabled()`",
         write=_conditional("if torch.is_grad_enabled():"),
         unfold=lambda body: (PROBE, *body),
     ),
     Enclosure(
         "try",
-        "a try",
+        "`try`",
         write=_conditional("try:", "except (ValueError, RuntimeError):"),
         spans_breaks=True,
     ),
     Enclosure(
         "autocast",
-        "autocast",
+        "`autocast`",
         write=_block("with torch.autocast({a}.device.type, torch.bfloat16):"),
         work=Step("layer"),
         spans_breaks=True,
     ),
     Enclosure(
         "checkpoint",
-        "a checkpoint",
+        "`checkpoint`",
         write=transform("{new} = checkpoint({f}, {a}, use_reentrant=False)"),
         imports=(_CHECKPOINT,),
         spans_breaks=True,
     ),
     Enclosure(
         "reentrant_checkpoint",
-        "a reentrant checkpoint",
+        "reentrant `checkpoint`",
         write=transform("{new} = checkpoint({f}, {a}, use_reentrant=True)"),
         imports=(_CHECKPOINT,),
         plainer=("checkpoint",),
     ),
     Enclosure(
         "func_grad",
-        "func.grad",
+        "`func.grad`",
         write=transform("{new} = torch.func.grad(lambda v: {f}(v).sum())({a})"),
         relies_on=_TURNS_GRAD_ON,
     ),
     Enclosure(
         "vjp",
-        "func.vjp",
+        "`func.vjp`",
         write=transform("value, pullback = torch.func.vjp({f}, {a})\n{new} = pullback(value)[0]"),
         plainer=("func_grad",),
         built_on=("func_grad",),
     ),
     Enclosure(
-        "vmap", "vmap", write=transform("{new} = torch.func.vmap({f})({a})"), plainer=("func_grad",)
+        "vmap",
+        "`vmap`",
+        write=transform("{new} = torch.func.vmap({f})({a})"),
+        plainer=("func_grad",),
     ),
     Enclosure(
         "cond",
-        "torch.cond",
+        "`torch.cond`",
         write=transform("{new} = torch.cond({a}.sum() > 0, {f}, lambda v: v * 3, ({a},))"),
     ),
     _more(
         "no_autocast",
-        "a block with autocast off",
+        "`autocast(enabled=False)`",
         write=_block("with torch.autocast({a}.device.type, enabled=False):"),
         work=_MATMUL,
         spans_breaks=True,
     ),
     _more(
         "pack_hooks",
-        "saved-tensor hooks",
+        "`saved_tensors_hooks`",
         write=_block("with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):"),
     ),
     _more(
         "in_forward",
-        "a custom Function's forward",
+        "`Function.forward`",
         write=_in_function(backward=False),
         built_on=("function",),
         spans_breaks=True,
     ),
     _more(
         "in_backward",
-        "a custom Function's backward",
+        "`Function.backward`",
         write=_in_function(backward=True),
         built_on=("function",),
     ),
     _more(
         "disabled",
-        "a function that is not compiled",
+        "`compiler.disable`",
         write=_decorated("@torch.compiler.disable"),
         unfold=lambda body: (BREAK, *body),
         built_on=("break",),
     ),
     _more(
         "in_graph",
-        "a function under allow_in_graph",
+        "`allow_in_graph`",
         write=_decorated("@torch.compiler.allow_in_graph"),
     ),
     # Twice, since the second call reuses the first one's graph.
     _more(
         "region",
-        "a nested compile region",
+        "`nested_compile_region`",
         write=_decorated("@torch.compiler.nested_compile_region", calls=2),
     ),
     _more(
         "selective_checkpoint",
-        "a selective checkpoint",
+        "selective `checkpoint`",
         write=transform(
             "{new} = checkpoint({f}, {a}, use_reentrant=False, context_fn=keep_matmuls)"
         ),
@@ -269,20 +272,20 @@ ENCLOSURES = Registry(
     ),
     _more(
         "jvp",
-        "func.jvp",
+        "`func.jvp`",
         write=transform("{new} = torch.func.jvp({f}, ({a},), (torch.ones_like({a}),))[1]"),
         plainer=("func_grad",),
     ),
     _more(
         "jacrev",
-        "func.jacrev",
+        "`func.jacrev`",
         write=transform("{new} = torch.func.jacrev({f})({a}).sum((0, 1))"),
         plainer=("func_grad", "vjp", "vmap"),
         built_on=("func_grad", "vjp"),
     ),
     _more(
         "dual_level",
-        "forward-mode AD",
+        "`dual_level`",
         write=transform(
             "with forward_ad.dual_level():\n"
             "    dual = {f}(forward_ad.make_dual({a}, torch.ones_like({a})))\n"
@@ -294,7 +297,7 @@ ENCLOSURES = Registry(
     ),
     _more(
         "while_loop",
-        "torch.while_loop",
+        "`while_loop`",
         write=transform(
             "start = (torch.tensor(0), {a})\n"
             "_, {new} = torch.while_loop(lambda i, v: i < 2, lambda i, v: (i + 1, {f}(v)), start)"
@@ -303,21 +306,21 @@ ENCLOSURES = Registry(
     ),
     _more(
         "scan",
-        "scan",
+        "`scan`",
         write=transform("{new}, _ = scan(lambda v, row: ({f}(v) + row, row * 2), {a} * 2, {a})"),
         imports=("from torch._higher_order_ops.scan import scan",),
         plainer=("cond", "while_loop"),
     ),
     _more(
         "map",
-        "map",
+        "`map`",
         write=transform("{new} = map_rows({f}, {a})"),
         imports=("from torch._higher_order_ops.map import map as map_rows",),
         plainer=("cond", "while_loop", "scan"),
     ),
     _more(
         "late_pullback",
-        "func.vjp with a graph break before its pullback",
+        "`func.vjp` split by a graph break",
         write=transform(
             "value, pullback = torch.func.vjp({f}, {a})\n"
             "torch._dynamo.graph_break()\n"
@@ -328,7 +331,7 @@ ENCLOSURES = Registry(
     ),
     _more(
         "hessian",
-        "func.hessian",
+        "`func.hessian`",
         write=transform("{new} = torch.func.hessian(lambda v: {f}(v).sum() ** 2)({a}).sum((0, 1))"),
         plainer=("func_grad", "jvp", "jacrev"),
         built_on=("func_grad", "vjp", "jvp"),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Form(Construct):
-    """In its phrase, `{name}` is the context and `{a}` its article."""
+    """In its phrase, `{name}` is the context."""
 
     # Takes the context's code, the block's body, and whether the function ends with the block.
     write: Callable[[Writer, str, Body, bool], Code] | None = None
@@ -105,50 +105,50 @@ def _decorated_generator(writer: Writer, context: str, body: Body, ends: bool) -
 
 
 FORMS = Registry(
-    Form("with", "{a} {name} block", write=_with, basic=True, word=""),
+    Form("with", "{name}", write=_with, basic=True, word=""),
     Form(
         "around",
-        "a helper called in {a} {name} block",
+        "{name} around a helper",
         write=_around,
         basic=True,
         position="around a call",
     ),
     Form(
         "decorator",
-        "a function decorated with {name}",
+        "{name} as a decorator",
         decorates=True,
         basic=True,
         position="decorator on a helper",
     ),
     Form(
         "bare_decorator",
-        "a function decorated with {name}",
+        "{name} as a bare decorator",
         decorates=True,
         parentheses=False,
         basic=True,
         plainer=("decorator",),
         position="decorator on a helper, no parentheses",
     ),
-    Form("items", "a with of {name} and another item", write=_items),
-    Form("stored", "a stored {name} object", write=_stored),
-    Form("exit_stack", "{name} on an ExitStack", write=_exit_stack),
-    Form("manager", "a contextmanager around {name}", write=_manager),
+    Form("items", "{name} in a two-item `with`", write=_items),
+    Form("stored", "{name} kept in a variable", write=_stored),
+    Form("exit_stack", "{name} on an `ExitStack`", write=_exit_stack),
+    Form("manager", "{name} in a `contextmanager`", write=_manager),
     Form(
         "generator",
-        "a generator that yields under {name}",
+        "{name} around `yield`",
         write_with_rest=_suspended,
         plainer=("manager",),
     ),
-    Form("resumed", "a generator resumed under {name}", write=_resumed, plainer=("generator",)),
+    Form("resumed", "{name} around `next()`", write=_resumed, plainer=("generator",)),
     Form(
         "generator_decorator",
-        "a generator decorated with {name}",
+        "{name} on a generator",
         write=_decorated_generator,
         plainer=("decorator", "generator", "resumed"),
     ),
     Form(
         "resumed_later",
-        "a generator resumed under {name} after a graph break",
+        "{name} around a late `next()`",
         write=functools.partial(_resumed, between=(BREAK,)),
         plainer=("resumed",),
         for_all=False,

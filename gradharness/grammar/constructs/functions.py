@@ -160,7 +160,7 @@ def _variety(
     """`on` are the varieties that it adds to."""
     return Statement(
         name,
-        f"a custom Function {phrase}",
+        phrase,
         f"{{new}} = {code}",
         definitions=(definition,),
         plainer=("function", *on),
@@ -172,11 +172,11 @@ def _variety(
 
 FUNCTIONS = (
     Statement(
-        "function", "a custom Function", "{new} = Reweigh.apply({a})", definitions=(_FUNCTION,)
+        "function", "a custom `Function`", "{new} = Reweigh.apply({a})", definitions=(_FUNCTION,)
     ),
     Statement(
         "probing_function",
-        "a custom Function that reads the mode",
+        "a mode-reading `Function`",
         "{new} = ByMode.apply({a})",
         definitions=(_PROBING_FUNCTION,),
         plainer=("function",),
@@ -184,7 +184,7 @@ FUNCTIONS = (
     ),
     Statement(
         "dirty_function",
-        "a custom Function with mark_dirty",
+        "`mark_dirty()`",
         "InPlace.apply({a})",
         definitions=(_DIRTY_FUNCTION,),
         plainer=("update", "function"),
@@ -194,14 +194,14 @@ FUNCTIONS = (
     ),
     _variety(
         "context_function",
-        "with setup_context",
+        "`setup_context()`",
         "Separate.apply({a})",
         _SEPARATE_CONTEXT,
         inside=("func_grad", "vjp", "jacrev"),
     ),
     _variety(
         "jvp_function",
-        "with a jvp",
+        "`Function.jvp`",
         "Dual.apply({a})",
         _WITH_JVP,
         "context_function",
@@ -209,7 +209,7 @@ FUNCTIONS = (
     ),
     _variety(
         "vmap_function",
-        "with a vmap rule",
+        "`Function.vmap`",
         "Batched.apply({a})",
         _WITH_VMAP,
         "context_function",
@@ -217,23 +217,23 @@ FUNCTIONS = (
     ),
     _variety(
         "saving_function",
-        "that saves tensors",
+        "`save_for_backward()`",
         "Saving.apply({a})",
         _SAVING,
         inside=("checkpoint", "pack_hooks"),
     ),
     _variety(
         "identity_function",
-        "that returns its input",
+        "an identity `Function`",
         "Reverse.apply({a})",
         _IDENTITY,
         aliases=True,
         relies_on=(same_object("identity_function"),),
     ),
-    _variety("forking_function", "with two outputs", "Fork.apply({a})[0]", _TWO_OUTPUTS),
+    _variety("forking_function", "a two-output `Function`", "Fork.apply({a})[0]", _TWO_OUTPUTS),
     _variety(
         "marking_function",
-        "with mark_non_differentiable",
+        "`mark_non_differentiable()`",
         "Marked.apply({a})[1]",
         _CONSTANT_OUTPUT,
         "forking_function",
@@ -242,31 +242,29 @@ FUNCTIONS = (
     ),
     _variety(
         "sparing_function",
-        "with set_materialize_grads(False)",
+        "`set_materialize_grads(False)`",
         "Sparing.apply({a})[0]",
         _UNMATERIALIZED,
         "forking_function",
         spelled=("set_materialize_grads",),
     ),
+    _variety("asking_function", "`needs_input_grad`", "Asking.apply({a}, {earlier})", _ASKING),
     _variety(
-        "asking_function", "that reads needs_input_grad", "Asking.apply({a}, {earlier})", _ASKING
+        "withholding_function", "a `backward` returning `None`", "Withhold.apply({a})", _WITHHOLDING
     ),
     _variety(
-        "withholding_function", "whose backward gives None", "Withhold.apply({a})", _WITHHOLDING
-    ),
-    _variety(
-        "counting_function", "whose backward updates an input", "Counting.apply({a}, y)", _COUNTING
+        "counting_function", "a `backward` editing an input", "Counting.apply({a}, y)", _COUNTING
     ),
     _variety(
         "tallying_function",
-        "whose backward updates its operand",
+        "a `backward` editing a saved tensor",
         "Counting.apply(x, {a})",
         _COUNTING,
         after=((Step("mul", "data"),), (Step("mul", "data", returned=False),)),
     ),
     _variety(
         "inspecting_function",
-        "that reads its gradient's strides",
+        "a `backward` reading strides",
         "Inspecting.apply({a})",
         _INSPECTING,
     ),

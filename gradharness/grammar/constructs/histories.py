@@ -23,7 +23,7 @@ from gradharness.grammar.tree import SIN, Body, Program, Scope, Step
 
 @dataclass(frozen=True)
 class History(Construct):
-    """Its phrase follows "when"."""
+    """Its phrase follows the program's, as in "`x.sin()` in double backward"."""
 
     code: str
     _: KW_ONLY
@@ -59,7 +59,7 @@ def _under(name: str, phrase: str, context: str, **more: Any) -> History:
 def _transformed(name: str, phrase: str, call: str, **more: Any) -> History:
     return _history(
         name,
-        f"it is called in {phrase}",
+        f"called in {phrase}",
         f"{_SCALAR}return {call}",
         unfit_for=("saving_function", "checkpoint"),
         **more,
@@ -104,7 +104,7 @@ HISTORIES = Registry(
     History("calls", "", "", basic=True, word=""),
     _history(
         "accumulation",
-        "gradients are accumulated over two calls",
+        "over two backward passes",
         """
         for _ in range(2):
             out = fn($args)
@@ -114,7 +114,7 @@ HISTORIES = Registry(
     ),
     _history(
         "two_forwards",
-        "two calls come before their backwards",
+        "called twice before backward",
         """
         other = $other
         first, second = fn($args), given(other)
@@ -130,7 +130,7 @@ HISTORIES = Registry(
     ),
     _history(
         "chained",
-        "its result is its next input",
+        "fed its own result",
         """
         out = fn($args)
         v = tensors(out)[0]
@@ -141,7 +141,7 @@ HISTORIES = Registry(
     ),
     _history(
         "two_sizes",
-        "two calls with other sizes come before their backwards",
+        "called on two sizes before backward",
         f"{_LARGER}first, second = fn($args), given(larger)\n"
         "loss(first).backward()\nloss(second).backward()",
         plainer=("two_forwards",),
@@ -149,7 +149,7 @@ HISTORIES = Registry(
     ),
     _history(
         "pending_backward",
-        "another graph has saved its inputs and state",
+        "with another graph pending",
         """
         gain = torch.ones((), requires_grad=True)
         pending = sum((gain * t.detach()).sum() for t in $floats + $buffers)
@@ -167,7 +167,7 @@ HISTORIES = Registry(
     ),
     _history(
         "hold_output",
-        "a result is held across the next call",
+        "with a result held over a call",
         """
         held, other = fn($args), $other
         given(other)
@@ -178,7 +178,7 @@ HISTORIES = Registry(
     *(
         _history(
             f"{which}_output",
-            f"backward starts from the {which} output only",
+            f"with backward from its {which} output",
             f"out = fn($args)\nt = tensors(out)[{index}]\ntotal(t).backward()",
             work=_TWO_HEADS,
             also=_HEADS,
@@ -188,13 +188,13 @@ HISTORIES = Registry(
     ),
     _history(
         "retain_graph",
-        "backward runs twice with retain_graph",
+        "with `retain_graph`",
         "out = fn($args)\nloss(out).backward(retain_graph=True)\nloss(out).backward()",
         also=_SAVING,
     ),
     _history(
         "later_retain_graph",
-        "only a later call's backward has retain_graph",
+        "with a later `retain_graph`",
         f"{_STEP}\nout = fn($args)\nloss(out).backward(retain_graph=True)\nloss(out).backward()",
         plainer=("accumulation", "retain_graph"),
         also=((_hidden("matmul"), SIN),),
@@ -202,7 +202,7 @@ HISTORIES = Registry(
     *(
         _history(
             name,
-            f"backward starts from each output in turn{phrase}",
+            f"with a {phrase}backward per output",
             f"""
             out = fn($args)
             for t in tensors(out):
@@ -216,12 +216,12 @@ HISTORIES = Registry(
         )
         for name, phrase, option in (
             ("each_output", "", "retain_graph=True"),
-            ("each_output_freed", ", without retain_graph", ""),
+            ("each_output_freed", "freeing ", ""),
         )
     ),
     _history(
         "some_inputs",
-        "backward is for the first input only",
+        "with `backward(inputs=)`",
         "out = fn($args)\nloss(out).backward(inputs=$leaves[:1])",
         work=_TWO_HEADS,
         also=(
@@ -231,7 +231,7 @@ HISTORIES = Registry(
     ),
     _history(
         "between_outputs",
-        "one output is differentiated by another",
+        "with `grad()` between outputs",
         """
         out = fn($args)
         t = tensors(out)[-1]
@@ -241,7 +241,7 @@ HISTORIES = Registry(
     ),
     _history(
         "double_backward",
-        "its gradient is differentiated again",
+        "in double backward",
         """
         out = fn($args)
         slopes = torch.autograd.grad(loss(out) ** 2, $leaves, create_graph=True, allow_unused=True)
@@ -252,7 +252,7 @@ HISTORIES = Registry(
     ),
     _history(
         "batched_backward",
-        "backward is batched",
+        "with `is_grads_batched`",
         """
         out = fn($args)
         value = loss(out)
@@ -262,7 +262,7 @@ HISTORIES = Registry(
     ),
     _history(
         "optimizer_step",
-        "an optimizer steps between calls",
+        "over two `SGD` steps",
         f"""
         {_SGD}
         for _ in range(2):
@@ -276,13 +276,13 @@ HISTORIES = Registry(
     ),
     _between(
         "edit_input",
-        "an input is edited before backward",
+        "with an input edited after it",
         "with torch.no_grad():\n    torch._foreach_mul_($floats, 2)",
         also=_SAVING,
     ),
     _between(
         "edit_parameter",
-        "a parameter is edited before backward",
+        "with a parameter edited after it",
         "with torch.no_grad():\n    torch._foreach_mul_($parameters, 2)",
         work=_LAYER,
         plainer=("edit_input",),
@@ -290,7 +290,7 @@ HISTORIES = Registry(
     ),
     _history(
         "step_before_backward",
-        "an optimizer steps before backward",
+        "with `step()` before backward",
         f"""
         {_SGD}
         first, second = fn($args), fn($args)
@@ -302,7 +302,7 @@ HISTORIES = Registry(
     ),
     _between(
         "edit_output",
-        "an output is edited before backward",
+        "with its output edited",
         "tensors(out)[0].mul_(2)",
         also=(
             *_SAVING,
@@ -314,27 +314,27 @@ HISTORIES = Registry(
     ),
     _between(
         "output_hook",
-        "an output gets a hook",
+        "with a hook on its output",
         f"tensors(out)[0].register_hook({_TENFOLD})",
         also=_HEADS,
     ),
     _history(
         "hook_added",
-        "a tensor gets a hook between calls",
+        "with a tensor hook added later",
         f"{_STEP}\nfor leaf in $leaves:\n    leaf.register_hook({_TENFOLD})\n{_STEP}",
         plainer=("accumulation",),
         also=((_hidden("detach", "y"), Step("product", "x")),),
     ),
     _history(
         "module_hook_added",
-        "a layer gets a hook between calls",
+        "with a forward hook added later",
         f"{_STEP}\nfor layer in $layers:\n    layer.register_forward_hook({_DOUBLING})\n{_STEP}",
         work=_LAYER,
         plainer=("accumulation",),
     ),
     _history(
         "forward_ad",
-        "it is given a dual tensor",
+        "under forward AD",
         """
         with forward_ad.dual_level():
             dual = forward_ad.make_dual($first.detach(), torch.ones_like($first))
@@ -345,34 +345,34 @@ HISTORIES = Registry(
         also=((Step("jvp_function"),),),
         unfit_for=("saving_function",),
     ),
-    _transformed("in_func_grad", "func.grad", "torch.func.grad(scalar)($first.detach())"),
+    _transformed("in_func_grad", "`func.grad`", "torch.func.grad(scalar)($first.detach())"),
     _transformed(
         "in_vmap",
-        "vmap",
+        "`vmap`",
         "torch.func.vmap(scalar)(torch.stack([$first, $other]))",
         plainer=("in_func_grad",),
     ),
     _transformed(
         "in_func_jvp",
-        "func.jvp",
+        "`func.jvp`",
         "torch.func.jvp(scalar, ($first.detach(),), (torch.ones_like($first),))",
         plainer=("forward_ad", "in_func_grad"),
     ),
     _transformed(
         "in_func_vjp",
-        "func.vjp",
+        "`func.vjp`",
         "torch.func.vjp(scalar, $first.detach())[1]($first.new_ones(()))",
         plainer=("in_func_grad",),
     ),
     _under(
         "in_pack_hooks",
-        "it is called under saved-tensor hooks",
+        "called in `saved_tensors_hooks`",
         "torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t)",
         also=_SAVING,
     ),
     _history(
         "in_checkpoint",
-        "it is called in a checkpoint",
+        "called in `checkpoint`",
         "out = checkpoint(fn, $args, use_reentrant=False)\nloss(out).backward()",
         imports=_CHECKPOINT,
         plainer=("in_pack_hooks",),
@@ -380,7 +380,7 @@ HISTORIES = Registry(
     ),
     _history(
         "checkpointed_sizes",
-        "it is called in two checkpoints, with other sizes",
+        "checkpointed on two sizes",
         f"{_LARGER}{_SCALAR}first = checkpoint(scalar, $first, use_reentrant=False)\n"
         "(first + checkpoint(scalar, larger, use_reentrant=False)).backward()",
         imports=_CHECKPOINT,
@@ -390,22 +390,22 @@ HISTORIES = Registry(
     ),
     _history(
         "in_reentrant_checkpoint",
-        "it is called in a reentrant checkpoint",
+        "called in reentrant `checkpoint`",
         f"{_SCALAR}checkpoint(scalar, $first, use_reentrant=True).backward()",
         imports=_CHECKPOINT,
         plainer=("in_checkpoint",),
         also=_RANDOM,
     ),
-    _under("in_autocast", "it is called under autocast", _AUTOCAST, work=_MATMUL, also=_CASTING),
+    _under("in_autocast", "called in `autocast`", _AUTOCAST, work=_MATMUL, also=_CASTING),
     _history(
         "backward_in_autocast",
-        "only backward runs under autocast",
+        "with backward in `autocast`",
         f"out = fn($args)\nwith {_AUTOCAST}:\n    loss(out).backward()",
         work=_MATMUL,
     ),
     _history(
         "autocast_switched",
-        "autocast is switched between calls",
+        "with `autocast` switched",
         """
         for enabled in (False, True, False):
             with torch.autocast($device, torch.bfloat16, enabled):
@@ -417,7 +417,7 @@ HISTORIES = Registry(
     ),
     _history(
         "inference_result",
-        "a result from inference mode is a training target",
+        "with its inference result reused",
         """
         with torch.inference_mode():
             target = fn($args)
@@ -428,7 +428,7 @@ HISTORIES = Registry(
     ),
     _history(
         "inference_input",
-        "a result from inference mode is its next input",
+        "fed its inference result",
         """
         with torch.inference_mode():
             out = fn($args)
@@ -442,7 +442,7 @@ HISTORIES = Registry(
     ),
     _history(
         "backward_in_inference",
-        "backward runs in inference mode",
+        "with backward in `inference_mode`",
         "out = fn($args)\nvalue = loss(out)\nwith torch.inference_mode():\n    value.backward()",
         unfit_for=("checkpoint",),
     ),

@@ -33,7 +33,7 @@ _TRITON = ("import triton", "import triton.language as tl")
 KERNELS = (
     Statement(
         "triton_op",
-        "a triton_op",
+        "`triton_op`",
         "{new} = triple({a})",
         definitions=(_KERNEL, _TRITON_OP),
         imports=_TRITON,
@@ -41,7 +41,7 @@ KERNELS = (
     ),
     Statement(
         "triton_function",
-        "a Triton kernel in a custom Function",
+        "a Triton `Function`",
         "{new} = Triple.apply({a})",
         definitions=(_KERNEL, _TRITON_FUNCTION),
         imports=_TRITON,

@@ -98,7 +98,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "jagged",
-        "a nested tensor",
+        "a jagged tensor",
         make="rows = [torch.full((2, 2), 0.1{dtype}), torch.full((3, 2), 0.2{dtype})]\n"
         "jagged = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)",
         plainer=("last", "x"),
@@ -127,7 +127,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "twin",
-        "the input, given twice",
+        "an input given twice",
         make="twin = x",
         base="x",
         plainer=("last", "y", "x"),
@@ -135,7 +135,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "x_view",
-        "an input that views another",
+        "an input that views `x`",
         make="x_view = x.t()",
         base="x",
         plainer=("last", "nonleaf", "y", "twin", "x"),
@@ -143,7 +143,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "data_view",
-        "an untracked input that views another",
+        "an untracked view input",
         make="data_view = data.t()",
         base="data",
         plainer=("last", "data"),
@@ -151,7 +151,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "nonleaf_view",
-        "a view of a non-leaf input",
+        "a non-leaf view input",
         make="nonleaf_view = nonleaf.t()",
         relies_on=(same_error(Step("update", "nonleaf"), Step("update", "nonleaf_view")),),
         base="nonleaf",
@@ -160,7 +160,7 @@ OPERANDS = Registry(
     ),
     Operand(
         "x_data",
-        "an untracked input that shares the tracked one's memory",
+        "`x.detach()` as an input",
         make="x_data = x.detach()",
         relies_on=(same_error(MUL, Step("update", "x_data")),),
         base="x",
@@ -177,18 +177,18 @@ OPERANDS = Registry(
             for_all=False,
         )
         for name, phrase, make in (
-            ("data_tail", "an input that is the end of another", "data[1:]"),
-            ("data_bits", "an input that views another in another dtype", "data.view(torch.int32)"),
+            ("data_tail", "an input sliced from another", "data[1:]"),
+            ("data_bits", "a `view(dtype)` input", "data.view(torch.int32)"),
             (
                 "data_later",
-                "an input that views another in every second call",
+                "an input aliased in odd calls",
                 "data[:] if call % 2 else data.clone()",
             ),
         )
     ),
     Operand(
         "part",
-        "an input that is part of a larger tensor",
+        "a sliced input",
         make=f"part = torch.tensor({_HIGH}{{dtype}})[:1]",
         plainer=("last", "data"),
         for_all=False,
@@ -202,14 +202,14 @@ OPERANDS = Registry(
     ),
     Operand(
         "attribute",
-        "a module's plain tensor",
+        "a tensor attribute",
         state=f"self.attribute = torch.tensor({_HIGH})",
         plainer=("last", "buffer", "data"),
         for_all=False,
     ),
     Operand(
         "tied",
-        "a buffer with two names",
+        "a tied buffer",
         state=f'self.register_buffer("tied", torch.tensor({_HIGH}))\n'
         'self.register_buffer("again", self.tied)',
         plainer=("last", "buffer", "data"),

@@ -60,7 +60,7 @@ class Construct:
     """Each kind's records are listed plainest first, and the reducer moves towards the top."""
 
     name: str
-    # In a title.
+    # In a title: a few words, with code in backticks.
     phrase: str
     _: KW_ONLY
     # What the reducer tries in its place.

@@ -46,20 +46,20 @@ SETTINGS = Registry(
     Setting("defaults", "", basic=True, word=""),
     Setting(
         "no_memory_budget",
-        "an activation memory budget of 0",
+        "a memory budget of 0",
         config={"torch._functorch.config.activation_memory_budget": 0.0},
         works=_RECOMPUTED,
     ),
     Setting(
         "half_memory_budget",
-        "an activation memory budget of 0.5",
+        "a memory budget of 0.5",
         config={"torch._functorch.config.activation_memory_budget": 0.5},
         works=_RECOMPUTED,
         plainer=("no_memory_budget",),
     ),
     Setting(
         "traced_autograd",
-        "trace_autograd_ops",
+        "`trace_autograd_ops`",
         config={"torch._dynamo.config.trace_autograd_ops": True},
         works=(
             *_DIFFERENTIATING,
@@ -75,7 +75,7 @@ SETTINGS = Registry(
     ),
     Setting(
         "compiled_backward",
-        "compiled_autograd",
+        "`compiled_autograd`",
         config={"torch._dynamo.config.compiled_autograd": True},
         works=(
             *_DIFFERENTIATING[1:3],
@@ -85,7 +85,7 @@ SETTINGS = Registry(
     ),
     Setting(
         "nested_breaks",
-        "nested_graph_breaks",
+        "`nested_graph_breaks`",
         config={"torch._dynamo.config.nested_graph_breaks": True},
         works=tuple(
             (Block("no_grad", (MUL, BREAK, MUL), form), Step("add"))
@@ -100,7 +100,7 @@ SETTINGS = Registry(
     ),
     Setting(
         "scalar_outputs",
-        "capture_scalar_outputs",
+        "`capture_scalar_outputs`",
         config={"torch._dynamo.config.capture_scalar_outputs": True},
         # Without it, a while_loop that needs a gradient is left to eager.
         works=(
@@ -112,25 +112,25 @@ SETTINGS = Registry(
     ),
     Setting(
         "traced_parameters",
-        "nn.Parameter traced",
+        "`Parameter()` traced",
         config={"torch._dynamo.config.graph_break_on_nn_param_ctor": False},
         works=((MUL, Step("parameter"), SIN),),
     ),
     Setting(
         "debug_asserts",
-        "AOTAutograd's debug_assert",
+        "`debug_assert`",
         config={"torch._functorch.config.debug_assert": True},
         works=((SIN, VIEW), (MUL, UPDATE, SIN)),
     ),
     Setting(
         "deduplication",
-        "use_graph_deduplication",
+        "`use_graph_deduplication`",
         config={"torch._dynamo.config.use_graph_deduplication": True},
         works=((Scope("loop", (Step("matmul"), SIN, MUL)),),),
     ),
     Setting(
         "checked_leaves",
-        "leaf_function's check of escaped gradients",
+        "the escaped-gradient check",
         config={"torch._dynamo.config.leaf_function_check_escaped_gradients": True},
         works=((Step("leaf_function"),),),
     ),

@@ -1,5 +1,6 @@
 """What a statement's record holds."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -16,7 +17,6 @@ class Statement(Construct):
     code: str
     _: KW_ONLY
     flag: str = ""
-    plural: str = ""
     # What it needs in the module's `__init__`.
     state: str = ""
     # Plainer statements on another operand, which the reducer tries too.
@@ -49,6 +49,13 @@ class Statement(Construct):
     @property
     def makes_tensor(self) -> bool:
         return "{new}" in self.code
+
+    @property
+    def on_input(self) -> str:
+        """Its own code as the phrase, where that is a short expression of `x` alone."""
+        code = self.code.removeprefix("{new} = ").removeprefix("{flag} = ").replace("{a}", "x")
+        is_plain = "{a}" in self.code and re.fullmatch(r"x\b[^{\n]{,19}", code)
+        return f"`{code}`" if is_plain else self.phrase
 
     def plainest(self) -> Program | None:
         if self.fails or self.interpreted_by or not self.drawn:

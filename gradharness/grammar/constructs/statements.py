@@ -12,30 +12,28 @@ from gradharness.grammar.tree import SIN, UPDATE, Block, Program, Step
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
 STATEMENTS = Registry(
-    Statement("mul", "an op", "{new} = {a} * 2", plural="ops", basic=True, word="", weight=12),
+    Statement("mul", "a plain op", "{new} = {a} * 2", basic=True, word="", weight=12),
     Statement(
         "add",
-        "a sum with the input",
+        "adding `x`",
         "{new} = {a} + x",
         resembles=(Step("mul", "x"),),
         basic=True,
         weight=4,
     ),
-    Statement("sin", "an op that saves its input", "{new} = {a}.sin()", basic=True),
+    Statement("sin", "`sin()`", "{new} = {a}.sin()", basic=True),
     Statement(
         "view",
-        "a view",
+        "`t()`",
         "{new} = {a}.t()",
-        plural="views",
         basic=True,
         aliases=True,
         spelled=("view", "t", "transpose", "permute", "squeeze", "unsqueeze"),
     ),
     Statement(
         "update",
-        "an in-place op",
+        "`add_()`",
         "{a}.add_(1)",
-        plural="in-place ops",
         basic=True,
         writes=True,
         spelled=("*[!_]_",),
@@ -47,7 +45,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "probe",
-        "is_grad_enabled()",
+        "`is_grad_enabled()`",
         "{flag} = torch.is_grad_enabled()",
         flag="grad_on",
         basic=True,
@@ -62,16 +60,14 @@ STATEMENTS = Registry(
         computes=False,
         spelled=("graph_break",),
     ),
-    Statement("join", "a sum of the last two", "{new} = {a} + {earlier}", plainer=("add",)),
+    Statement("join", "a sum of two results", "{new} = {a} + {earlier}", plainer=("add",)),
     Statement("matmul", "a matmul", "{new} = {a} @ {a}", plainer=("sin",)),
-    Statement("reshape", "an implicit view", "{new} = {a}.reshape({a}.shape)", plainer=("view",)),
-    Statement("chunk", "a chunk", "{new} = {a}.chunk(1)[0]", plainer=("view", "reshape")),
-    Statement(
-        "alias", "an op that returns its operand", "{new} = {a}.contiguous()", plainer=("view",)
-    ),
+    Statement("reshape", "`reshape()`", "{new} = {a}.reshape({a}.shape)", plainer=("view",)),
+    Statement("chunk", "`chunk()`", "{new} = {a}.chunk(1)[0]", plainer=("view", "reshape")),
+    Statement("alias", "`contiguous()`", "{new} = {a}.contiguous()", plainer=("view",)),
     Statement(
         "accumulate",
-        "an in-place sum with the input",
+        "`add_(x)`",
         "{a}.add_(x)",
         plainer=("add", "update"),
         built_on=("update",),
@@ -79,7 +75,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "detach",
-        "detach()",
+        "`detach()`",
         "{new} = {a}.detach()",
         plainer=("view",),
         resembles=(Step("mul", "data"),),
@@ -90,35 +86,35 @@ STATEMENTS = Registry(
     ),
     Statement(
         "detach_in_place",
-        "detach_()",
+        "`detach_()`",
         "{a}.detach_()",
         plainer=("update", "break", "detach"),
         in_place=True,
     ),
     Statement(
         "track",
-        "requires_grad_()",
+        "`requires_grad_()`",
         "{a}.requires_grad_()",
         plainer=("break",),
         spelled=("requires_grad_",),
     ),
     Statement(
         "dot_data",
-        "a read of .data",
+        "`.data`",
         "{new} = {a}.data",
         plainer=("view", "detach"),
         resembles=(Step("mul", "data"),),
     ),
     Statement(
         "dot_data_update",
-        "an in-place op on .data",
+        "`.data.add_()`",
         "{a}.data.add_(1)",
         plainer=("update", "dot_data"),
         built_on=("update", "dot_data"),
     ),
     Statement(
         "dot_data_assign",
-        "an assignment to .data",
+        "setting `.data`",
         "{a}.data = {a}.data * 2",
         plainer=("update", "break", "dot_data"),
         # Dynamo writes it under no_grad.
@@ -126,17 +122,17 @@ STATEMENTS = Registry(
         built_on=("dot_data",),
     ),
     Statement(
-        "factory", "a factory", "{new} = torch.ones_like({a})", resembles=(Step("mul", "data"),)
+        "factory", "`ones_like()`", "{new} = torch.ones_like({a})", resembles=(Step("mul", "data"),)
     ),
     Statement(
         "tracked_factory",
-        "a factory with requires_grad",
+        "`ones(requires_grad=True)`",
         "{new} = torch.ones({a}.shape, dtype={a}.dtype, device={a}.device, requires_grad=True)",
         plainer=("break", "factory"),
     ),
     Statement(
         "read_requires_grad",
-        "a read of requires_grad",
+        "`.requires_grad`",
         "{flag} = {a}.requires_grad",
         flag="tracked",
         plainer=("probe",),
@@ -148,7 +144,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "hook",
-        "a hook",
+        "`register_hook()`",
         if_tracked("{a}.register_hook(lambda gradient: gradient * 10)"),
         plainer=("break", "read_requires_grad"),
         built_on=("read_requires_grad",),
@@ -156,7 +152,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "retain_grad",
-        "retain_grad()",
+        "`retain_grad()`",
         if_tracked("{a}.retain_grad()"),
         plainer=("break", "read_requires_grad"),
         built_on=("read_requires_grad",),
@@ -164,7 +160,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "autograd_grad",
-        "autograd.grad()",
+        "`autograd.grad()`",
         "{new} = {a}\n"
         + if_tracked(
             "{new} = torch.autograd.grad([{a}], [x], [torch.ones_like({a})], retain_graph=True)[0]"
@@ -174,14 +170,14 @@ STATEMENTS = Registry(
     ),
     Statement(
         "backward",
-        "backward()",
+        "`backward()`",
         if_tracked("{a}.backward(torch.ones_like({a}), retain_graph=True)"),
         plainer=("break", "read_requires_grad", "autograd_grad"),
         built_on=("read_requires_grad",),
     ),
     Statement(
         "layer",
-        "a linear layer",
+        "`Linear`",
         "{new} = self.layer({a})",
         state="self.layer = torch.nn.Linear(2, 2)",
         plainer=("sin", "matmul"),
@@ -189,7 +185,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "norm",
-        "a batch norm",
+        "`BatchNorm1d`",
         "{new} = self.norm({a})",
         state="self.norm = torch.nn.BatchNorm1d(2)",
         plainer=("sin", "layer"),
@@ -197,11 +193,11 @@ STATEMENTS = Registry(
         resembles=(Step("mul", "weight"), Step("update", "buffer")),
     ),
     # The writer knows what there is to return, and whether these two need a condition.
-    Statement("return", "a return", "return", computes=False),
-    Statement("raise", "a raise", 'raise ValueError("stop")', computes=False, fails=True),
+    Statement("return", "`return`", "return", computes=False),
+    Statement("raise", "`raise`", 'raise ValueError("stop")', computes=False, fails=True),
     Statement(
         "fail_running",
-        "an op that fails as it runs",
+        "a bad index",
         # On a GPU, a bad index is a device-side assert, after which the process can do nothing.
         "{new} = {a}.cpu().gather(0, torch.full_like({a}.cpu(), 7, dtype=torch.long))"
         ".to({a}.device)",
@@ -210,7 +206,7 @@ STATEMENTS = Registry(
     ),
     Statement(
         "fail_tracing",
-        "an op that fails as it is traced",
+        "a shape error",
         "{new} = {a} + {a}.new_ones(5)",
         plainer=("raise", "fail_running"),
         fails=True,
@@ -223,7 +219,6 @@ STATEMENTS = Registry(
         "operator",
         "an operator",
         "{new} = {operator}",
-        plural="operators",
         drawn=False,
     ),
 )

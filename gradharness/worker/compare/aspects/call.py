@@ -47,34 +47,34 @@ ASPECTS.add(
         (
             Kind(
                 f"raises:{AUTOGRAD_CHECK}",
-                "{subject} fails an autograd check that eager passes",
+                "{subject} fails an autograd check",
                 _IN_CALL,
                 accounts_for=_ABANDONED,
                 silent=False,
             ),
             Kind(
                 "raises:*",
-                "{subject} raises {error}",
+                "{subject} raises `{error}`",
                 _IN_CALL,
                 accounts_for=_ABANDONED,
                 silent=False,
             ),
             Kind(
                 f"*:{AUTOGRAD_CHECK}",
-                "backward through {subject} fails an autograd check",
+                "{subject} fails a check in backward",
                 _IN_BACKWARD,
                 silent=False,
             ),
             Kind(
                 "backward_raises:*",
-                "backward through {subject} raises {error}",
+                "{subject} raises `{error}` in backward",
                 _IN_BACKWARD,
                 silent=False,
             ),
             Kind("accepts", "{subject} runs where eager raises", _IN_CALL),
             Kind(
                 "backward_accepts",
-                "backward through {subject} runs where eager raises",
+                "{subject} misses an error in backward",
                 _IN_BACKWARD,
             ),
         ),
@@ -99,8 +99,8 @@ def mode_after(pair: Pair) -> Iterator[Difference]:
 
 def _mode(mode: str, **effects: tuple[str, ...]) -> Iterator[Kind]:
     for kind, sentence in (
-        ("leaked", f"leaves {mode} mode changed for the caller"),
-        ("kept", f"does not change the caller's {mode} mode"),
+        ("leaked", f"leaks its {mode} mode"),
+        ("kept", f"fails to switch {mode} mode"),
     ):
         reading = Reading("$access", in_mode=True)
         yield Kind(f"{mode}_{kind}", f"{{subject}} {sentence}", reading, **effects)  # type: ignore[arg-type]
@@ -140,7 +140,7 @@ ASPECTS.add(
         (
             Kind(
                 "*",
-                "{subject} leaves the process's state changed",
+                "{subject} alters torch's global state",
                 Reading("str($access)", in_mode=True),
             ),
         ),
@@ -219,11 +219,11 @@ ASPECTS.add(
         (
             Kind(
                 "not_frozen",
-                "{subject} is not frozen, as it is with no_grad around the call",
+                "{subject} is not frozen by Inductor",
                 _FROZEN,
             ),
-            Kind("recompile", "{subject} is compiled again on every call", _RECOMPILED),
-            Kind("fallback", "{subject} falls back on every call", _FELL_BACK),
+            Kind("recompile", "{subject} recompiles after warm-up", _RECOMPILED),
+            Kind("fallback", "{subject} falls back after warm-up", _FELL_BACK),
         ),
         about_results=False,
     )

@@ -68,19 +68,24 @@ class Kind:
     """One way in which an aspect differs. The first whose pattern fits a symptom is its record."""
 
     pattern: str
-    # `{subject}` is the program or case, `{output}` and `{state}` are the thing that differs, and
-    # `{error}` is what follows the colon in the symptom's kind.
+    # A title, which has 80 characters in all. `{subject}` is the program or case, `{output}` or
+    # `{state}` the thing that differs, and `{error}` what follows the colon in the symptom's kind.
     sentence: str
     # None where the process never returns, so that the script can only watch it.
     reading: Reading | None
     _: KW_ONLY
+    # The same for a title that cannot name the thing, where "a tensor" would only take up room.
+    unnamed: str = ""
     # Patterns of the symptoms that it brings with it, in the same program and in one that goes on
     # from there. There is no cycle among the first.
     accounts_for: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
     # The kind that the same fault gives when a context is switched the other way.
     mirror: str = ""
+    # In place of its aspect's. Triage prefers the worse of two causes, so ids depend on this.
     severity: Severity | None = None
+    # The severity of a finding, where the symptom by itself does less harm than that.
+    reported_as: Severity | None = None
     # False where the compiled side raises, dies or hangs, which its user cannot miss.
     silent: bool = True
 

@@ -31,7 +31,7 @@ ASPECTS.add(
         (
             Kind(
                 "gained",
-                "{output} requires grad",
+                "{subject} makes {output} require grad",
                 _TRACKED,
                 accounts_for=(
                     *(
@@ -48,7 +48,7 @@ ASPECTS.add(
             ),
             Kind(
                 "lost",
-                "{output} does not require grad",
+                "{subject} detaches {output}",
                 _TRACKED,
                 accounts_for=(
                     *("gradient:missing", "gradient:wrong", "is_inference:gained"),
@@ -72,14 +72,19 @@ ASPECTS.add(
         tuple(
             Kind(
                 kind,
-                f"{{output}} {verb} an inference tensor",
+                f"{{subject}} returns {tensor} tensor",
                 Reading("$access.is_inference()"),
                 # A view is an inference tensor exactly if its base is, so this one is a copy.
                 accounts_for=(*AUTOGRAD_CHECKS, "aliasing:lost"),
                 leads_to=("requires_grad:*", "gradient:*"),
                 mirror=mirror,
+                reported_as=level,
             )
-            for kind, verb, mirror in (("gained", "is", "lost"), ("lost", "is not", "gained"))
+            # Autograd rejects an inference tensor aloud, and a normal one can do all that it can.
+            for kind, tensor, mirror, level in (
+                ("gained", "an inference", "lost", Severity.MEDIUM),
+                ("lost", "a non-inference", "gained", Severity.LOW),
+            )
         ),
         needs=Reached.RETURN,
         observe=lambda tensor: tensor.is_inference(),
@@ -104,7 +109,7 @@ ASPECTS.add(
         tuple(
             Kind(
                 kind,
-                "{subject} reads the wrong mode",
+                f"{{subject}} wrongly gives `{kind == 'reads_true'}`",
                 Reading("bool($access)"),
                 accounts_for=("value:*",),
                 mirror=mirror,
@@ -140,7 +145,7 @@ ASPECTS.add(
         (
             Kind(
                 "wrong",
-                "{output} has wrong values",
+                "{subject} gives wrong values",
                 Reading("$numbers"),
                 accounts_for=_WRONG_GRADIENT + _OTHER_DISTRIBUTION,
                 # An op that is dropped is not checked either.
@@ -148,14 +153,16 @@ ASPECTS.add(
             ),
             Kind(
                 "form",
-                "{output} has the wrong type, dtype or shape",
+                "{subject} returns a wrong type or shape",
                 Reading(_FORM.format("$access")),
                 accounts_for=_WRONG_GRADIENT,
+                reported_as=Severity.HIGH,
             ),
             Kind(
                 "structure",
                 "{subject} returns another structure",
                 _STRUCTURE,
+                reported_as=Severity.HIGH,
                 accounts_for=_WRONG_GRADIENT,
             ),
         ),
@@ -193,7 +200,6 @@ def python_state(pair: Pair) -> Iterator[Difference]:
             yield Difference("wrong", where, *sides, either.access)
 
 
-_WRONG_STATE = "{subject} leaves wrong values in {state}"
 ASPECTS.add(
     Aspect(
         "mutation",
@@ -210,7 +216,7 @@ ASPECTS.add(
             ),
             Kind(
                 "requires_grad_lost",
-                "{subject} leaves {state} not requiring grad",
+                "{subject} leaves {state} detached",
                 _TRACKED,
                 accounts_for=("gradient:missing", "gradient:wrong"),
                 mirror="requires_grad_gained",
@@ -218,8 +224,9 @@ ASPECTS.add(
             ),
             Kind(
                 "wrong",
-                _WRONG_STATE,
+                "{subject} leaves wrong values in {state}",
                 Reading("$numbers"),
+                unnamed="{subject} leaves wrong state",
                 accounts_for=(
                     "value:wrong",
                     "gradient:wrong",
@@ -229,18 +236,25 @@ ASPECTS.add(
             ),
             Kind(
                 "version",
-                "{subject} changes {state} without raising its version counter",
+                "{subject} skips the version bump of {state}",
                 Reading("held._version > version", before="version = (held := $access)._version"),
+                unnamed="{subject} skips a version bump",
                 accounts_for=("exception:*accepts",),
                 severity=Severity.HIGH,
             ),
             Kind(
                 "absent",
-                _WRONG_STATE,
+                "{subject} loses {state}",
                 Reading(_FORM.format("$access")),
                 accounts_for=("gradient:missing", "gradient:wrong"),
+                reported_as=Severity.HIGH,
             ),
-            Kind("*", _WRONG_STATE, Reading(_FORM.format("$access"))),
+            Kind(
+                "*",
+                "{subject} leaves {state} malformed",
+                Reading(_FORM.format("$access")),
+                reported_as=Severity.HIGH,
+            ),
         ),
         needs=Reached.RETURN,
         persists=True,
@@ -263,7 +277,6 @@ def gradient(pair: Pair) -> Iterator[Difference]:
 
 
 _HAS_GRADIENT = Reading("$access.grad is not None", backward=True)
-_GIVES_WRONG = "{subject} gives {state} a wrong gradient"
 ASPECTS.add(
     Aspect(
         "gradient",
@@ -272,30 +285,41 @@ ASPECTS.add(
         (
             Kind(
                 "unexpected",
-                "{subject} gives {state} a gradient where eager gives none",
+                "{subject} sends a gradient to {state}",
                 _HAS_GRADIENT,
+                unnamed="{subject} sends a stray gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
                 mirror="missing",
             ),
             Kind(
                 "missing",
-                "{subject} gives {state} no gradient",
+                "{subject} sends no gradient to {state}",
                 _HAS_GRADIENT,
+                unnamed="{subject} loses a gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
                 mirror="unexpected",
             ),
             Kind(
                 "zeros",
-                "{subject} gives {state} a zero gradient where eager gives none",
+                "{subject} sends zeros, not `None`, to {state}",
                 _HAS_GRADIENT,
+                unnamed="{subject} gives zeros for a `None` grad",
+                # The same number, but an optimizer skips only a parameter that has none.
+                reported_as=Severity.HIGH,
             ),
             Kind(
                 "wrong",
-                _GIVES_WRONG,
+                "{subject} sends a wrong gradient to {state}",
                 Reading("$numbers", backward=True),
+                unnamed="{subject} gives a wrong gradient",
                 accounts_for=_OTHER_DISTRIBUTION,
             ),
-            Kind("form", _GIVES_WRONG, Reading(_FORM.format("$access.grad"), backward=True)),
+            Kind(
+                "form",
+                "{subject} gives {state} a malformed `.grad`",
+                Reading(_FORM.format("$access.grad"), backward=True),
+                reported_as=Severity.HIGH,
+            ),
         ),
         needs=Reached.BACKWARD,
         not_for_inference=("*",),
@@ -332,19 +356,19 @@ ASPECTS.add(
         (
             Kind(
                 "gained",
-                "{output} shares memory that eager's does not",
+                "{subject} makes {state} share memory",
                 _SHARING,
                 accounts_for=_THROUGH_ALIAS,
             ),
             Kind(
                 "lost",
-                "{output} does not share the memory that eager's does",
+                "{subject} stops {state} sharing memory",
                 _SHARING,
                 accounts_for=_THROUGH_ALIAS,
             ),
             Kind(
                 "identity",
-                "{output} is the same object as another tensor on one side only",
+                "{subject} changes the identity of {state}",
                 Reading("len({id(t) for t in ($access)}) == 1"),
                 severity=Severity.LOW,
             ),

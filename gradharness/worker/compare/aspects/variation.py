@@ -98,11 +98,11 @@ ASPECTS.add(
         (
             Kind(
                 "constant",
-                "{output} is the same in every call, where eager's varies",
+                "{subject} loses the randomness of {state}",
                 _READING,
                 accounts_for=_FOLLOWS,
             ),
-            Kind("distribution", "{output} is distributed otherwise than eager's", _READING),
+            Kind("distribution", "{subject} skews the distribution of {state}", _READING),
         ),
         needs=Reached.RETURN,
     )
