@@ -39,7 +39,7 @@ def row(engine: Engine, finding: Finding) -> list[str]:
     known = finding.known
     cause = f"[{known.name}]({known.link})" if known.link else known.name
     seen = [presence(engine, finding, env) for env in engine.environments]
-    title = finding.title.partition(": ")[2]
+    title = finding.title
     return [f"`{finding.id}`", title, finding.severity, *seen, known.label, cause]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gradharness.core import runner_names
 from gradharness.core.finding import Confirmed
 from gradharness.core.result import Status
-from gradharness.core.text import in_markdown, markdown_table
+from gradharness.core.text import in_markdown, markdown_table, title_in_markdown
 from gradharness.report.gaps import reason
 from gradharness.store import journal
 from gradharness.triage.review import Expectations, labelled
@@ -72,7 +72,7 @@ def main() -> None:
     explained = [
         [
             str(number) + "†" * (f.repro.confirmed is not Confirmed.YES),
-            in_markdown(f.title.replace("curated/models/", "")),
+            title_in_markdown(f"{f.target.runner}: {f.title.replace('`models/', '`')}"),
             f.known.label,
             in_markdown(f"{f.known.reason} {f.known.workaround}".strip()),
         ]

@@ -197,7 +197,7 @@ def make_run():
         for number, case in enumerate(failing):
             run.results[case.id, targets[0]] = Result(case.id, targets[0], bad)
             members = (Member(case.id, runners[0], 0),)
-            identity = f"gh-{number:010x}", f"{runners[0]}: {case.id}", targets[0], found.symptom
+            identity = f"gh-{number:010x}", case.id, targets[0], found.symptom
             run.findings.append(
                 Finding(*identity, (), Severity.HIGH, True, case, bad, found, (), members)
             )

@@ -37,7 +37,7 @@ def test_three_new_records_are_generated_shrunk_titled_and_reproduced(tmp_path, 
 
     (finding,) = pd.read_csv(tmp_path / "out" / "findings.csv").itertuples()
     assert (finding.trigger, finding.symptom, finding.severity) == ("roll", "is_view:gained", "low")
-    assert finding.title == "decomposed: output of a roll is a view"
+    assert finding.title == "`x.roll(1)` gives a view"
     assert finding.repro_confirmed == "yes"
     script = tmp_path / "out" / finding.repro
     assert "def fn(x):\n    a = x.roll(1)\n    return a\n" in script.read_text()

@@ -125,7 +125,8 @@ class CaseTest(pytest.Item):
             self.warn(pytest.PytestWarning(warning))
         found = run.findings
         if status in FAILING and found and all(map(_is_expected, found)):
-            pytest.xfail(printable("; ".join(f"{f.id} {f.known.name or f.title}" for f in found)))
+            named = (f"{f.id} {f.target.runner}: {f.known.name or f.title}" for f in found)
+            pytest.xfail(printable("; ".join(named)))
         if status in UNTESTED and not (run.review and run.review.lost_coverage):
             asked_for = self._runner in request.runners or target.device != "cpu"
             if not (asked_for and run.targets[target].problem):

@@ -6,7 +6,7 @@ import re
 import jinja2
 
 from gradharness.core.finding import Finding
-from gradharness.core.text import in_markdown
+from gradharness.core.text import in_markdown, title_in_markdown
 from gradharness.store.run import Run
 
 
@@ -30,5 +30,9 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"fenced": _fenced, "markdown": in_markdown}
+    environment.filters |= {
+        "fenced": _fenced,
+        "markdown": in_markdown,
+        "title_in_markdown": title_in_markdown,
+    }
     return environment.get_template("draft.md.j2")

@@ -73,7 +73,7 @@ def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) 
     taken = set() if finding.witness.program else _taken(finding.witness.source)
     versions = ", ".join(f"{name} {version}" for name, version in info.versions.items())
     return [
-        comment(f"{finding.id}: {finding.title}"),
+        comment(f"{finding.id} {finding.target.runner}: {finding.title}"),
         comment(
             f"Seen with {versions}. Exits 1 while the fault is there; --eager compiles nothing."
         ),

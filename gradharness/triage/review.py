@@ -91,7 +91,7 @@ def against_baseline(
         if outcome.status is Status.AGREE:
             reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
         else:
-            unmet.append([old.id, old.title, str(outcome.status)])
+            unmet.append([old.id, f"{old.target.runner}: {old.title}", str(outcome.status)])
     return reviewed, sorted(unmet)
 
 

@@ -65,7 +65,7 @@ def test_five_faults_give_five_findings(five):
 
 def test_a_title_is_in_plain_words(five):
     title = five.findings.loc["requires_grad:gained", "title"]
-    assert title == f"{BACKEND}: output of a no_grad block requires grad"
+    assert title == "`x * 2` under `no_grad` makes a result require grad"
 
 
 @pytest.mark.parametrize("symptom", sorted(SYMPTOMS))

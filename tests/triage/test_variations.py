@@ -185,6 +185,6 @@ def test_a_planted_fault_is_reduced_and_its_repro_is_proven(cli, tmp_path, repro
     assert done.code == 1, done.output
     assert done.statuses()["a"] == "agree"
     [finding] = done.table("findings").itertuples()
-    assert "gen/a~reduced" in finding.title
+    assert "a variation of `a`" in finding.title
     assert "no_grad" in (done.folder / "repros" / f"{finding.finding}.py").read_text()
     assert "did not show" not in done.output

@@ -46,7 +46,7 @@ def test_a_teacher_gets_gradients(cli, tmp_path, write_case, runner):
     run = cli(tmp_path, "run", "cases", "--runner", runner)
     (finding,) = run.table("findings").itertuples()
     assert finding.runner == runner
-    assert "gives teacher.weight a gradient" in finding.title
+    assert "sends a gradient to `teacher.weight`" in finding.title
     assert finding.repro_confirmed == "yes"
 
 
