@@ -127,7 +127,11 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     ]
     shown = [(old, _shown_again(old)) for old in unmet]
     reproduced = [replace(old, mismatch=mismatch) for old, mismatch in shown if mismatch]
-    rest = [[old.id, old.title, str(old.outcome.status)] for old, mismatch in shown if not mismatch]
+    rest = [
+        [old.id, f"{old.target.runner}: {old.title}", str(old.outcome.status)]
+        for old, mismatch in shown
+        if not mismatch
+    ]
     # Only what the run's own cases meet can fail it, so no entry makes a regression of these.
     reproduced = [replace(f, state=State.ACCEPTED) for f in labelled(run, reproduced, expected)]
     return Review(lost, rest, stale, warnings, reproduced=reproduced)
