@@ -12,7 +12,7 @@ import pytest
 
 from gradharness.app import run as pipeline
 from gradharness.core.case import Case, Origin
-from gradharness.core.conventions import SKIP_REPROS_VARIABLE
+from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE, SKIP_REPROS_VARIABLE
 from gradharness.core.finding import Finding, Member, Severity
 from gradharness.core.request import Request, Resources
 from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
@@ -28,7 +28,7 @@ from gradharness.triage.review import Expectations
 PLUGINS = Path(__file__).parent / "plugins"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
 
-os.environ[SKIP_REPROS_VARIABLE] = "1"
+os.environ[SKIP_REPROS_VARIABLE] = os.environ[SKIP_DIAGNOSIS_VARIABLE] = "1"
 
 _INPUTS = """
 

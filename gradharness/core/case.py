@@ -65,11 +65,15 @@ class Case:
     optional: bool = False
     # How it was made from a file, as `collect.variations` writes that.
     variation: str = ""
+    # The compiler's settings to turn off, in the search for one that a fault goes away with.
+    turned_off: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, self.defect]) + self.dependencies
+        text = (
+            "\0".join([self.source, self.path, self.defect, *self.turned_off]) + self.dependencies
+        )
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
     @cached_property

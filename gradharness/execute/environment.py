@@ -172,6 +172,8 @@ class Environment:
             "OPENBLAS_NUM_THREADS": "1",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "PYTHONHASHSEED": "0",
+            # Otherwise a compiler's warning could go unheard, or be taken for its error.
+            "PYTHONWARNINGS": "",
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONIOENCODING": "utf-8:backslashreplace",
         }

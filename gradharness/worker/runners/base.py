@@ -62,6 +62,8 @@ class Compiled:
     backward_executions: Callable[[], int] | None = None
     # For a compiler with several code generators, the names of those that the last call used.
     executors: Callable[[], frozenset[str]] = frozenset
+    # For a compiler that makes no FX graph, the one that the last call ran, to be printed.
+    graph: Callable[[], object] = str
 
     @classmethod
     def whole(cls, call: Callable[..., Any], graph_defects: tuple[str, ...] = ()) -> Compiled:

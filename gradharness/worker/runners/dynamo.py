@@ -25,6 +25,7 @@ from gradharness.worker.runners.base import (
     Subject,
     resolve,
 )
+from gradharness.worker.state import remarks
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
 # modelled it wrongly. Any other kind, a new one too, says only what dynamo cannot trace.
@@ -88,6 +89,7 @@ class TorchCompile(Runner):
         executions, compiles = Counter(), Counter()
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            remarks.captured(graph)
             return executions.wrap(compiles.wrap(self.backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
 from gradharness.worker.runners.dynamo import GRAPH_BREAK, import_ahead, skip_guard_timing
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
+from gradharness.worker.state import remarks
 
 _BUILD = ("build",)
 
@@ -64,6 +65,7 @@ class Export(Runner):
                 program = program.run_decompositions()
             if "saved" in self.variants:
                 program = _saved_and_loaded(program)
+            remarks.captured(program.graph_module)
             module = self.finish(program)
 
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -15,6 +15,7 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 from gradharness.core import limits, patches
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, stand_in, wrap
+from gradharness.worker.state import remarks
 
 _BUILD = ("build",)
 _IN_PLACE_FUNCTION = Refusal(r"inplace \w+ not supported in the JIT")
@@ -57,6 +58,7 @@ class Script(Runner):
         _fuse_if_affordable(subject)
         original = subject.fn
         scripted = self.compile(original)
+        remarks.printed(lambda: scripted.code)
         if isinstance(scripted, torch.jit.ScriptFunction):
             return Compiled.whole(scripted)
         if not isinstance(scripted, torch.jit.ScriptModule):
@@ -117,6 +119,7 @@ class Trace(Script):
         with subject.state.preserved(), torch.set_grad_enabled(torch.is_grad_enabled()):
             examples = tuple(map(stand_in, tensors))
             traced = self.compile(wrap(subject, on_tensors), examples, check_trace=False)
+        remarks.printed(lambda: traced.code)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             inputs, rest = _Rest.split((args, kwargs))

@@ -20,6 +20,7 @@ from gradharness.worker.runners.dynamo import (
     configure_dynamo,
     import_ahead,
 )
+from gradharness.worker.state import remarks
 from gradharness.worker.state.failure import describe, headline
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places
@@ -97,6 +98,7 @@ class Thunder(Runner):
             lambda: stats.cache_hits + len(stats.interpreter_cache),
             compiles=lambda: stats.cache_misses,
             executors=lambda: self._executors([jitted]),
+            graph=lambda: stats.last_traces[0] if stats.last_traces else "",
         )
 
     def _executors(self, functions: Iterable[Any]) -> frozenset[str]:
@@ -126,6 +128,7 @@ class ThunderFX(Thunder):
         compiler, counter = self.thunder.dynamo.ThunderCompiler(), Counter()
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            remarks.captured(graph)
             compiled: Callable[..., Any] = compiler(graph, inputs)
             # A graph that went to the Inductor fallback whole says nothing about Thunder.
             used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
