@@ -26,6 +26,7 @@ from gradharness.store import folder
 from gradharness.store import journal as journals
 from gradharness.store.run import Header
 from gradharness.triage import review
+from gradharness.triage.diagnose import diagnose_new
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
 from gradharness.triage.review import Expectations
@@ -79,9 +80,11 @@ def carry_out(
     findings, unmet = review.against_baseline(engine, journal.run, find(engine, journal), expected)
     described = {f.target for f in findings} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
+    findings = review.labelled(journal.run, findings, expected)
+    findings = diagnose_new(engine, findings, request.runners)
     if journal.is_kept:  # without a folder, no repro is handed out
         findings = prove(engine, journal.run, findings)
-    for finding in review.labelled(journal.run, findings, expected):
+    for finding in findings:
         journal.add(finding)
     journal.add(review.conclude(journal.run, expected, unmet))
 

@@ -6,6 +6,10 @@ WORKER_VARIABLE = "GRADHARNESS_WORKER"
 SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
 # Private: set by the tests that are not about repros, since each costs seconds to run.
 SKIP_REPROS_VARIABLE = "GRADHARNESS_SKIP_REPROS"
+# The same for the runs on other runners and with other settings.
+SKIP_DIAGNOSIS_VARIABLE = "GRADHARNESS_SKIP_DIAGNOSIS"
+# For `recheck`, when the run started, in seconds since the epoch.
+SINCE_VARIABLE = "GRADHARNESS_SINCE"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradharness.core.case import Case, Origin
-from gradharness.core.result import Mismatch, Outcome, Symptom, Target, Word
+from gradharness.core.result import Mismatch, Outcome, Raised, Symptom, Target, Word
 
 
 class Severity(Word):
@@ -60,6 +60,10 @@ class Diagnosis:
     hits: tuple[str, ...] = ()
     # The setting that removes it, as an assignment.
     goes_away_with: str = ""
+    # The torch on which those two were sought, if they were.
+    tried_on: str = ""
+    # Whether they come from a known entry's example, and not from this witness.
+    stored: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,9 @@ class Repro:
     confirmed: Confirmed = Confirmed.NOT_RUN
     # What it did instead.
     problem: str = ""
+    # The end of what it printed, and what torch's collect_env printed in the same environment.
+    output: str = ""
+    environment: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,12 @@ class Finding:
         """An intended difference still breaks a user's own model."""
         is_own = self.witness.origin is Origin.USER and not self.witness.variation
         return self.known.label is Label.INTENDED and not is_own
+
+    @property
+    def raised(self) -> Raised | None:
+        """Where the compiled side raised, if that is the fault."""
+        errors = self.outcome.remarks.errors if self.outcome.remarks else ()
+        return next((error for error in errors if error.message == self.mismatch.actual), None)
 
     @property
     def present(self) -> bool:

@@ -17,10 +17,16 @@ VARIATIONS = 10_000
 REACHED_OBJECTS = 1_000_000
 # Programs tried in one reduction.
 SHRINK_STEPS = 600
+# Groups of settings tried for one finding.
+SWEEP_STEPS = 40
 
 OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = 16 * KIB
 MESSAGE_CHARACTERS = 2000
+# Of one side: its warnings, graphs and errors, each; a graph's length; and a traceback's.
+REMARKS = 20
+GRAPH_LINES = 30
+TRACEBACK_FRAMES = 30
 
 DEFAULT_MEMORY_GIB = 8.0
 DEFAULT_TIMEOUT_SECONDS = 300.0

@@ -135,6 +135,29 @@ class Replay:
     settings: tuple[str, ...] = ()
 
 
+class Raised(NamedTuple):
+    """An error of the compiled side."""
+
+    # As a mismatch has it.
+    message: str
+    # The innermost one in the compiler, as FILE:LINE in FUNCTION.
+    frame: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What the compiled side showed besides its results."""
+
+    # Those that eager does not give.
+    warnings: tuple[str, ...] = ()
+    # As the compiler captured them, if they are short.
+    graphs: tuple[str, ...] = ()
+    errors: tuple[Raised, ...] = ()
+    # Those that the program did not ask for.
+    graph_breaks: int = 0
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _shared(value: Any) -> Any:
     """A run holds few distinct ones, hundreds of thousands of times."""
@@ -159,6 +182,8 @@ class Outcome:
     traceback: str = ""
     # For a compiler with several code generators, those that it used.
     executors: tuple[str, ...] = ()
+    # Many warnings are given once in a process, so only a fresh one's list is whole.
+    remarks: Remarks | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(calls=_shared(self.calls), replay=_shared(self.replay))

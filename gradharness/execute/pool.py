@@ -24,6 +24,8 @@ class Readiness:
     problem: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     shims: list[str] = field(default_factory=list)
+    # Those of the compiler's settings that are on, and that could be behind a fault.
+    settings: list[str] = field(default_factory=list)
 
 
 class Pool(Protocol):

@@ -64,6 +64,7 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
         yield f"and so {symptom} in: {_names(places)}"
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
     yield f"blamed on: {finding.target.runner} ({ladder})"
+    yield from diagnosis(finding)
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
     if known.history:
@@ -73,6 +74,19 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     if finding.witness.program:
         yield "smallest program:"
         yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def diagnosis(finding: Finding) -> Iterator[str]:
+    found, remarks = finding.diagnosis, finding.outcome.remarks
+    source = f" (for its known entry's example, on torch {found.tried_on})" * found.stored
+    if found.hits:
+        yield f"also hits: {', '.join(found.hits)}{source}"
+    if found.goes_away_with:
+        yield f"goes away with: {found.goes_away_with}{source}"
+    if finding.raised and finding.raised.frame:
+        yield f"raised at: {finding.raised.frame}"
+    if remarks and remarks.warnings:
+        yield f"the compiler warned: {_short(remarks.warnings[0])}"
 
 
 def eager_errors(run: Run) -> list[str]:

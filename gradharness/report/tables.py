@@ -136,10 +136,16 @@ def _findings(run: Run) -> pd.DataFrame:
             *presence(run, group.sightings).columns,
             str(finding.repro.confirmed),
             " ".join(operators(run, group)),
+            finding.diagnosis.warned,
+            finding.diagnosis.goes_away_with,
+            " ".join(group.hits),
+            finding.diagnosis.tried_on or "not tried",
+            finding.raised.frame if finding.raised else "",
         )
         for group in groups(run)
     )
     contract = "finding title runner aspect severity state label grad_related cases repro link"
     extra = ["symptom", "trigger", "known", "seen_on", "seen_in"]
     extra += ["present_in", "absent_in", "first_bad", "first_fixed", "repro_confirmed", "operators"]
-    return pd.DataFrame(rows, columns=[*contract.split(), *extra])
+    extra += ["warned", "goes_away_with", "hits", "tried_on", "frame"]
+    return pd.DataFrame(rows, columns=[*contract.split(), *extra]).astype({"warned": "boolean"})

@@ -11,7 +11,7 @@ from packaging.version import Version
 from gradharness.core import limits, runner_names
 from gradharness.core.case import curated_folder
 from gradharness.core.errors import InputError
-from gradharness.core.finding import Known, Label
+from gradharness.core.finding import Diagnosis, Known, Label
 from gradharness.grammar.trigger import WORDS
 from gradharness.store.textfile import read_text
 from gradharness.worker.compare.aspects import ASPECTS
@@ -39,6 +39,11 @@ class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     message: str = ""
     # A case that gives the finding, so that a run which holds it can tell that the entry is stale.
     example: str = ""
+    # What that case showed when it was diagnosed on the torch `tried_on`. They match nothing.
+    tried_on: str = ""
+    warned: bool | None = None
+    hits: tuple[str, ...] = ()
+    goes_away_with: str = ""
 
     def __post_init__(self) -> None:
         for key, value in msgspec.structs.asdict(self).items():
@@ -61,6 +66,18 @@ class Match(_Keys):
             raise _bad(
                 "symptom", "too wide: give finding, or symptom with trigger, case or message"
             )
+        if (self.hits or self.goes_away_with) and not self.tried_on:
+            raise _bad("tried_on", "is required beside 'hits' and 'goes_away_with'")
+        _mark("tried_on", self.tried_on)
+        try:
+            self.hits = runner_names.distinct(self.hits)
+        except InputError as error:
+            raise _bad("hits", str(error)) from error
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        stored = bool(self.tried_on)
+        return Diagnosis(self.warned, self.hits, self.goes_away_with, self.tried_on, stored)
 
 
 class Entry(_Keys, kw_only=True, dict=True):

@@ -31,7 +31,12 @@ def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
     if best is None:
         return finding
     is_back = finding.present and _phase(best, versions) is _Phase.FIXED
-    return replace(finding, known=best.known, state=State.REGRESSION if is_back else finding.state)
+    return replace(
+        finding,
+        known=best.known,
+        state=State.REGRESSION if is_back else finding.state,
+        diagnosis=next(match for match in best.match if holds(match, finding)).diagnosis,
+    )
 
 
 def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> list[Entry]:

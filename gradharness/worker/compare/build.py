@@ -13,7 +13,7 @@ from gradharness.worker.compare.aspects.record import Reached
 from gradharness.worker.compare.aspects.results import mutation, python_state
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.compare.references import Observer, References
-from gradharness.worker.observe.side import Observation, Side, in_step
+from gradharness.worker.observe.side import Observation, Side, Transcript, in_step
 from gradharness.worker.runners.base import Freezing
 
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
@@ -55,12 +55,18 @@ class Build:
             for_inference=runner_names.spec(job.runner).for_inference,
             warm_up_calls=self._runner.warm_up_calls,
             pinned=pinned,
+            # Not in the quick runs of a reused process, which are the many.
+            listens=job.thorough or not job.case.shares_process,
         )
         self.references = References(replace(side, from_state=not self._runner.is_tracer), observer)
 
     @functools.cached_property
+    def transcript(self) -> Transcript:
+        return self._observer(self._side)
+
+    @functools.cached_property
     def actual(self) -> list[Observation]:
-        observations = self._observer(self._side).observations
+        observations = self.transcript.observations
         for seen in observations:
             # A change of mode rightly costs something, so a miss must repeat with no other call.
             if seen.cache_miss and len(observations) > 1:

@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from gradharness.core.result import AUTOGRAD_CHECK, CallResult, Mismatch, Outcome, Replay, Status
+from gradharness.core.result import (
+    AUTOGRAD_CHECK,
+    CallResult,
+    Mismatch,
+    Outcome,
+    Remarks,
+    Replay,
+    Status,
+)
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Comparison, Job
 from gradharness.worker.compare.resolution import has_numbers
@@ -61,6 +69,20 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         resolution=max(resolutions, default=None),
         uncompared=tuple(uncompared[:_MOST_NOTES]),
         executors=tuple(sorted({name for seen in actual for name in seen.executors})),
+        remarks=_remarks(builds) if mismatches or job.case.turned_off else None,
+    )
+
+
+def _remarks(builds: list[Build]) -> Remarks | None:
+    if not (heard := [remarks for build in builds if (remarks := build.transcript.remarks)]):
+        return None
+    eager = (build.references.eager.remarks for build in builds)
+    anyway = {warning for remarks in eager if remarks for warning in remarks.warnings}
+    return Remarks(
+        tuple(dict.fromkeys(w for each in heard for w in each.warnings if w not in anyway)),
+        tuple(dict.fromkeys(graph for each in heard for graph in each.graphs)),
+        tuple(dict.fromkeys(error for each in heard for error in each.errors)),
+        sum(each.graph_breaks for each in heard),
     )
 
 

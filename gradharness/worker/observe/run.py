@@ -8,6 +8,7 @@ from gradharness.worker.observe.session import Announce, Session
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
+from gradharness.worker.state import remarks, switches
 from gradharness.worker.state.snapshot import Observers
 
 
@@ -18,5 +19,9 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         used = stack.enter_context(uncompiled()) if side.uncompiled else []
         session = Session(side, observers, announce)
         stack.enter_context(session.loaded.configured())
+        if side.runner != "eager":
+            stack.enter_context(switches.turned_off(side.case.turned_off))
+        listener = stack.enter_context(remarks.listening()) if side.listens else None
         observations, replay = (History if session.loaded.history_name else Calls)(session).run()
-    return Transcript(session.loaded.options, observations, replay, bool(used))
+    heard = listener.remarks if listener else None
+    return Transcript(session.loaded.options, observations, replay, bool(used), heard)

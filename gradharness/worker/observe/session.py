@@ -17,7 +17,7 @@ from gradharness.worker.observe.randomness import reseed
 from gradharness.worker.observe.side import Observation, Side
 from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
-from gradharness.worker.state import failure, modes
+from gradharness.worker.state import failure, modes, remarks
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, LoadedCase
@@ -119,6 +119,7 @@ class Session:
                     output = compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = compiled.executions() > executions
                 seen.freezing, seen.executors = compiled.freezing(), compiled.executors()
+                remarks.printed(compiled.graph)
             note_modes(seen)
         return output
 
@@ -202,6 +203,7 @@ class Session:
             _keep_alive(error)
         if self.side.runner != "eager" and failure.is_from_triton_interpreter(error):
             refused, message = True, f"Triton's interpreter cannot be traced. {message}"
+        remarks.raised(error, message, self.side.runner)
         kind, meant = failure.classify(error), failure.is_deliberate(error)
         seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless)
         self._is_lost |= any(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradharness.core.case import Case
 from gradharness.core.options import Options
-from gradharness.core.result import END_OF_HISTORY, Replay
+from gradharness.core.result import END_OF_HISTORY, Remarks, Replay
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import Snapshot
@@ -62,6 +62,8 @@ class Side:
     sampled: tuple[tuple[int, str], ...] = ()
     # The descriptor of the file in which all the sides keep their large tensors.
     spill: int | None = None
+    # Whether to note its warnings, graphs and tracebacks.
+    listens: bool = False
 
     @property
     def measures_rounding(self) -> bool:
@@ -135,6 +137,7 @@ class Transcript:
     replay: Replay
     # Whether the case called torch.compile or TorchScript itself.
     has_compiled_parts: bool = False
+    remarks: Remarks | None = None
 
     @property
     def failures(self) -> list[Failure]:

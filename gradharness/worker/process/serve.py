@@ -22,6 +22,7 @@ from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.preload import preload
 from gradharness.worker.process.selftest import self_test
 from gradharness.worker.process.settings import configure
+from gradharness.worker.state import switches
 
 
 def main(descriptor: str) -> None:
@@ -67,7 +68,8 @@ def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[st
     gc.freeze()
     gpu.release()
     loaded = runners.load(runner)
-    return {"problem": "", "versions": loaded.versions(), "shims": loaded.shims}
+    settings = switches.that_are_on(device)
+    return {"versions": loaded.versions(), "shims": loaded.shims, "settings": settings}
 
 
 def _fork(channel: Channel, requests: int, output: int) -> int:

@@ -2,7 +2,6 @@
 
 import faulthandler
 import gc
-import warnings
 
 import torch
 
@@ -10,6 +9,7 @@ import torch
 import torch._dynamo
 
 from gradharness.worker.process.lifetime import bind_to_parent
+from gradharness.worker.state import remarks
 
 
 def configure() -> None:
@@ -17,7 +17,7 @@ def configure() -> None:
         raise SystemExit(f"torch 2.6 or later is needed, and this is {torch.__version__}")
     bind_to_parent()
     faulthandler.enable(all_threads=False)
-    warnings.simplefilter("ignore")
+    remarks.install()
     # Compilers make objects by the million, and the default looks for cycles after every 700.
     gc.set_threshold(50_000)
     # Parallelism comes from workers, and thread pools do not survive a fork.

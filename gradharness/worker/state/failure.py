@@ -89,9 +89,13 @@ def classify(error: BaseException) -> str:
     return AUTOGRAD_CHECK if checked else type(cause).__name__
 
 
+def steady(text: str) -> str:
+    """Without the addresses and serial numbers that vary from run to run."""
+    return _VARYING.sub("_", text)
+
+
 def describe(error: BaseException) -> str:
-    text = _VARYING.sub("_", text_of(error))
-    text = _TRACED_FRAME.sub("", text)
+    text = _TRACED_FRAME.sub("", steady(text_of(error)))
     if len(text) > limits.MESSAGE_CHARACTERS:
         return text[: limits.MESSAGE_CHARACTERS] + " ..."
     return text

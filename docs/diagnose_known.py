@@ -1,0 +1,118 @@
+"""Runs the examples of the known differences, and stores in their entries what each shows.
+
+An example that has its answers is left alone, so the script can be stopped and started again.
+"""
+
+import argparse
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import tomlkit
+from tomlkit.items import Table
+
+from gradharness.collect.cases import collect
+from gradharness.core import runner_names
+from gradharness.core.case import Case, curated_folder
+from gradharness.core.finding import Diagnosis, Finding, Label, Severity
+from gradharness.core.request import Resources
+from gradharness.core.result import Result, Target
+from gradharness.execute.engine import Engine
+from gradharness.store import known
+from gradharness.triage import labels
+from gradharness.triage.diagnose import as_heard, diagnose
+from gradharness.triage.grouping import Grouping
+
+
+def examples() -> dict[str, Case]:
+    files = (
+        replace(c, id=f"curated/{c.id}") for c in collect([curated_folder()], None, None, 0).cases
+    )
+    return {case.id: case for case in (*files, *collect([], "standard", None, 0).cases)}
+
+
+def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
+    """The example, and then what it shrinks to, since it may show only what follows from a fault."""
+    yield case
+    result = Result(case.id, target, engine.evaluate_fresh(case, target))
+    for faults in Grouping(engine.evaluate).faults_of(case, result):
+        yield from (fault.case for fault in faults if fault.target == target)
+
+
+def shown(engine: Engine, match: known.Match, case: Case, target: Target) -> Finding | None:
+    for witness in witnesses(engine, case, target):
+        outcome = engine.evaluate_fresh(witness, target)
+        for found in outcome.mismatches:
+            if (
+                f"{found.symptom}:".startswith(f"{match.symptom}:")
+                and match.message in found.actual
+            ):
+                identity = "", "", target, found.symptom, ()
+                return Finding(*identity, Severity.LOW, False, witness, outcome, found)
+    return None
+
+
+def answers(engine: Engine, entry: known.Entry, match: known.Match, case: Case) -> Diagnosis | None:
+    """From the first environment that has the fault."""
+    for env, described in engine.environments.items():
+        target = Target(entry.runner, "cpu", env)
+        # The versions that are known without a self-test may be enough to rule it out.
+        if "thunder" not in entry.versions and not labels.applies(
+            entry, entry.runner, described.versions
+        ):
+            continue
+        if finding := shown(engine, match, case, target):
+            return diagnose(engine, as_heard(finding)).diagnosis
+        outcome = engine.evaluate_fresh(case, target)
+        print(f"not on {env}: {case.id} on {entry.runner}, {match.symptom}: {outcome.status}")
+    return None
+
+
+def store(table: Table, found: Diagnosis) -> None:
+    table["tried_on"] = found.tried_on
+    if found.warned is not None:
+        table["warned"] = found.warned
+    if found.hits:
+        table["hits"] = list(found.hits)
+    if found.goes_away_with:
+        table["goes_away_with"] = found.goes_away_with
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", action="append", default=[], help="the newest first")
+    parser.add_argument("--file", type=Path, default=curated_folder() / "known.toml")
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    file, cases = arguments.file, examples()
+    document = tomlkit.parse(file.read_text(encoding="utf-8"))
+    work = []
+    for entry, table in zip(known.load(file), document["known"], strict=True):
+        tables = [table, *table.get("match", [])][-len(entry.match) :]
+        work += [(entry, m, t) for m, t in zip(entry.match, tables, strict=True) if not m.tried_on]
+
+    def place(at: int) -> tuple[bool, ...]:
+        """The entries that a maintainer would read first, and the models, which are slow, last."""
+        entry, match, _ = work[at]
+        is_folded = entry.known.label is not Label.BUG or entry.link or entry.fixed_in
+        is_folded = is_folded or runner_names.spec(entry.runner).unmaintained
+        return "/models/" in (match.example or match.case), bool(is_folded)
+
+    def answer(at: int) -> Diagnosis | None:
+        entry, match, _ = work[at]
+        return answers(engine, entry, match, cases[match.example or match.case])
+
+    with Engine(Resources(arguments.jobs)) as engine:
+        engine.add_environments(arguments.python)
+        for at, found in engine.map(answer, sorted(range(len(work)), key=place)):
+            if found:
+                store(work[at][2], found)
+                (partial := file.with_suffix(".partial")).write_text(
+                    tomlkit.dumps(document), encoding="utf-8"
+                )
+                os.replace(partial, file)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""Notes what a side shows besides its results: warnings, graphs, and where errors were raised."""
+
+import contextlib
+import itertools
+import linecache
+import logging
+import re
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+# Private, in 2.6 and later: nothing public counts what dynamo gave up on.
+from torch._dynamo.utils import counters
+
+from gradharness.core import limits, runner_names
+from gradharness.core.result import Raised, Remarks
+from gradharness.worker.state import failure
+
+# These are given for every program, or for a name in it, and say nothing of its results.
+_NOTICES = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
+_BLANKET = re.compile(
+    r"(?i)deprecat|TensorFloat32|Not enough SMs|No CUDA runtime|is experimental|in beta"
+)
+# Reading a side's tensors can warn too, which no user would see.
+_OWN_READING = ("gradharness.worker.state.", "gradharness.worker.observe.")
+_WARNINGS = ("warnings", "_py_warnings")
+_COMPILERS = re.compile(
+    r"torch\.(_dynamo|_functorch|_inductor|_export|export|fx|jit|_subclasses|_higher_order_ops"
+    r"|_decomp|_refs|_prims\w*|_meta_registrations)\b"
+)
+# They raise on behalf of their callers.
+_RAISERS = ("torch._dynamo.exc", "thunder.core.baseutils")
+
+
+class Listener:
+    def __init__(self) -> None:
+        self.remarks = Remarks()
+
+    def add(self, field: str, item: object) -> None:
+        if item not in (items := getattr(self.remarks, field)) and len(items) < limits.REMARKS:
+            self.remarks = replace(self.remarks, **{field: (*items, item)})
+
+
+_listener: Listener | None = None
+
+
+def install() -> None:
+    """The filters stay as a user has them, so that what is heard is what a user would see."""
+    make_record = logging.getLogRecordFactory()
+
+    # Not a handler, since torch's loggers do not pass their records on.
+    def noting(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if _listener and record.levelno >= logging.WARNING:
+            with contextlib.suppress(TypeError, ValueError):  # logging reports a bad format itself
+                _warned(record.name, record.getMessage())
+        return record
+
+    # Either may be called inside a compiled function, where dynamo would trace it.
+    logging.setLogRecordFactory(torch.compiler.disable(noting))
+    warnings.showwarning = torch.compiler.disable(_show)
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[Listener]:
+    global _listener
+    _listener = listener = Listener()
+    breaks = _graph_breaks()
+    try:
+        yield listener
+    finally:
+        _listener = None
+        listener.remarks = replace(listener.remarks, graph_breaks=_graph_breaks() - breaks)
+
+
+def captured(graph: Any) -> None:
+    """For a runner to call with an FX graph module as it gets one, before anything edits it."""
+    if _listener and len(graph.graph.nodes) <= limits.GRAPH_LINES:
+        printed(lambda: graph.print_readable(print_output=False))
+
+
+def printed(graph: Callable[[], object]) -> None:
+    """The same for a graph of any kind, which is asked for only if it will be kept."""
+    if _listener is None:
+        return
+    try:
+        lines = failure.steady(str(graph())).splitlines()
+    except Exception:  # noqa: BLE001 - a printer's failure must not pass for the compiler's
+        return
+    lines = [line.rstrip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
+    if 0 < len(lines) <= limits.GRAPH_LINES:
+        _listener.add("graphs", "\n".join(lines))
+
+
+def raised(error: BaseException, message: str, runner: str) -> None:
+    if _listener is None:
+        return
+    *_, cause = failure.chain(error)
+    lines, innermost, others = [], "", {"thunder", *runner_names.packages([runner])}
+    for frame, number in traceback.walk_tb(cause.__traceback__):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if module.startswith("gradharness."):
+            continue
+        file = _short(code.co_filename, module)
+        lines.append((file, number, code.co_name, _source(code.co_filename, number)))
+        if _is_compiler(module, file, others):
+            innermost = f"{file}:{number} in {code.co_name}"
+    stack = "".join(traceback.format_list(lines[-limits.TRACEBACK_FRAMES :]))
+    _listener.add("errors", Raised(message, innermost, stack + failure.describe(cause)))
+
+
+def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if _listener is None or issubclass(category, _NOTICES):
+        return
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+    callers = itertools.dropwhile(lambda name: name not in _WARNINGS, modules)
+    if not next((name for name in callers if name not in _WARNINGS), "").startswith(_OWN_READING):
+        _warned(category.__name__, str(message))
+
+
+def _warned(source: str, message: str) -> None:
+    if _listener and not _BLANKET.search(message):
+        _listener.add("warnings", f"{source}: {failure.headline(failure.steady(message))}")
+
+
+def _graph_breaks() -> int:
+    """Less those that the program asks for."""
+    reasons = (*counters["graph_break"].items(), *counters["unimplemented"].items())
+    return sum(n for why, n in reasons if "graph_break" not in str(why).partition("\n")[0])
+
+
+def _is_compiler(module: str, file: str, others: set[str]) -> bool:
+    package = module.partition(".")[0]
+    # Generated code, and the frames that Thunder's interpreter makes up, are in no module's file.
+    if module in _RAISERS or not (file.startswith(package) and file.endswith(".py")):
+        return False
+    return package in others or bool(_COMPILERS.match(module))
+
+
+def _short(file: str, module: str) -> str:
+    """From its package down, as that project's maintainers name it."""
+    depth = module.count(".") + 1 + file.endswith("__init__.py")
+    return failure.steady("/".join(file.split("/")[-depth:]))
+
+
+def _source(file: str, number: int) -> str:
+    return linecache.getline(file, number).strip()[: limits.MESSAGE_CHARACTERS]
