@@ -33,7 +33,7 @@ def examples() -> dict[str, Case]:
 
 
 def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
-    """The example, and then what it shrinks to, since it may show only what follows from a fault."""
+    """The example, and then what it shrinks to, since it may show only a fault's effects."""
     yield case
     result = Result(case.id, target, engine.evaluate_fresh(case, target))
     for faults in Grouping(engine.evaluate).faults_of(case, result):

@@ -21,6 +21,7 @@ from gradharness.grammar import SUITES
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _PATH = click.Path(path_type=Path)
+_LATEST = "reports/latest"
 
 
 class _Commands(click.Group):
@@ -178,7 +179,7 @@ def main() -> None:
     metavar="FILE",
     help="Your own known differences, tried before the built-in ones. Repeatable.",
 )
-@click.option("--out", type=_PATH, default="reports/latest", show_default=True, metavar="DIR")
+@click.option("--out", type=_PATH, default=_LATEST, show_default=True, metavar="DIR")
 def run(**options: Any) -> None:
     """Run cases through the compilers, and report what differs from eager.
 
@@ -236,6 +237,39 @@ def baseline(run_folder: Path, out: Path) -> None:
     baselines.write(accepted, out)
     findings, results = len(accepted.findings), len(accepted.coverage)
     click.echo(f"Wrote {out}: findings: {findings:,}; compared results: {results:,}")
+
+
+@main.command()
+@click.argument("finding", metavar="ID")
+@click.argument("folder", metavar="[DIR]", type=_PATH, default=_LATEST)
+@click.option("--python", metavar="EXE", help="Diagnose it with this Python, and not the run's.")
+@click.option("--stored", is_flag=True, help="Run nothing, and print only what the run stored.")
+@click.option("--draft", is_flag=True, help="Print it as a bug report, in Markdown.")
+def show(finding: str, folder: Path, python: str | None, stored: bool, draft: bool) -> None:
+    """Print one finding of the run in DIR, by default reports/latest.
+
+    Unless the run did so, its witness is first tried on other runners and with the compiler's
+    settings off. The start of an ID is enough.
+    """
+    from gradharness.app import show as command
+
+    if python and stored:
+        raise click.UsageError("--stored runs nothing, so it cannot be given with --python")
+    command.show(finding, folder, [python] if python else [], stored, draft)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@_python_option
+def recheck(folder: Path, ids: tuple[str, ...], pythons: tuple[str, ...]) -> None:
+    """Run only the witnesses of a run's findings, and say which are fixed.
+
+    Exits 1 while any still differs, 2 if none does but one could not be tested, and otherwise 0.
+    """
+    from gradharness.app import recheck as command
+
+    sys.exit(command.recheck(folder, ids, pythons))
 
 
 @main.command()

@@ -95,7 +95,7 @@ def header(request: Request, suite: Suite, expected: Expectations, engine: Engin
         gradharness=__version__,
         format=journals.FORMAT,
         id_scheme=ID_SCHEME,
-        started=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        started=datetime.now(UTC).strftime(journals.STARTED),
         folder=os.getcwd(),
         arguments=request,
         seed=request.seed,

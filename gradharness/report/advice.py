@@ -51,6 +51,13 @@ def findings(run: Run) -> list[list[str]]:
 
 
 def describe(finding: Finding, run: Run) -> Iterator[str]:
+    yield from facts(finding, run)
+    if finding.witness.program:
+        yield "smallest program:"
+        yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def facts(finding: Finding, run: Run) -> Iterator[str]:
     mismatches = _members(finding, run) if not finding.witness.program else []
     own = [m for m in mismatches if m.symptom == finding.symptom] or [finding.mismatch]
     first = own[0]
@@ -66,21 +73,18 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
         yield f"and so {symptom} in: {_names(places)}"
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
     yield f"blamed on: {finding.target.runner} ({ladder})"
-    yield from diagnosis(finding)
+    yield from _diagnosis(finding)
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
     if known.history:
         yield known.history
     if known.workaround:
         yield f"workaround: {known.workaround}"
-    if finding.witness.program:
-        yield "smallest program:"
-        yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
 
 
-def diagnosis(finding: Finding) -> Iterator[str]:
+def _diagnosis(finding: Finding) -> Iterator[str]:
     found, remarks = finding.diagnosis, finding.outcome.remarks
-    source = f" (for its known entry's example, on torch {found.tried_on})" * found.stored
+    source = f" (torch {found.tried_on}" + ", with its known entry's example" * found.stored + ")"
     if found.hits:
         yield f"also hits: {', '.join(found.hits)}{source}"
     if found.goes_away_with:

@@ -1,4 +1,4 @@
-"""A finding as a draft of a bug report."""
+"""A finding as a draft of a bug report, under the headings of the project at fault."""
 
 import functools
 import re
@@ -6,15 +6,33 @@ import re
 import jinja2
 
 from gradharness.core.finding import Finding
+from gradharness.core.result import Remarks
 from gradharness.core.text import in_markdown, title_in_markdown
+from gradharness.repro.projects import project_of
+from gradharness.store.presence import presence
 from gradharness.store.run import Run
+from gradharness.worker.compare.aspects import kind_of
 
 
 def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
-    info = run.targets[finding.target]
-    return _template().render(
-        finding=finding, mismatch=finding.mismatch, info=info, script=script, warning=warning
+    project = project_of(finding.target.runner)
+    text = (
+        _templates()
+        .get_template(f"{project.template}.md.j2")
+        .render(
+            finding=finding,
+            mismatch=finding.mismatch,
+            found=finding.diagnosis,
+            remarks=finding.outcome.remarks or Remarks(),
+            silent=kind_of(finding.symptom).silent,
+            presence=presence(run, [other for other in run.findings if other.id == finding.id]),
+            info=run.targets[finding.target],
+            project=project,
+            script=script,
+            warning=warning,
+        )
     )
+    return text.rstrip() + "\n"
 
 
 def _fenced(text: str, language: str = "") -> str:
@@ -23,7 +41,7 @@ def _fenced(text: str, language: str = "") -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gradharness.repro"),
         trim_blocks=True,
@@ -35,4 +53,4 @@ def _template() -> jinja2.Template:
         "markdown": in_markdown,
         "title_in_markdown": title_in_markdown,
     }
-    return environment.get_template("draft.md.j2")
+    return environment

@@ -1,6 +1,7 @@
 """Runs each repro before it is handed out, and says what to run in place of one that fails."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,16 +20,27 @@ from gradharness.repro.script import LAST_LINE, script
 from gradharness.repro.subject import located
 from gradharness.store.run import Run
 
+_COLLECT_ENV = Case(
+    "collect_env",
+    "from torch.utils import collect_env\nprint(collect_env.get_pretty_env_info())\n",
+    Origin.REPRO,
+)
+
 
 def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
     def proven(finding: Finding) -> Repro:
         text = script(finding, run)
         if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
             return Repro(text)
-        problem = _problem(
-            engine, finding, Case(finding.id, text, Origin.REPRO, finding.witness.path)
+        repro = Case(finding.id, text, Origin.REPRO, finding.witness.path)
+        problem = _problem(engine, finding, repro)
+        output = "" if problem else _last_words(engine.evaluate(repro, finding.target))
+        # Each runner would give the same, so the first in that place is asked.
+        place = next(f.target for f in by_target if f.target[1:] == finding.target[1:])
+        _, start, rest = engine.evaluate(_COLLECT_ENV, place).detail.partition("PyTorch version")
+        return Repro(
+            text, Confirmed.NO if problem else Confirmed.YES, problem, output, start + rest
         )
-        return Repro(text, Confirmed.NO if problem else Confirmed.YES, problem)
 
     by_target = sorted(findings, key=lambda finding: finding.target)
     repros = dict(track("repros", engine.map(proven, by_target), len(findings)))
@@ -89,3 +101,9 @@ def _ending(outcome: Outcome) -> str:
     if outcome.status is Status.AGREE:
         return "it exited 0"
     return f"it ended with {outcome.detail.rpartition(chr(10))[2][:200]!r}"
+
+
+def _last_words(outcome: Outcome) -> str:
+    """What was read and each side's answer, without the compiler's logs around them."""
+    found = re.findall(rf"(?m)^(?:.*\neager: .*\n)?{LAST_LINE}.*", outcome.detail)
+    return str(found[-1])[: limits.MESSAGE_CHARACTERS] if found else ""

@@ -17,6 +17,12 @@ from gradharness.worker.compare.aspects import kind_of
 
 # How the last line that a script prints starts, by which one that ran to its end is known.
 LAST_LINE = "compiled: "
+# For a file: what eager gives, and the lines that answer for it.
+REFERENCE = 'json.loads(subprocess.check_output([sys.executable, __file__, "--reference"]).splitlines()[-1])'  # noqa: E501
+AS_REFERENCE = (
+    'if "--reference" in sys.argv:  # eager gets its own process, and so its own state',
+    '    sys.exit(print("\\n" + json.dumps(run(compiled=False))))',
+)
 
 # A file's script has at most this many lines of its own.
 _OWN_LINES = 25
@@ -33,14 +39,66 @@ _RETURNED = 42
 
 
 def script(finding: Finding, run: Run) -> str:
-    case, device = finding.witness, finding.target.device
-    if case.program:
-        return "\n".join(_lines(finding, run, subjects.of_program(case, device), False)) + "\n"
-    subject = subjects.of_file(case, finding.outcome.replay, device, run.header.folder)
+    subject = subject_of(finding, run)
     lines = _lines(finding, run, subject, looped=False)
-    if len(lines) - len(subject.code) > _OWN_LINES:
+    if not finding.witness.program and len(lines) - len(subject.code) > _OWN_LINES:
         lines = _lines(finding, run, subject, looped=True)
     return "\n".join(lines) + "\n"
+
+
+def subject_of(finding: Finding, run: Run) -> subjects.Subject:
+    case, device = finding.witness, finding.target.device
+    if case.program:
+        return subjects.of_program(case, device)
+    return subjects.of_file(case, finding.outcome.replay, device, run.header.folder)
+
+
+def side_of(finding: Finding, run: Run, subject: subjects.Subject) -> tuple[Side, list[str]]:
+    """And the lines that must come before its function."""
+    info, folder = run.targets[finding.target], run.header.folder
+    side = (HistorySide if finding.outcome.replay.history else Side)(finding, subject, info.shims)
+    backends = runner_names.packages([finding.target.runner])
+    setup = [f"sys.path.append({literal(folder)})"] * bool(
+        imports.neighbours(Path(folder), backends)[0]
+    )
+    return side, setup + side.setup()
+
+
+def assembled(
+    finding: Finding,
+    subject: subjects.Subject,
+    before: list[str],
+    code: list[str],
+    after: list[str],
+) -> list[str]:
+    """The case's code, between lines that keep clear of its names, after their imports."""
+    used = re.findall(
+        rf"(?<![\w.])({_MODULES})\.", re.sub(f"{OPEN}.*?{CLOSE}", "", "\n".join(before + after))
+    )
+    taken = set() if finding.witness.program else _taken(finding.witness.source)
+    return [
+        *subject.opening,
+        *[_renamed(f"import {', '.join(sorted(set(used)))}", taken)] * bool(used),
+        *subject.imports,
+        *(_renamed(line, taken) for line in before),
+        *code,
+        *(_renamed(line, taken) for line in after),
+    ]
+
+
+def tolerance(finding: Finding, side: Side) -> str:
+    """As keywords, or nothing if the two sides must be equal."""
+    mismatch = finding.mismatch
+    if "$numbers" not in side.reading.value or not (mismatch.numbers or mismatch.gap):
+        return ""
+    # Half of the difference that was found is still more than rounding.
+    return f"rtol=0, atol={mismatch.gap / 2:.3g}" if mismatch.gap else "rtol=0.01, atol=1e-5"
+
+
+def alarm(finding: Finding, run: Run) -> list[str]:
+    """What ends a script that hangs."""
+    seconds = run.header.arguments.resources.seconds_for(finding.witness)
+    return [f"signal.alarm({round(seconds) + 1})"] * (finding.symptom.aspect == "timeout")
 
 
 def comment(text: str) -> str:
@@ -49,13 +107,7 @@ def comment(text: str) -> str:
 
 
 def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) -> list[str]:
-    info, folder = run.targets[finding.target], run.header.folder
-    side = (HistorySide if finding.outcome.replay.history else Side)(finding, subject, info.shims)
-    backends = runner_names.packages([finding.target.runner])
-    setup = [f"sys.path.append({literal(folder)})"] * bool(
-        imports.neighbours(Path(folder), backends)[0]
-    )
-    setup += side.setup()
+    side, setup = side_of(finding, run, subject)
     watching, end = (
         _watched(finding, run)
         if not kind_of(finding.symptom).reading
@@ -66,23 +118,15 @@ def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) 
     if looped:
         # Less the header's two lines and the two imports.
         after = _folded(after, _OWN_LINES - 4 - len(before) - len(subject.opening))
-    used = re.findall(
-        rf"(?<![\w.])({_MODULES})\.", re.sub(f"{OPEN}.*?{CLOSE}", "", "\n".join(before + after))
+    versions = ", ".join(
+        f"{name} {version}" for name, version in run.targets[finding.target].versions.items()
     )
-    before.insert(0, f"import {', '.join(sorted(set(used)))}")
-    taken = set() if finding.witness.program else _taken(finding.witness.source)
-    versions = ", ".join(f"{name} {version}" for name, version in info.versions.items())
     return [
         comment(f"{finding.id} {finding.target.runner}: {finding.title}"),
         comment(
             f"Seen with {versions}. Exits 1 while the fault is there; --eager compiles nothing."
         ),
-        *subject.opening,
-        _renamed(before[0], taken),
-        *subject.imports,
-        *(_renamed(line, taken) for line in before[1:]),
-        *subject.code,
-        *(_renamed(line, taken) for line in after),
+        *assembled(finding, subject, before, subject.code, after),
     ]
 
 
@@ -90,22 +134,16 @@ def _compared(finding: Finding, side: Side) -> list[str]:
     mismatch = finding.mismatch
     lines = [f"expected, actual = run(compiled=False), {_COMPILED}"]
     if not finding.witness.program:
-        output = 'subprocess.check_output([sys.executable, __file__, "--reference"])'
         lines = [
-            'if "--reference" in sys.argv:  # eager gets its own process, and so its own state',
-            '    sys.exit(print("\\n" + json.dumps(run(compiled=False))))',
-            f"expected, actual = json.loads({output}.splitlines()[-1]), {_COMPILED}",
+            *AS_REFERENCE,
+            f"expected, actual = {REFERENCE}, {_COMPILED}",
         ]
     differs = (
         "(actual is None) != (expected is None)" if side.reading.catches else "actual != expected"
     )
-    if "$numbers" in side.reading.value and (mismatch.numbers or mismatch.gap):
-        # Half of the difference that was found is still more than rounding.
-        tolerance = (
-            f"rtol=0, atol={mismatch.gap / 2:.3g}" if mismatch.gap else "rtol=0.01, atol=1e-5"
-        )
+    if allowed := tolerance(finding, side):
         tensors = "*map(torch.DoubleTensor, (actual, expected))"
-        differs = f"not torch.allclose({tensors}, {tolerance}, equal_nan=True)"
+        differs = f"not torch.allclose({tensors}, {allowed}, equal_nan=True)"
     shown = re.sub(f"[{OPEN}{CLOSE}]", "", side.value)
     heading = (
         shown if "$access" in side.reading.value[:12] else f"{mismatch.aspect} of {mismatch.where}"
@@ -126,9 +164,7 @@ def _watched(finding: Finding, run: Run) -> tuple[list[str], list[str]]:
         f'    print("{LAST_LINE}" + ("returns" if returned else "does not return"))',
         "    sys.exit(not returned)",
     ]
-    if finding.symptom.aspect == "timeout":
-        seconds = run.header.arguments.resources.seconds_for(finding.witness)
-        start.append(f"signal.alarm({round(seconds) + 1})")
+    start += alarm(finding, run)
     quietly = ["with contextlib.suppress(Exception):", f"    {_COMPILED}"]
     return start, [*quietly, f"sys.exit({_RETURNED})"]
 

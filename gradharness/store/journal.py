@@ -21,6 +21,8 @@ from gradharness.store.run import Header, Plan, Review, Run, TargetInfo
 NAME = "journal.jsonl"
 HEADER_NAME = "run.json"
 FORMAT = 3
+# How a header gives the time.
+STARTED = "%Y-%m-%d %H:%M UTC"
 
 Entry = Case | Plan | TargetInfo | Result | Evaluation | Finding | Review
 
@@ -38,6 +40,7 @@ _RECORDS: dict[str, type[Header | Entry]] = {
 _KINDS = {record: kind for kind, record in _RECORDS.items()}
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, msgspec.ValidationError)
 _EVALUATION = b'{"evaluation":'
+_ROWS = (b'{"case":', b'{"result":')
 
 
 class Journal:
@@ -86,9 +89,18 @@ class Journal:
 
 def read(folder: Path) -> Run:
     """The run as it last stood, less what damaged lines held. Triage's steps are no part of it."""
+    return _read(folder, lambda line: not line.startswith(_EVALUATION))
+
+
+def read_findings(folder: Path) -> Run:
+    """The same without its cases and results, which take seconds to read in a large run."""
+    return _read(folder, lambda line: not line.startswith((_EVALUATION, *_ROWS)))
+
+
+def _read(folder: Path, wanted: Callable[[bytes], bool]) -> Run:
     run: Run | None = None
     was_damaged = False
-    for number, entry in _entries(folder, lambda line: not line.startswith(_EVALUATION)):
+    for number, entry in _entries(folder, wanted):
         if isinstance(entry, Header):
             _restart(run := run or Run(entry), entry)
             continue

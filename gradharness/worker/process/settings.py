@@ -2,12 +2,14 @@
 
 import faulthandler
 import gc
+import os
 
 import torch
 
 # Loaded lazily by `graph_break()`, which would cost every new child over a second.
 import torch._dynamo
 
+from gradharness.core import conventions
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.state import remarks
 
@@ -16,6 +18,8 @@ def configure() -> None:
     if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 6):
         raise SystemExit(f"torch 2.6 or later is needed, and this is {torch.__version__}")
     bind_to_parent()
+    if since := os.environ.pop(conventions.SINCE_VARIABLE, ""):
+        _drop_stale_kernels(float(since))
     faulthandler.enable(all_threads=False)
     remarks.install()
     # Compilers make objects by the million, and the default looks for cycles after every 700.
@@ -25,3 +29,14 @@ def configure() -> None:
     # TF32 rounds far more coarsely than the float32 tolerances allow for.
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+
+
+def _drop_stale_kernels(since: float) -> None:
+    """Inductor keeps a built kernel by its source, so a fix in one of torch's headers would go
+    unseen. An empty cache costs many seconds, and so is used only if a header has changed.
+    """
+    tree = os.walk(os.path.join(os.path.dirname(torch.__file__), "include"), followlinks=True)
+    headers = (os.path.join(folder, name) for folder, _, names in tree for name in names)
+    if any(os.lstat(header).st_ctime > since for header in headers):
+        scratch = os.environ[conventions.SCRATCH_VARIABLE]
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(scratch, "inductor")
