@@ -116,7 +116,7 @@ def test_a_result_in_a_later_block_opens_its_own_source(show, make_run, user_cas
 def test_what_fails_the_run_is_never_folded(show, mixed_run):
     page = show(mixed_run)
     expect(page.locator(".finding:visible > summary strong")).to_have_text(
-        ["aot_eager: fresh", "aot_eager: old_fresh", "aot_eager: teacher"]
+        ["fresh", "old_fresh", "teacher"]
     )
     expect(page.locator(".finding", has_text="old_fresh")).to_contain_text("deprecated")
     expect(page.locator("#finding-count")).to_have_text(
@@ -127,11 +127,17 @@ def test_what_fails_the_run_is_never_folded(show, mixed_run):
     expect(page.locator("#finding-count")).to_have_text("Showing 5 of 5 findings")
 
 
+def test_a_fix_is_not_folded(show, mixed_run):
+    mixed_run.findings[-1] = replace(mixed_run.findings[-1], state=State.FIXED)
+    fixed = show(mixed_run).locator(".part", has_text="Fixed (1)")
+    expect(fixed.locator(".finding:visible > summary strong")).to_have_text(["old_student"])
+
+
 def test_a_filter_by_runner_finds_what_hits_it(show, mixed_run):
     page = show(mixed_run)
     page.get_by_label("hits", exact=True).select_option("inductor")
     expect(page.locator(".finding:visible > summary strong")).to_have_text(
-        ["aot_eager: teacher", "aot_eager: old_teacher"]
+        ["teacher", "old_teacher"]
     )
     expect(page.locator("#finding-count")).to_have_text("Showing 2 of 5 findings")
     expect(page.locator(".part:visible .count")).to_have_text(["1", "1"])
@@ -167,7 +173,7 @@ def test_what_is_known_of_a_finding_is_shown(show, make_run, user_case):
         run.findings[0],
         title="`x.t()` sends `<b>`",
         known=Known("a view", Label.LIMITATION, "Documented.", searched="the tracker, for t()"),
-        diagnosis=Diagnosis(False, ("inductor",), "config.cse = False"),
+        diagnosis=Diagnosis(False, ("inductor",), "config.cse = False", "2.16", stored=True),
     )
     page = show(run, "#findings?label=limitation&q=`x.t()`")
     card = page.locator(".finding:visible")
@@ -175,11 +181,12 @@ def test_what_is_known_of_a_finding_is_shown(show, make_run, user_case):
     facts = dict(zip(*(card.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
     assert [facts[name] for name in ("Hits", "Warned", "Goes away with", "Searched")] == [
         "aot_eager, inductor",
-        "no: it is silent",
+        "no",
         "config.cse = False",
         "the tracker, for t()",
     ]
-    assert "Warned" not in page.locator("#gh-0000000001").text_content()
+    assert facts["Tried"].endswith("on torch 2.16, with its known entry's example")
+    assert "Warnednot recorded" in page.locator("#gh-0000000001").text_content()
 
 
 def test_the_headline_is_true_of_each_version(show, make_run, user_case):
@@ -198,7 +205,7 @@ def test_the_headline_is_true_of_each_version(show, make_run, user_case):
     expect(summary).to_contain_text("new on torch-2.13 accepted on torch-2.8")
     expect(summary).to_contain_text("already in 2.8.0, still in 2.13.0, not tested in torch-2.16")
     page.locator(".tallies li", has_text="torch-2.8").get_by_role("link", name="1 new").click()
-    expect(page.locator(".finding:visible > summary strong")).to_have_text(["aot_eager: b"])
+    expect(page.locator(".finding:visible > summary strong")).to_have_text(["b"])
 
 
 def test_an_accepted_fault_that_only_its_witness_shows_is_a_finding(show, make_run, user_case):

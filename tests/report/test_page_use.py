@@ -68,6 +68,17 @@ def test_a_link_to_a_finding_lifts_the_filter_that_hides_it(show, mixed_run):
     expect(page.locator(".finding:visible")).to_have_count(1)
 
 
+def test_back_and_a_reload_return_to_where_the_reader_was(show, wide_run):
+    page = show(wide_run, "#findings", viewport=DESKTOP)
+    cell = page.locator("#positions a").last
+    cell.click()
+    expect(cell).not_to_be_in_viewport()
+    page.go_back()
+    expect(cell).to_be_in_viewport()
+    page.reload()
+    expect(cell).to_be_in_viewport()
+
+
 def test_an_address_from_another_run_says_what_is_not_here(show, mixed_run):
     page = show(mixed_run, "#gh-ffffffffff?runner=<i>tvm&rows=many&open=%")
     expect(page.get_by_text("This run has no finding gh-ffffffffff.")).to_be_in_viewport()

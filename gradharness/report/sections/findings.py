@@ -40,7 +40,7 @@ class Card:
     @property
     def states(self) -> dict[str, list[str]]:
         """Where it has each of its states."""
-        states = defaultdict(list)
+        states: dict[str, list[str]] = defaultdict(list)
         for finding, facets in zip(self.group.sightings, self.facets, strict=True):
             states[str(finding.state)] += facets["where"]
         return dict(states)
@@ -68,16 +68,18 @@ class Listing:
 
     @property
     def parts(self) -> list[Part]:
-        """Nothing that fails the run is folded, whatever reason there is to read it later."""
+        """Nothing that fails the run is folded, whatever its reason, and nor is a fix."""
         failing = [card for card in self.cards if card.fails_run]
+        fixed = [card for card in self.cards if not card.group.first.present]
         others: dict[str, list[Card]] = defaultdict(list)
         for card in self.cards:
-            if not card.fails_run:
+            if card.group.first.present and not card.fails_run:
                 others[card.group.folded if card.is_met else ONLY_BY_WITNESS].append(card)
         parts = [
             Part("Fail the run", [card for card in failing if not card.group.folded]),
             Part("Fail the run, and less worth a report", [c for c in failing if c.group.folded]),
             Part("Do not fail the run", others.pop("", [])),
+            Part("Fixed", fixed),
             *(Part(reason, cards, is_folded=True) for reason, cards in others.items()),
         ]
         return [part for part in parts if part.cards]

@@ -12,6 +12,7 @@ TERMS = {
     "repro": "The witness as a script that exits 1 while the fault is there.",
     "blamed on": "The lowest compiler that shows the fault: dynamo, if inductor inherits it.",
     "hits": "Every runner on which the fault is known to show. Others may not have been tried.",
+    "folded": "Set aside with a reason, such as that it is reported already or is not silent.",
     "baseline": "The findings and the coverage of an earlier run that someone accepted.",
     "context": "A switch of grad mode, such as no_grad().",
     "first bad": "The oldest version with the fault, where an older one ran clean.",
@@ -34,10 +35,10 @@ STATUSES = {
 }
 
 SEVERITIES = {
-    Severity.CRITICAL: "The witness gives wrong gradients, values or state, and raises nothing.",
-    Severity.HIGH: "Wrong flags, a leaked mode or a broken process.",
-    Severity.MEDIUM: "An error, a crash, a hang or a malformed graph.",
-    Severity.LOW: "A lost optimisation.",
+    Severity.CRITICAL: "A wrong value, gradient or update, with no error.",
+    Severity.HIGH: "A wrong flag, shape, alias or version; a leaked mode; a broken process.",
+    Severity.MEDIUM: "An error, a crash, a hang, a malformed graph or a stray inference tensor.",
+    Severity.LOW: "A lost optimisation, or a difference that seldom breaks a program.",
 }
 
 STATES = {
