@@ -16,10 +16,11 @@ function draw() {
 }
 
 function commit(searchBox = null) {
-  draw();
   const isSameStep = (searchBox && searchBox === typingIn) || `${view}` === location.hash;
-  history[isSameStep ? "replaceState" : "pushState"]({ visited: true }, "", `${view}`);
+  if (!isSameStep) saveScroll();
+  history[isSameStep ? "replaceState" : "pushState"]({ scrollY }, "", `${view}`);
   typingIn = searchBox;
+  draw();
 }
 
 function scrollToPlace() {
@@ -35,9 +36,7 @@ function readAddress() {
   view = new View(location.hash);
   typingIn = null;
   draw();
-  // On Back or a reload, the browser returns to where the reader was.
-  if (!history.state?.visited) scrollToPlace();
-  history.replaceState({ visited: true }, "");
+  if (!restoreScroll()) scrollToPlace();
 }
 
 /** Forgets what was opened, closed or paged under the section's earlier filters. */
@@ -67,6 +66,7 @@ function follow(href) {
   for (const id of view.impliedOpen()) view.setOpen(id, true);
   commit();
   scrollToPlace();
+  saveScroll();
 }
 
 function setOpen(details, isOpen) {
