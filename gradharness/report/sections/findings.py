@@ -72,7 +72,7 @@ class Listing:
         failing = [card for card in self.cards if card.fails_run]
         fixed = [card for card in self.cards if not card.group.first.present]
         others: dict[str, list[Card]] = defaultdict(list)
-        for card in self.cards:
+        for card in sorted(self.cards, key=lambda card: not card.is_met):
             if card.group.first.present and not card.fails_run:
                 others[card.group.folded if card.is_met else ONLY_BY_WITNESS].append(card)
         parts = [
