@@ -18,6 +18,8 @@ HAS_PINNED, HAS_THUNDER = sys.version_info < (3, 15), sys.version_info < (3, 14)
 TORCH = "torch==2.13.0" if HAS_PINNED else "torch==2.16.0"
 THUNDER = "lightning-thunder==0.2.6; python_version < '3.14'"
 TRANSFORMERS = "transformers==5.27.1"
+# For the programs in examples/watched.
+TRAINERS = ("accelerate==1.16.0", "lightning==2.6.6")
 BASELINE = ("--baseline", "reports/baseline.json", "--accept-spread")
 
 # Each is the label of an environment, less "torch-", and the version that it holds.
@@ -73,11 +75,11 @@ def tests(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def slow(session: nox.Session) -> None:
     """Run the tests that take most of a minute or more. Arguments go to pytest."""
-    run_tests(session, "slow")
+    run_tests(session, "slow", *TRAINERS)
 
 
-def run_tests(session: nox.Session, marked: str) -> None:
-    install_project(session, TRANSFORMERS, extras="thunder,ray,test")
+def run_tests(session: nox.Session, marked: str, *more: str) -> None:
+    install_project(session, TRANSFORMERS, *more, extras="thunder,ray,test")
     # Hundreds of processes import the package, and workers write no bytecode.
     session.run("python", "-m", "compileall", "-q", "gradharness")
     # By file, since the tests of a file share their warmed workers and their runs.
@@ -126,7 +128,7 @@ def typecheck(session: nox.Session) -> None:
 @nox.session(reuse_venv=True)
 def bench(session: nox.Session) -> None:
     """Run the benchmarks that are named after --, or else the quick ones."""
-    install_project(session, TRANSFORMERS, extras="thunder,triton")
+    install_project(session, TRANSFORMERS, *TRAINERS, extras="thunder,triton")
     session.run("python", "-m", "benchmarks", *session.posargs)
 
 

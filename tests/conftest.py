@@ -12,7 +12,11 @@ import pytest
 
 from gradharness.app import run as pipeline
 from gradharness.core.case import Case, Origin
-from gradharness.core.conventions import SKIP_NARROWING_VARIABLE, SKIP_REPROS_VARIABLE
+from gradharness.core.conventions import (
+    SKIP_DIAGNOSIS_VARIABLE,
+    SKIP_NARROWING_VARIABLE,
+    SKIP_REPROS_VARIABLE,
+)
 from gradharness.core.finding import Finding, Member, Severity
 from gradharness.core.request import Request, Resources
 from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
@@ -28,7 +32,8 @@ from gradharness.triage.review import Expectations
 PLUGINS = Path(__file__).parent / "plugins"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
 
-os.environ[SKIP_REPROS_VARIABLE] = os.environ[SKIP_NARROWING_VARIABLE] = "1"
+os.environ[SKIP_REPROS_VARIABLE] = os.environ[SKIP_DIAGNOSIS_VARIABLE] = "1"
+os.environ[SKIP_NARROWING_VARIABLE] = "1"
 
 _INPUTS = """
 
@@ -202,7 +207,7 @@ def make_run():
         for number, case in enumerate(failing):
             run.results[case.id, targets[0]] = Result(case.id, targets[0], bad)
             members = (Member(case.id, runners[0], 0),)
-            identity = f"gh-{number:010x}", f"{runners[0]}: {case.id}", targets[0], found.symptom
+            identity = f"gh-{number:010x}", case.id, targets[0], found.symptom
             run.findings.append(
                 Finding(*identity, (), Severity.HIGH, True, case, bad, found, (), members)
             )

@@ -174,10 +174,56 @@ def test_a_buffer_that_the_call_resizes():
     assert fake.scale.shape == (1,)
 
 
-def compiled_in_place():
-    model = Agent()
-    model.net.compile(backend="eager")
-    return model
+def doubling(graph, inputs, factor=2, options=None):
+    factor = (options or {}).get("factor", factor)
+    return lambda *args: [out * factor for out in graph(*args)]
+
+
+def test_what_is_compiled_is_checked_with_its_own_backend_and_options():
+    def status(fn, **options):
+        ((runner, found),) = statuses(
+            gradharness.check(fn, torch.ones(3, 4), **ONCE, **options)
+        ).items()
+        assert runner == "as_compiled"
+        return found
+
+    part, whole = Agent(), Agent()
+    part.net[0].compile(backend=doubling)
+    whole.compile(backend=doubling, options={"factor": 1})
+    assert status(part.eval()) == status(torch.compile(Agent(), backend=doubling)) == "mismatch"
+    assert status(whole) == "agree"
+    assert status(whole, compile={"options": {"factor": 3}}) == "mismatch"
+
+    def broken(x):
+        torch._dynamo.graph_break()
+        return x * 2
+
+    assert status(torch.compile(broken, backend="eager", fullgraph=True)) == "unsupported"
+
+
+def test_what_is_in_force_around_check_is_carried_or_named():
+    def fn(x):
+        config = torch._dynamo.config
+        is_set = config.capture_scalar_outputs and config.specialize_int
+        if not (
+            is_set and torch.are_deterministic_algorithms_enabled() and (x @ x).dtype is torch.half
+        ):
+            raise AssertionError
+        return x * 2
+
+    torch.use_deterministic_algorithms(True)
+    try:
+        with (
+            torch.autocast("cpu", torch.half),
+            torch._dynamo.config.patch(capture_scalar_outputs=True),
+            torch.autograd.set_detect_anomaly(True),
+            pytest.warns(UserWarning, match="anomaly detection was in force"),
+        ):
+            config = {"torch._dynamo.config.specialize_int": True}
+            report = gradharness.check(fn, torch.ones(2, 2), runners="eager", config=config, **ONCE)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert list(report.calls[["ambient", "eager_raised"]].iloc[0]) == ["grad+autocast", False]
 
 
 def locked():
@@ -197,9 +243,13 @@ class Forgetful(nn.Linear):
     [
         (locked, {}, "fn.guard, a lock, cannot be sent"),
         (lambda: Forgetful(4, 4), {}, "pickling changed fn.weight"),
-        (lambda: torch.compile(Agent(), backend="eager"), {}, "fn is compiled already"),
-        (lambda: torch.compile(lambda x: x, backend="eager"), {}, "fn is compiled already"),
-        (compiled_in_place, {}, "fn.net is compiled already"),
+        (
+            Agent,
+            {"compile": {"fulgraph": True}},
+            "TORCH_COMPILE is not for torch.compile.*fulgraph",
+        ),
+        (Agent, {"compile": ["fullgraph"]}, "compile must be a dict of keywords"),
+        (Agent, {"config": {"cse": False}}, "config must be a dict such as"),
         (lambda: nn.Linear(4, 4, device="meta"), {}, "fn.weight is on meta"),
         (lambda: Agent, {}, "Agent is a class"),
         (Agent, {"runners": ["indutcor"]}, "unknown runner 'indutcor'"),

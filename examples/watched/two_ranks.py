@@ -19,9 +19,19 @@ class Features(nn.Module):
         return self.encoder(x).relu()
 
 
+class Regressor(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features = Features()
+        self.head = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 1))
+
+    def forward(self, x):
+        return self.head(self.features(x))
+
+
 distributed.init_process_group("gloo")
 torch.manual_seed(rank := distributed.get_rank())
-model = nn.Sequential(Features(), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 1))
+model = Regressor()
 parallel = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
 step = torch.compile(parallel, backend=sys.argv[1] if sys.argv[1:] else "inductor")
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -29,6 +29,7 @@ from gradharness.store import folder
 from gradharness.store import journal as journals
 from gradharness.store.run import Header, Run
 from gradharness.triage import review
+from gradharness.triage.diagnose import diagnose_new
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
 from gradharness.triage.locate import locate
@@ -95,11 +96,11 @@ def carry_out(
     engine.listener = journal.add
     located = locate(engine, journal.run, find(engine, journal))
     findings, unmet = review.against_baseline(engine, journal.run, located, expected)
-    described = {f.target for f in findings} - journal.run.targets.keys()
+    described = {f.target for f in (*findings, *unmet)} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
-    findings = advise(
-        engine, journal.run, review.labelled(journal.run, findings, expected), expected.entries
-    )
+    findings = review.labelled(journal.run, findings, expected)
+    findings = advise(engine, journal.run, findings, expected.entries)
+    findings = diagnose_new(engine, findings, request.runners)
     if journal.is_kept:  # without a folder, no repro is handed out
         findings = prove(engine, journal.run, findings)
     for finding in findings:
@@ -113,7 +114,7 @@ def header(request: Request, suite: Suite, expected: Expectations, engine: Engin
         gradharness=__version__,
         format=journals.FORMAT,
         id_scheme=ID_SCHEME,
-        started=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        started=datetime.now(UTC).strftime(journals.STARTED),
         folder=os.getcwd(),
         arguments=request,
         seed=request.seed,

@@ -73,11 +73,14 @@ class Case:
     omitted: tuple[str, ...] = ()
     # A step in narrowing a finding that has repeated already, so a failure is not run again.
     trial: bool = False
+    # The compiler's settings to turn off, in the search for one that a fault goes away with.
+    turned_off: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, self.defect, *self.omitted]) + self.dependencies
+        parts = [self.source, self.path, self.defect, *self.turned_off, *self.omitted]
+        text = "\0".join(parts) + self.dependencies
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
     @cached_property

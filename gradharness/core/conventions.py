@@ -13,6 +13,10 @@ SKIP_NARROWING_VARIABLE = "GRADHARNESS_SKIP_NARROWING"
 PYTHON_VARIABLE = "GRADHARNESS_WATCHED_PYTHON"
 WATCH_VARIABLE = "GRADHARNESS_WATCH"
 STOP_VARIABLE = "GRADHARNESS_STOP_AFTER"
+# The same for the runs on other runners and with other settings.
+SKIP_DIAGNOSIS_VARIABLE = "GRADHARNESS_SKIP_DIAGNOSIS"
+# For `recheck`, when the run started, in seconds since the epoch.
+SINCE_VARIABLE = "GRADHARNESS_SINCE"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 

@@ -25,10 +25,16 @@ NARROWED_CONTEXTS = 10
 WATCHED_PER_PLACE = 16
 WATCHED_PER_STATE = 2
 WATCHED_CALLS = 24
+# Groups of settings tried for one finding.
+SWEEP_STEPS = 40
 
 OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = 16 * KIB
 MESSAGE_CHARACTERS = 2000
+# Of one side: its warnings, graphs and errors, each; a graph's length; and a traceback's.
+REMARKS = 20
+GRAPH_LINES = 30
+TRACEBACK_FRAMES = 30
 
 DEFAULT_MEMORY_GIB = 8.0
 DEFAULT_TIMEOUT_SECONDS = 300.0

@@ -10,6 +10,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """Rounded down, so that only the whole is 100%."""
+    return f"{math.floor(100 * share + 1e-9)}%" if not 0 < share < 0.01 else "under 1%"
+
+
 def printable(text: str) -> str:
     """On one line, with no escape code for a terminal and nothing that XML cannot hold."""
     return "".join(char if char.isprintable() else " " for char in text)
@@ -35,6 +40,14 @@ def is_literal(value: object) -> bool:
 
 def in_markdown(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&@$~]|\b_|_\b)", r"\\\1", printable(str(text)))
+
+
+def title_in_markdown(title: str) -> str:
+    """Its code stays code. A bar would end a table's cell even there, so that is left as text."""
+    parts = re.split(r"(`[^`|\\]+`)", title := printable(title))
+    if any("`" in text for text in parts[::2]) or "``" in title:
+        return in_markdown(title)
+    return "".join(part if at % 2 else in_markdown(part) for at, part in enumerate(parts))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> list[str]:

@@ -47,10 +47,19 @@ def headline(run: Run) -> str:
 def findings(run: Run) -> list[list[str]]:
     """Each finding as its title and then its lines, the most pressing first."""
     present = (group.first for group in groups(run) if group.first.present)
-    return [[f"{f.id} ({f.severity}) {f.title}", *describe(f, run)] for f in present]
+    return [
+        [f"{f.id} ({f.severity}) {f.target.runner}: {f.title}", *describe(f, run)] for f in present
+    ]
 
 
 def describe(finding: Finding, run: Run) -> Iterator[str]:
+    yield from facts(finding, run)
+    if finding.witness.program:
+        yield "smallest program:"
+        yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def facts(finding: Finding, run: Run) -> Iterator[str]:
     mismatches = _members(finding, run) if not finding.witness.program else []
     own = [m for m in mismatches if m.symptom == finding.symptom] or [finding.mismatch]
     first = own[0]
@@ -67,15 +76,30 @@ def describe(finding: Finding, run: Run) -> Iterator[str]:
     yield from where(finding.location)
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
     yield f"blamed on: {finding.target.runner} ({ladder})"
+    yield from _diagnosis(finding)
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
+    if finding.location.twin:
+        yield "which is the entry of this program, with the same symptom:"
+        function = finding.location.twin.partition("def make_inputs")[0].partition("\n\n\n")[2]
+        yield from (f"  {line}" for line in function.splitlines() if line)
     if known.history:
         yield known.history
     if known.workaround:
         yield f"workaround: {known.workaround} {finding.location.tried}".rstrip()
-    if finding.witness.program:
-        yield "smallest program:"
-        yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
+
+
+def _diagnosis(finding: Finding) -> Iterator[str]:
+    found, remarks = finding.diagnosis, finding.outcome.remarks
+    source = f" (torch {found.tried_on}" + ", with its known entry's example" * found.stored + ")"
+    if found.hits:
+        yield f"also hits: {', '.join(found.hits)}{source}"
+    if found.goes_away_with:
+        yield f"goes away with: {found.goes_away_with}{source}"
+    if finding.raised and finding.raised.frame:
+        yield f"raised at: {finding.raised.frame}"
+    if remarks and remarks.warnings:
+        yield f"the compiler warned: {_short(remarks.warnings[0])}"
 
 
 def where(location: Location) -> Iterator[str]:
@@ -84,10 +108,14 @@ def where(location: Location) -> Iterator[str]:
     if location.source:
         why = _WHY.get(location.what, f"it goes away without this {location.what}")
         yield f"source: {location.source}: {why}"
-        code = textwrap.dedent("\n".join(text.expandtabs() for _, text in location.excerpt))
-        for (number, _), text in zip(location.excerpt, code.split("\n"), strict=True):
-            mark = ">" if location.source.endswith(f":{number}") else " "
-            yield f"  {mark} {number:>4} | {text}"[:_MOST_CHARACTERS].rstrip()
+        yield from (f"  {line}" for line in excerpt(location))
+
+
+def excerpt(location: Location) -> Iterator[str]:
+    code = textwrap.dedent("\n".join(text.expandtabs() for _, text in location.excerpt))
+    for (number, _), text in zip(location.excerpt, code.split("\n"), strict=False):
+        mark = ">" if location.source.endswith(f":{number}") else " "
+        yield f"{mark} {number:>4} | {text}"[:_MOST_CHARACTERS].rstrip()
 
 
 def eager_errors(run: Run) -> list[str]:

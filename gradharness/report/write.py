@@ -12,6 +12,7 @@ from gradharness.core.result import Status
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import TRACEBACKS, judge
 from gradharness.repro import prove, script
+from gradharness.repro.regression import regression_test
 from gradharness.store import folder
 from gradharness.store.run import Run
 
@@ -48,7 +49,7 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
         files.write(name, data)
     (out / "repros").mkdir(exist_ok=True)
     for finding in (group.first for group in groups(run)):
-        text = finding.repro.script or script.script(finding, run)
+        text = finding.repro.script or script.script(finding.smallest, run)
         if warning := prove.instead(finding, run, out):
             text = f"{script.comment(warning)}\n{text}"
             file, is_absent = prove.case_file(finding, out)
@@ -56,7 +57,9 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
                 write(f"repros/{file.name}", prove.case_text(finding.witness))
         scripts[finding.id] = text
         write(f"repros/{finding.id}.py", text)
-        write(f"repros/{finding.id}.md", draft(finding, run, text, warning))
+        write(f"repros/{finding.id}.md", draft(finding.smallest, run, text, warning))
+        # In a folder of its own, since every script beside the drafts is taken for a repro.
+        write(f"repros/tests/{finding.id}.py", regression_test(finding.smallest, run))
     if failed := [r for r in run.ordered_results if r.outcome.status is Status.INTERNAL]:
         told = (
             f"{r.case} on {' '.join(r.target)}: {r.outcome.detail}\n{r.outcome.traceback}"

@@ -1,9 +1,7 @@
 """How much of a case ran compiled, and the words for what did not."""
 
-import math
-
 from gradharness.core.result import Extent
-from gradharness.core.text import counted
+from gradharness.core.text import counted, percent
 from gradharness.worker.compare.build import Build, Job
 
 _MOST_BREAKS = 100
@@ -24,10 +22,10 @@ def shortfall(extent: Extent) -> list[str]:
     """A sentence unless all of it ran compiled in one graph, or none of it did."""
     if not extent.graphs or not (extent.breaks or extent.share not in (None, 1)):
         return []
-    text = f"it ran as {counted(extent.graphs, 'graph')}"
+    graphs = counted(extent.graphs, "graph")
+    text = f"it ran as {graphs}"
     if extent.share is not None:
-        percent = f"{math.floor(100 * extent.share)}%" if extent.share >= 0.01 else "under 1%"
-        text = f"{percent} of eager's operations ran compiled, in {counted(extent.graphs, 'graph')}"
+        text = f"{percent(extent.share)} of eager's operations ran compiled, in {graphs}"
     if extent.breaks:
         shown = (f"{at} ({why})" for at, _, why in (b.partition(": ") for b in extent.breaks))
         places = ", ".join(list(shown)[:_SHOWN_BREAKS]) + ", ..." * (
@@ -42,7 +40,13 @@ def _share(builds: list[Build], has_breaks: bool) -> float | None:
     if not any(seen.compiled for _, seen in calls):
         return 0.0
     # One call in each mode was counted, and stands for the others that were compiled.
-    outside = {seen.ambient: seen.operations for _, seen in calls if seen.operations is not None}
+    outside = {
+        seen.ambient: max(
+            0, seen.operations - build.references.wrappers_operations.get(seen.call, 0)
+        )
+        for build, seen in calls
+        if seen.operations is not None
+    }
     if all(seen.compiled for _, seen in calls) and not any(outside.values()):
         return 1.0 if outside or not has_breaks else None
     if not outside:

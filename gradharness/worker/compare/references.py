@@ -56,8 +56,17 @@ class References:
 
     @functools.cached_property
     def operations(self) -> dict[int, int]:
-        """How many each call runs."""
-        counted = self._observer(replace(self.side, counted=True)).observations
+        """How many each call runs, less those of DDP or FSDP."""
+        return self._counted(bare=True)
+
+    @functools.cached_property
+    def wrappers_operations(self) -> dict[int, int]:
+        """For each call, how many more DDP or FSDP runs, which no compiler is given."""
+        wrapped = self._counted(bare=False) if self.eager.is_distributed else {}
+        return {call: max(0, n - self.operations.get(call, n)) for call, n in wrapped.items()}
+
+    def _counted(self, bare: bool) -> dict[int, int]:
+        counted = self._observer(replace(self.side, counted=True, bare=bare)).observations
         return {seen.call: seen.operations for seen in counted if seen.operations is not None}
 
     def sample_more(self) -> bool:

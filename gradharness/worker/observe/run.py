@@ -8,7 +8,7 @@ from gradharness.worker.observe.session import Announce, Session
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
-from gradharness.worker.state import distributed
+from gradharness.worker.state import distributed, remarks, switches
 from gradharness.worker.state.snapshot import Observers
 
 
@@ -21,9 +21,13 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         stack.enter_context(distributed.scope(side.device, is_bare, side.case.source))
         session = Session(side, observers, announce)
         stack.enter_context(session.loaded.configured())
+        if side.runner != "eager":
+            stack.enter_context(switches.turned_off(side.case.turned_off))
+        listener = stack.enter_context(remarks.listening()) if side.listens else None
         observations, replay = (History if session.loaded.history_name else Calls)(session).run()
-        if session.surveyor:
-            return Transcript(
-                session.loaded.options.portable(), [], replay, survey=session.surveyor.json()
-            )
-    return Transcript(session.loaded.options.portable(), observations, replay, bool(used))
+        is_distributed = distributed.is_in_use()
+        survey = session.surveyor.json() if session.surveyor else ""
+    options, heard = session.loaded.options.portable(), listener.remarks if listener else None
+    return Transcript(
+        options, [] if survey else observations, replay, bool(used), heard, survey, is_distributed
+    )

@@ -20,7 +20,7 @@ from gradharness.worker.observe.side import Observation, Side
 from gradharness.worker.observe.survey import Surveyor
 from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
-from gradharness.worker.state import distributed, failure, modes
+from gradharness.worker.state import distributed, failure, modes, remarks
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, LoadedCase
@@ -47,6 +47,7 @@ class Session:
         self._build_failure: failure.Failure | None = None
         self._values: dict[str, Snapshot] = {}
         self._nudged: dict[int, torch.Tensor] = {}
+        self._from_build: set[Place] = set()
         self._is_lost = False
         if side.device == "cuda":
             gpu.start()
@@ -121,6 +122,9 @@ class Session:
                     self.compiled = self.runner.build(subject)
                     seen.graph_defects = self.compiled.graph_defects
                 self._build_failure = seen.failure
+                if not (self.side.case.shares_process or self.side.runner == "eager"):
+                    # As Lightning keeps torch.compile's keywords on the module. No call did that.
+                    self._from_build = State.of(self.loaded.fn).values.keys() - state.values.keys()
             if (compiled := self.compiled) is None:
                 # Not built again: a second attempt trips over what the first left behind.
                 seen.failure = self._build_failure
@@ -135,6 +139,7 @@ class Session:
                 seen.graphs = compiled.graphs.take() if compiled.graphs else int(seen.compiled)
                 seen.breaks = compiled.graphs.breaks if compiled.graphs else ()
                 seen.freezing, seen.executors = compiled.freezing(), compiled.executors()
+                remarks.printed(compiled.graph)
             note_modes(seen)
         return output
 
@@ -145,7 +150,8 @@ class Session:
         seen.bumped = before.bumped(state)
         seen.written = seen.bumped | before.rebound(state)
         seen.state = {place.name: self._snapshot(place, t) for place, t in state.tensors.items()}
-        self._values |= {place.name: self._snapshot(place, v) for place, v in before.values(state)}
+        changed = ((place, v) for place, v in before.values(state) if place not in self._from_build)
+        self._values |= {place.name: self._snapshot(place, value) for place, value in changed}
         seen.values = dict(self._values)
         if not self.side.measures_rounding:
             seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
@@ -218,6 +224,7 @@ class Session:
             _keep_alive(error)
         if self.side.runner != "eager" and failure.is_from_triton_interpreter(error):
             refused, message = True, f"Triton's interpreter cannot be traced. {message}"
+        remarks.raised(error, message, self.side.runner)
         kind, meant = failure.classify(error), failure.is_deliberate(error)
         seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless)
         self._is_lost |= any(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradharness.core.case import Case
 from gradharness.core.options import Options
-from gradharness.core.result import END_OF_HISTORY, Replay
+from gradharness.core.result import END_OF_HISTORY, Remarks, Replay
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import Snapshot
@@ -69,6 +69,8 @@ class Side:
     bare: bool = False
     # Whether to count the operations of each forward call.
     counted: bool = False
+    # Whether to note its warnings, graphs and tracebacks.
+    listens: bool = False
 
     @property
     def measures_rounding(self) -> bool:
@@ -147,8 +149,10 @@ class Transcript:
     replay: Replay
     # Whether the case called torch.compile or TorchScript itself.
     has_compiled_parts: bool = False
+    remarks: Remarks | None = None
     # For a survey, `core.survey.Survey` as JSON.
     survey: str = ""
+    is_distributed: bool = False
 
     @property
     def failures(self) -> list[Failure]:

@@ -21,6 +21,7 @@ from gradharness.worker.runners.dynamo import (
     import_ahead,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.state import remarks
 from gradharness.worker.state.compiled import is_compiled
 
 
@@ -32,10 +33,11 @@ class AsCompiled(Runner):
         compile_graph: Callable[..., Any] = OutputGraph.call_user_compiler
 
         @functools.wraps(compile_graph)
-        def counting(*args: Any, **kwargs: Any) -> Any:
-            return self._graphs.wrap(self._compiles.wrap(compile_graph)(*args, **kwargs))
+        def counting(output: Any, graph: torch.fx.GraphModule, *inputs: Any) -> Any:
+            remarks.captured(graph)
+            return self._graphs.wrap(self._compiles.wrap(compile_graph)(output, graph, *inputs))
 
-        OutputGraph.call_user_compiler = counting  # type: ignore[method-assign]
+        OutputGraph.call_user_compiler = counting  # type: ignore[assignment, method-assign]
 
     def keywords(self, options: Options) -> dict[str, Any]:
         return options.torch_compile

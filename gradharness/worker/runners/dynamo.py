@@ -28,6 +28,7 @@ from gradharness.worker.runners.base import (
     resolve,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.state import remarks
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
 # modelled it wrongly. Any other kind, a new one too, says only what dynamo cannot trace.
@@ -105,6 +106,7 @@ class TorchCompile(Runner):
         self._is_whole = bool(options.get("fullgraph"))
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            remarks.captured(graph)
             return graphs.wrap(compiles.wrap(backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from gradharness.worker.state.calling import is_models
+
 # The profiler's name for the time that is spent inside a graph.
 IN_GRAPH = "gradharness.graph"
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _LONGEST_REASON = 100
 
 # By place, why dynamo has broken a graph there since the last build.
@@ -79,8 +80,8 @@ def _listen() -> None:
 
 
 def _note(stack: Sequence[traceback.FrameSummary], reason: str) -> None:
-    own = [frame for frame in stack if not frame.filename.startswith(_TORCH)]
-    if frame := next(reversed(own or stack), None):
+    """Not one inside DDP or FSDP themselves, which is none of the model's doing."""
+    if frame := next((each for each in reversed(stack) if is_models(each.filename)), None):
         # Newer versions open with a sentence about the break, and give its kind after a gap.
         paragraphs = [part.strip() for part in str(reason).split("\n\n") if part.strip()] or [""]
         kind = next((part for part in paragraphs if "Explanation:" in part), paragraphs[0])

@@ -21,6 +21,7 @@ from gradharness.worker.runners.dynamo import (
     import_ahead,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.state import remarks
 from gradharness.worker.state.failure import describe, headline
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places
@@ -98,6 +99,7 @@ class Thunder(Runner):
             lambda: stats.cache_hits + len(stats.interpreter_cache),
             compiles=lambda: stats.cache_misses,
             executors=lambda: self._executors([jitted]),
+            graph=lambda: stats.last_traces[0] if stats.last_traces else "",
         )
 
     def _executors(self, functions: Iterable[Any]) -> frozenset[str]:
@@ -127,6 +129,7 @@ class ThunderFX(Thunder):
         compiler, graphs = self.thunder.dynamo.ThunderCompiler(), Graphs()
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            remarks.captured(graph)
             compiled: Callable[..., Any] = compiler(graph, inputs)
             # A graph that went to the Inductor fallback whole says nothing about Thunder.
             used_thunder = compiler.subgraph_infos[-1].thunder_compiled_fns
