@@ -211,6 +211,7 @@ def test_what_is_in_force_around_check_is_carried_or_named():
             raise AssertionError
         return x * 2
 
+    config = {"torch._dynamo.config.specialize_int": True}
     torch.use_deterministic_algorithms(True)
     try:
         with (
@@ -219,7 +220,6 @@ def test_what_is_in_force_around_check_is_carried_or_named():
             torch.autograd.set_detect_anomaly(True),
             pytest.warns(UserWarning, match="anomaly detection was in force"),
         ):
-            config = {"torch._dynamo.config.specialize_int": True}
             report = gradharness.check(fn, torch.ones(2, 2), runners="eager", config=config, **ONCE)
     finally:
         torch.use_deterministic_algorithms(False)

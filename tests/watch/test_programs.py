@@ -1,0 +1,58 @@
+"""The programs in examples/watched, unchanged: as they are, and with a fault in their compiler."""
+
+import linecache
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
+
+ROOT = Path(__file__).parents[2]
+RANKS = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+# The fault to plant, and the module and code at which it lies.
+PLANTED = {
+    "ema_loop": ("no_grad", "", "with torch.no_grad():"),
+    "lightning_module": ("tanh", "head", "x = torch.tanh(x)"),
+    "two_ranks": ("no_grad", "module.features", "@torch.no_grad()"),
+    "trainer": ("tanh", "transformer.h.0.mlp.act", "torch.tanh("),
+}
+
+
+def run(folder, name, before=(), backend="aot_eager"):
+    script = ROOT / "examples" / "watched" / f"{name}.py"
+    command = [sys.executable, *RANKS * (name == "two_ranks"), *before, script, backend]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done.losses = sorted(line for line in done.stdout.splitlines() if line.startswith("loss "))
+    return done
+
+
+def tables(folder, name):
+    files = sorted(folder.glob(f"reports/latest/**/{name}.csv"))
+    return [pd.read_csv(file, keep_default_na=False) for file in files]
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_no_false_alarm_and_the_same_losses(tmp_path, name):
+    watched = run(tmp_path, name, ["-m", "gradharness", "watch"], "inductor")
+    assert watched.returncode == 0, watched.stdout + watched.stderr
+    assert watched.losses == run(tmp_path, name, backend="inductor").losses != []
+    ranks = tables(tmp_path, "results")
+    assert [set(rows["status"]) for rows in ranks] == [{"agree"}] * (1 + (name == "two_ranks"))
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_fault_is_one_finding_at_its_line(tmp_path, name, findings_are_narrowed):
+    fault, module, code = PLANTED[name]
+    planting = ["-m", "gradharness", "watch", ROOT / "tests" / "plugins" / "replant.py", fault]
+    done = run(tmp_path, name, planting)
+    ranks = tables(tmp_path, "findings")
+    assert (done.returncode, len(ranks)) == (1, 1 + (name == "two_ranks")), (
+        done.stdout + done.stderr
+    )
+    for findings in ranks:
+        assert list(findings["module"]) == [module], done.stdout
+        file, line = findings["source"][0].rsplit(":", 1)
+        assert code in linecache.getline(file, int(line)), done.stdout
