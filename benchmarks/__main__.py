@@ -18,6 +18,7 @@ NAMES = (
     "overhead",
     "lines",
     "sameness",
+    "recheck",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:

@@ -225,6 +225,11 @@ class MadeUpPool:
     def close(self): ...
 
 
+@pytest.fixture(scope="session")
+def made_up_pool():
+    return MadeUpPool
+
+
 @pytest.fixture
 def made_up_run():
     """The whole of a run but its reports, on a `MadeUpPool`, which is left in `run.pool`."""

@@ -109,7 +109,8 @@ class Engine:
         lost = first.status in (Status.CRASH, Status.TIMEOUT)
         # Generated cases fail by the thousand; those that stand for a finding are run again later.
         doubted = lost or (first.status in FAILING and case.origin is not Origin.GENERATED)
-        if fresh or not doubted or case.origin is Origin.REPRO:
+        # Nor is a step of a sweep repeated: that the fault is still there is no surprise.
+        if fresh or not doubted or case.origin is Origin.REPRO or case.turned_off:
             return first
         # Every runner runs the case, but a hang in eager that has repeated once is not doubted.
         eager_key = case.digest, target.device, target.env

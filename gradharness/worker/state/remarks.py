@@ -110,7 +110,8 @@ def raised(error: BaseException, message: str, runner: str) -> None:
         if _is_compiler(module, file, others):
             innermost = f"{file}:{number} in {code.co_name}"
     stack = "".join(traceback.format_list(lines[-limits.TRACEBACK_FRAMES :]))
-    _listener.add("errors", Raised(message, innermost, stack + failure.describe(cause)))
+    text = f"Traceback (most recent call last):\n{stack}{failure.describe(cause)}"
+    _listener.add("errors", Raised(message, innermost, text))
 
 
 def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -1,0 +1,64 @@
+"""What a compiler says besides its results, as a real worker hears it."""
+
+from dataclasses import replace
+
+import pytest
+
+from gradharness.core.case import Case, Origin
+from gradharness.core.result import Status, Target
+
+TARGET = Target("compile:talkative:backend", "cpu", "here")
+CSE = "torch._functorch.config.cse"
+
+
+@pytest.fixture
+def case(source):
+    def make(expression, origin=Origin.GENERATED):
+        return Case("case", source(f"CALLS = ['grad']\ndef fn(x): return {expression}"), origin)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("expression", "heard"),
+    [
+        ("x.abs().sin()", ["UserWarning: sines are rounded"]),
+        ("x.abs().cos()", ["torch._dynamo.talkative: cosines are rounded"]),
+        ("x.abs().tan().exp()", []),
+        # Eager warns of the implicit dimension too.
+        ("torch.nn.functional.softmax(x.abs())", []),
+    ],
+)
+def test_only_what_the_compiler_adds_is_a_warning(engine, case, expression, heard):
+    outcome = engine.evaluate_fresh(case(expression), TARGET)
+    assert (outcome.status, list(outcome.remarks.warnings)) == (Status.MISMATCH, heard)
+
+
+def test_a_warning_that_a_reused_worker_has_spent_is_still_heard(engine, case):
+    engine.evaluate(case("x.neg()"), TARGET)
+    outcome = engine.evaluate_fresh(case("x.abs().neg()"), TARGET)
+    assert outcome.remarks.warnings == ("UserWarning: said only once",)
+
+
+def test_an_error_of_a_file_has_its_frame_and_graph(engine, case):
+    outcome = engine.evaluate(case("x.log()", Origin.USER), TARGET)
+    (error,), (graph,) = outcome.remarks.errors, outcome.remarks.graphs
+    assert error.message == outcome.mismatches[0].actual
+    assert error.frame.startswith("talkative.py:")
+    assert error.frame.endswith(" in _fail")
+    assert error.traceback.endswith("KeyError: 'lost'")
+    assert ".log()" in graph
+
+
+def test_a_setting_is_off_only_for_the_case_that_asks(engine, case):
+    assert CSE in engine.pool.readiness(TARGET).settings
+    wrong = case("x.abs()")
+    assert engine.evaluate(replace(wrong, turned_off=(CSE,)), TARGET).status is Status.AGREE
+    assert engine.evaluate(wrong, TARGET).status is Status.MISMATCH
+
+
+def test_only_the_breaks_that_the_program_did_not_ask_for_are_counted(engine, case):
+    asked = case("(torch._dynamo.graph_break(), x.abs())[1]")
+    forced = case("(print(end=''), x.abs())[1]")
+    breaks = [engine.evaluate_fresh(c, TARGET).remarks.graph_breaks for c in (asked, forced)]
+    assert breaks[0] == 0 < breaks[1]
