@@ -8,7 +8,7 @@ from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Diagnosis, Known, Label, State
 from gradharness.core.request import Resources
-from gradharness.core.result import CallResult, Mismatch, Outcome, Remarks, Status
+from gradharness.core.result import COMPARED, CallResult, Mismatch, Outcome, Remarks, Status
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Readiness
 from gradharness.report import advice, tables
@@ -59,7 +59,7 @@ def diagnosed(run, made_up_pool, monkeypatch):
 def test_the_one_setting_is_found_by_halving(diagnosed, number):
     found, attempts = diagnosed({number: SOUND})
     assert found == Diagnosis(False, ("inductor",), f"{SETTINGS[number]} = False", "2.13.0")
-    assert attempts <= 14
+    assert attempts <= 2 + 1 + 2 * 6  # Inductor twice, all of them, and two halves at each level
 
 
 def test_a_fault_that_outlives_every_setting_costs_one_run_and_one_on_inductor(diagnosed):
@@ -118,16 +118,8 @@ def test_the_runners_that_can_inherit_a_fault(runner, asked, others):
         ((GAINED,), replace(SOUND, calls=(SKIPPED, replace(RAN, call=1))), Fate.UNTESTED),
         ((GAINED,), replace(SOUND, uncompared=("output was not compared",)), Fate.UNTESTED),
         *(
-            ((GAINED,), replace(SOUND, status=Status(status)), Fate.UNTESTED)
-            for status in [
-                "not_compiled",
-                "unsupported",
-                "unavailable",
-                "inconclusive",
-                "invalid",
-                "flaky",
-                "internal",
-            ]
+            ((GAINED,), replace(SOUND, status=status), Fate.UNTESTED)
+            for status in sorted(set(Status) - COMPARED)
         ),
     ],
 )
