@@ -59,7 +59,7 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
         write(f"repros/{finding.id}.py", text)
         write(f"repros/{finding.id}.md", draft(finding, run, text, warning))
         # In a folder of its own, since every script beside the drafts is taken for a repro.
-        write(f"repros/tests/{finding.id}.py", regression_test(finding, run))
+        write(f"repros/tests/{finding.id}.py", regression_test(finding.smallest, run))
     if failed := [r for r in run.ordered_results if r.outcome.status is Status.INTERNAL]:
         told = (
             f"{r.case} on {' '.join(r.target)}: {r.outcome.detail}\n{r.outcome.traceback}"

@@ -42,10 +42,13 @@ def diagnose(engine: Engine, finding: Finding, asked: Sequence[str] = ()) -> Fin
     if finding.symptom.aspect == "timeout" or finding.symptom.kind == IN_EAGER:
         return finding
     torch = engine.environments[finding.target.env].versions["torch"]
+    # Of a narrowed model only the part that shows the fault is run, as in its repro.
+    small = finding.smallest
+    small = replace(small, witness=replace(small.witness, trial=True))
     found = replace(
         finding.diagnosis,
-        hits=_hits(engine, finding, asked),
-        goes_away_with=_sweep(engine, finding),
+        hits=_hits(engine, small, asked),
+        goes_away_with=_sweep(engine, small),
         tried_on=torch.partition("+")[0],
         stored=False,
     )

@@ -59,7 +59,7 @@ def diagnosed(run, made_up_pool, monkeypatch):
 def test_the_one_setting_is_found_by_halving(diagnosed, number):
     found, attempts = diagnosed({number: SOUND})
     assert found == Diagnosis(False, ("inductor",), f"{SETTINGS[number]} = False", "2.13.0")
-    assert attempts <= 2 + 1 + 2 * 6  # Inductor twice, all of them, and two halves at each level
+    assert attempts <= 1 + 1 + 2 * 6  # Inductor, all of them, and two halves at each level
 
 
 def test_a_fault_that_outlives_every_setting_costs_one_run_and_one_on_inductor(diagnosed):

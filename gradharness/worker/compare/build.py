@@ -55,6 +55,7 @@ class Build:
             for_inference=runner_names.spec(job.runner).for_inference,
             warm_up_calls=self._runner.warm_up_calls,
             pinned=pinned,
+            wrapper=runner_names.wrapper(job.runner),
             # Not in the quick runs of a reused process, which are the many.
             listens=job.thorough or not job.case.shares_process,
         )

@@ -8,7 +8,7 @@ from gradharness.worker.observe.session import Announce, Session
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
-from gradharness.worker.state import remarks, switches
+from gradharness.worker.state import distributed, remarks, switches
 from gradharness.worker.state.snapshot import Observers
 
 
@@ -17,11 +17,17 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
     announce(runner=side.runner, call=0, ambient="grad")
     with default_dtype_kept(), contextlib.ExitStack() as stack:
         used = stack.enter_context(uncompiled()) if side.uncompiled else []
+        is_bare = side.bare or side.measures_rounding
+        stack.enter_context(distributed.scope(side.device, is_bare, side.case.source))
         session = Session(side, observers, announce)
         stack.enter_context(session.loaded.configured())
         if side.runner != "eager":
             stack.enter_context(switches.turned_off(side.case.turned_off))
         listener = stack.enter_context(remarks.listening()) if side.listens else None
         observations, replay = (History if session.loaded.history_name else Calls)(session).run()
-    heard = listener.remarks if listener else None
-    return Transcript(session.loaded.options, observations, replay, bool(used), heard)
+        if session.surveyor:
+            return Transcript(
+                session.loaded.options.portable(), [], replay, survey=session.surveyor.json()
+            )
+    options, heard = session.loaded.options.portable(), listener.remarks if listener else None
+    return Transcript(options, observations, replay, bool(used), remarks=heard)

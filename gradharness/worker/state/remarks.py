@@ -42,7 +42,8 @@ class Listener:
 
     def add(self, field: str, item: object) -> None:
         if item not in (items := getattr(self.remarks, field)) and len(items) < limits.REMARKS:
-            self.remarks = replace(self.remarks, **{field: (*items, item)})
+            longer: dict[str, Any] = {field: (*items, item)}
+            self.remarks = replace(self.remarks, **longer)
 
 
 _listener: Listener | None = None
