@@ -35,6 +35,8 @@ def examples() -> dict[str, Case]:
 def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
     """The example, and then what it shrinks to, since it may show only a fault's effects."""
     yield case
+    if runner_names.spec(target.runner).slow:  # on which that would take many minutes
+        return
     result = Result(case.id, target, engine.evaluate_fresh(case, target))
     for faults in Grouping(engine.evaluate).faults_of(case, result):
         yield from (fault.case for fault in faults if fault.target == target)
@@ -93,11 +95,12 @@ def main() -> None:
         work += [(entry, m, t) for m, t in zip(entry.match, tables, strict=True) if not m.tried_on]
 
     def place(at: int) -> tuple[bool, ...]:
-        """The entries that a maintainer would read first, and the models, which are slow, last."""
+        """The entries that a maintainer would read first, and the slowest last."""
         entry, match, _ = work[at]
         is_folded = entry.known.label is not Label.BUG or entry.link or entry.fixed_in
         is_folded = is_folded or runner_names.spec(entry.runner).unmaintained
-        return "/models/" in (match.example or match.case), bool(is_folded)
+        is_slow = "/models/" in (match.example or match.case) or entry.runner == "aot_inductor"
+        return is_slow, bool(is_folded)
 
     def answer(at: int) -> Diagnosis | None:
         entry, match, _ = work[at]
