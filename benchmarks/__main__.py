@@ -19,6 +19,7 @@ NAMES = (
     "lines",
     "sameness",
     "page",
+    "recheck",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:

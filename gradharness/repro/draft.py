@@ -15,6 +15,7 @@ from gradharness.worker.compare.aspects import kind_of
 
 
 def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
+    finding = finding.smallest  # which is what the script shows
     project = project_of(finding.target.runner)
     text = (
         _templates()

@@ -56,7 +56,7 @@ def _as_its_twin(
     if not twin.known.name or twin.state is State.REGRESSION:
         return finding
     location = replace(finding.location, twin=fault.case.source)
-    return replace(finding, known=twin.known, location=location)
+    return replace(finding, known=twin.known, diagnosis=twin.diagnosis, location=location)
 
 
 def _near(evaluate: Evaluate, finding: Finding) -> Iterator[Witness]:
