@@ -20,6 +20,7 @@ NAMES = (
     "sameness",
     "page",
     "recheck",
+    "watch",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:

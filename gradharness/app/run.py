@@ -33,7 +33,7 @@ from gradharness.triage.diagnose import diagnose_new
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
 from gradharness.triage.locate import locate
-from gradharness.triage.remedy import advise
+from gradharness.triage.remedy import advise, recognise
 from gradharness.triage.review import Expectations
 
 
@@ -101,6 +101,7 @@ def carry_out(
     findings = review.labelled(journal.run, findings, expected)
     findings = advise(engine, journal.run, findings, expected.entries)
     findings = diagnose_new(engine, findings, request.runners)
+    findings = recognise(engine, journal.run, findings, expected.entries)
     if journal.is_kept:  # without a folder, no repro is handed out
         findings = prove(engine, journal.run, findings)
     for finding in findings:

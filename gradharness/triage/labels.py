@@ -39,6 +39,22 @@ def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
     )
 
 
+def by_setting(finding: Finding, entries: Iterable[Entry], run: Run) -> Entry | None:
+    """The one live entry whose example has its symptom, and loses that with the same setting."""
+    versions, setting = run.targets[finding.target].versions, finding.diagnosis.goes_away_with
+    alike = [
+        entry
+        for entry in entries
+        if setting
+        and applies(entry, finding.target.runner, versions)
+        and any(
+            match.goes_away_with == setting and _has_symptom(match, finding)
+            for match in entry.match
+        )
+    ]
+    return alike[0] if len(alike) == 1 else None
+
+
 def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> list[Entry]:
     """The entries that this run put to the test, and that matched nothing."""
     compared = [key for key, result in run.results.items() if result.outcome.status in COMPARED]
@@ -66,9 +82,7 @@ def names(entry: Entry, case: str) -> bool:
 
 
 def holds(match: Match, finding: Finding) -> bool:
-    if match.finding not in ("", finding.id) or match.message not in finding.mismatch.actual:
-        return False
-    if match.symptom and not f"{finding.symptom}:".startswith(f"{match.symptom}:"):
+    if not _has_symptom(match, finding):
         return False
     if match.case and not any(fnmatchcase(name, match.case) for name in _ids(finding.witness)):
         return False
@@ -80,6 +94,12 @@ def holds(match: Match, finding: Finding) -> bool:
     is_shrunk = finding.witness.variation and finding.minimal
     needed = {word for word in finding.trigger if is_shrunk and word in CONTEXTS}
     return bool(match.trigger) and needed <= match.trigger <= set(finding.trigger)
+
+
+def _has_symptom(match: Match, finding: Finding) -> bool:
+    if match.finding not in ("", finding.id) or match.message not in finding.mismatch.actual:
+        return False
+    return not match.symptom or f"{finding.symptom}:".startswith(f"{match.symptom}:")
 
 
 def _ids(witness: Case) -> list[str]:

@@ -11,7 +11,7 @@ from gradharness.core import limits
 from gradharness.core.case import Case, Origin
 from gradharness.core.conventions import SKIP_NARROWING_VARIABLE
 from gradharness.core.finding import Finding, Location, Smaller
-from gradharness.core.result import COMPARED, IN_EAGER, Status
+from gradharness.core.result import COMPARED, IN_EAGER, Outcome, Status, Symptom
 from gradharness.core.survey import Line, Part, Survey
 from gradharness.execute.engine import Engine
 from gradharness.execute.progress import track
@@ -105,12 +105,17 @@ class _Search:
         return bool(self._tried.get(part))
 
     def _context(self, shown: Smaller, survey: Survey) -> tuple[Line | None, str]:
+        def symptoms_there(outcome: Outcome) -> set[Symptom]:
+            return {m.symptom for m in outcome.mismatches if m.where == shown.mismatch.where}
+
+        # These may stay. A new one is the same fault in another form.
+        others = symptoms_there(shown.outcome) - {shown.mismatch.symptom}
         for line, name in survey.contexts[: limits.NARROWED_CONTEXTS]:
             without = experiments.with_context(shown.witness, [line])
             outcome = self._evaluate(without, self._finding.target)
             # Code that needs its context, and raises without it, has only stopped running.
             runs = outcome.status in COMPARED and outcome.eager_error == shown.outcome.eager_error
-            if runs and all(m.where != shown.mismatch.where for m in outcome.mismatches):
+            if runs and symptoms_there(outcome) <= others:
                 return line, name
         return None, ""
 

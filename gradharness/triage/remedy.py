@@ -27,14 +27,31 @@ def advise(
     engine: Engine, run: Run, findings: Sequence[Finding], entries: Sequence[Entry]
 ) -> list[Finding]:
     def advised(finding: Finding) -> Finding:
-        finding = _as_its_twin(engine.evaluate, run, finding, entries)
-        if not finding.known.workaround:
-            return finding
-        tried = _try_workaround(engine.evaluate, finding)
-        return replace(finding, location=replace(finding.location, tried=tried))
+        return _tried(engine.evaluate, _as_its_twin(engine.evaluate, run, finding, entries))
 
     done = dict(engine.map(advised, [f for f in findings if f.present and is_narrowed(f)]))
     return [done.get(finding, finding) for finding in findings]
+
+
+def recognise(
+    engine: Engine, run: Run, findings: Sequence[Finding], entries: Sequence[Entry]
+) -> list[Finding]:
+    """For a fault that the grammar cannot spell, once the sweep has found its setting."""
+
+    def recognised(finding: Finding) -> Finding:
+        if finding.known.name or not is_narrowed(finding):
+            return finding
+        entry = labels.by_setting(finding, entries, run)
+        return _tried(engine.evaluate, replace(finding, known=entry.known)) if entry else finding
+
+    return list(map(recognised, findings))
+
+
+def _tried(evaluate: Evaluate, finding: Finding) -> Finding:
+    if not finding.known.workaround:
+        return finding
+    tried = _try_workaround(evaluate, finding)
+    return replace(finding, location=replace(finding.location, tried=tried))
 
 
 def _as_its_twin(

@@ -169,3 +169,22 @@ def test_a_bad_answer_names_its_key(tmp_path, old, new, message):
     (tmp_path / "known.toml").write_text(ENTRY.replace(old, new))
     with pytest.raises(InputError, match=message):
         known.load(tmp_path / "known.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "setting", "is_known"),
+    [
+        (ENTRY, "cse", True),
+        (ENTRY, "static_weight_shapes", False),
+        (ENTRY.replace('"requires_grad"', '"aliasing"'), "cse", False),
+        (ENTRY.replace('"aot_eager"', '"dynamo"'), "cse", False),
+        (ENTRY.replace("reason", 'fixed_in = "2.8"\nreason'), "cse", False),
+        (ENTRY + ENTRY.replace("mine", "another"), "cse", False),
+    ],
+    ids=["alike", "setting", "symptom", "runner", "fixed", "two"],
+)
+def test_a_setting_names_an_entry_only_if_all_else_fits(run, tmp_path, text, setting, is_known):
+    (tmp_path / "known.toml").write_text(text.replace('"model"', '"elsewhere"'))
+    found = Diagnosis(goes_away_with=f"torch._functorch.config.{setting} = False")
+    finding = replace(run.findings[0], diagnosis=found)
+    assert bool(labels.by_setting(finding, known.load(tmp_path / "known.toml"), run)) is is_known
