@@ -187,10 +187,10 @@ def test_what_is_compiled_is_checked_with_its_own_backend_and_options():
         assert runner == "as_compiled"
         return found
 
-    part, whole = Agent(), Agent()
-    part.net[0].compile(backend=doubling)
+    outer, whole = nn.Sequential(Agent()), Agent()
+    outer[0].compile(backend=doubling)
     whole.compile(backend=doubling, options={"factor": 1})
-    assert status(part.eval()) == status(torch.compile(Agent(), backend=doubling)) == "mismatch"
+    assert status(outer.eval()) == status(torch.compile(Agent(), backend=doubling)) == "mismatch"
     assert status(whole) == "agree"
     assert status(whole, compile={"options": {"factor": 3}}) == "mismatch"
 

@@ -166,6 +166,12 @@ class Finding:
     location: Location = Location()
 
     @property
+    def heading(self) -> str:
+        """The runner and the title. A title that an earlier release stored begins with both."""
+        runner = f"{self.target.runner}: "
+        return runner + self.title.removeprefix(runner)
+
+    @property
     def smallest(self) -> "Finding":
         """As its repro shows it: in the submodule, if it was narrowed to one."""
         if (smaller := self.location.smaller) is None:

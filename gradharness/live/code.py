@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import importlib
 import linecache
 import marshal
 import site
@@ -78,6 +79,9 @@ class Code:
         if isinstance(value, types.ModuleType) and not self.is_importable(value):
             names = {k: v for k, v in vars(value).items() if not k.startswith("__")}
             return _same, (self._home(vars(value)),), names, None, None, _fill_module
+        if isinstance(value, types.ModuleType) and sys.modules.get(value.__name__) is value:
+            # cloudpickle knows only plain modules, and torch's configs are of a subclass.
+            return importlib.import_module, (value.__name__,)
         return None
 
     def _function(self, fn: types.FunctionType) -> Reduced | None:

@@ -47,9 +47,7 @@ def headline(run: Run) -> str:
 def findings(run: Run) -> list[list[str]]:
     """Each finding as its title and then its lines, the most pressing first."""
     present = (group.first for group in groups(run) if group.first.present)
-    return [
-        [f"{f.id} ({f.severity}) {f.target.runner}: {f.title}", *describe(f, run)] for f in present
-    ]
+    return [[f"{f.id} ({f.severity}) {f.heading}", *describe(f, run)] for f in present]
 
 
 def describe(finding: Finding, run: Run) -> Iterator[str]:

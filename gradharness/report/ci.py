@@ -73,12 +73,11 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
     if loose := [f"{case} on {' '.join(target)}" for case, target in sorted(unexplained(run))]:
         yield "run", "has a finding for each mismatch", "failure", loose
     for finding in (group.first for group in groups(run)):
-        title = f"{finding.target.runner}: {finding.title}"
-        name = f"{finding.id} {title}"
+        name = f"{finding.id} {finding.heading}"
         if finding.state is State.FIXED:
             yield "findings", name, "", []
         else:
-            why = f"{finding.state}, {finding.known.label}: {title}"
+            why = f"{finding.state}, {finding.known.label}: {finding.heading}"
             verdict = "failure" if finding.fails_run else "skipped"
             yield "findings", name, verdict, [why, *advice.describe(finding, run)]
     compared = {r.target for r in run.results.values() if r.outcome.status in COMPARED}

@@ -44,7 +44,7 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     yield from _findings(run, found)
     own = [g.first for g in found if g.first.fails_run and g.first.witness.origin == "user"]
     for finding in own[:_MOST_LINES]:
-        heading = f"{finding.id} {finding.target.runner}: {finding.title}"
+        heading = f"{finding.id} {finding.heading}"
         yield from _section(heading, list(advice.describe(finding, run)), 30)
     failed = [f"{g.first.id}: {why}" for g in found if (why := instead(g.first, run, folder))]
     yield from _section("Repros", failed)
@@ -77,7 +77,7 @@ def _findings(run: Run, found: list[Group]) -> Iterator[str]:
 def _finding_line(run: Run, group: Group) -> str:
     finding, versions = group.first, presence(run, group.sightings).summary
     line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<10}  "
-    line += f"{finding.target.runner}: {finding.title}"
+    line += finding.heading
     line += f" ({versions})" if versions else ""
     if names := operators(run, group):
         shown = ", ".join(names[:_MOST_OPERATORS]) + ", ..." * (len(names) > _MOST_OPERATORS)

@@ -122,7 +122,7 @@ def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) 
         f"{name} {version}" for name, version in run.targets[finding.target].versions.items()
     )
     return [
-        comment(f"{finding.id} {finding.target.runner}: {finding.title}"),
+        comment(f"{finding.id} {finding.heading}"),
         comment(
             f"Seen with {versions}. Exits 1 while the fault is there; --eager compiles nothing."
         ),

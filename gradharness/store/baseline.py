@@ -164,8 +164,7 @@ def _restored(old: _Accepted, folder: Path) -> Finding:
     path = old.witness.path and os.path.abspath(folder / old.witness.path)
     return Finding(
         id=old.finding,
-        # Earlier releases began a title with its runner.
-        title=old.title.removeprefix(f"{old.runner}: "),
+        title=old.title,
         target=Target(old.runner, old.device, old.env),
         symptom=old.mismatch.symptom,
         trigger=old.trigger,

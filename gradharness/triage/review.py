@@ -128,9 +128,7 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     shown = [(old, _shown_again(old)) for old in unmet]
     reproduced = [replace(old, mismatch=mismatch) for old, mismatch in shown if mismatch]
     rest = [
-        [old.id, f"{old.target.runner}: {old.title}", str(old.outcome.status)]
-        for old, mismatch in shown
-        if not mismatch
+        [old.id, old.heading, str(old.outcome.status)] for old, mismatch in shown if not mismatch
     ]
     # Only what the run's own cases meet can fail it, so no entry makes a regression of these.
     reproduced = [replace(f, state=State.ACCEPTED) for f in labelled(run, reproduced, expected)]

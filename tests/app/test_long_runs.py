@@ -122,8 +122,8 @@ def test_three_merged_shards_equal_one_run(cli, project, whole, shards):
     assert max(sizes) - min(sizes) <= 1
     assert cli(project, "report", *reversed(shards), "--out=merged").code == 1
     assert_same_rows(project / "merged", whole)
-    for repro in (whole / "repros").iterdir():
-        assert (project / "merged" / "repros" / repro.name).read_text() == repro.read_text()
+    for repro in (whole / "repros").rglob("*.*"):
+        assert (project / "merged" / repro.relative_to(whole)).read_text() == repro.read_text()
 
 
 def test_a_missing_shard_is_loud_until_it_is_merged_in(cli, project, whole, shards):

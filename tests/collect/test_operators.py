@@ -87,7 +87,7 @@ def test_a_fault_that_a_plain_program_shows_is_its_finding_and_lists_them(run_wi
     (finding,) = run.findings
     assert {step.op for step in steps(decode(finding.witness.program).body)} == {"mul"}
     built = tables.build(run)
-    assert built.findings.iloc[0, -1] == built.findings["operators"][0] == " ".join(NAMES)
+    assert built.findings["operators"][0] == " ".join(NAMES)
     assert "[4 operators: cos, erf, exp, tan]" in terminal.summary(run, built, tmp_path)
     assert "<dd>cos, erf, exp, tan</dd>" in page.render(run, built, {finding.id: ""}, tmp_path)
 

@@ -26,7 +26,8 @@ def test_any_other_name_comes_back_unchanged(make_run, user_case, tmp_path, name
     results = pd.read_csv(tmp_path / "results.csv")
     assert set(results["case"]) == {name}
     assert set(results["torch"]) == {"2.13.0"}
-    assert results.drop(columns="resolution").notna().all(axis=None)
+    unmeasured = ["resolution", "graphs", "graph_breaks", "compiled_share"]
+    assert results.drop(columns=unmeasured).notna().all(axis=None)
 
 
 def test_no_file_holds_a_control_byte(make_run, user_case, tmp_path):

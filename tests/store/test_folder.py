@@ -26,7 +26,7 @@ def save(make_run, user_case, tmp_path):
 def test_an_earlier_run_is_replaced_unless_it_is_in_use(save, tmp_path):
     header = save().header
     with folder.open_run(tmp_path, header):
-        assert not [*tmp_path.glob("*.csv"), *tmp_path.glob("repros/*")]
+        assert not [*tmp_path.glob("*.csv"), *tmp_path.glob("repros/**/*.*")]
         with pytest.raises(InputError, match="in use"), folder.open_run(tmp_path, header):
             pass
 

@@ -204,8 +204,7 @@ def test_a_fault_reads_the_same_from_any_case_and_after_a_merge(
 
 
 @pytest.mark.parametrize("folder", ["format1", "format2", "format3"])
-def test_a_stored_title_loses_its_runner_which_the_reports_now_add(folder):
+def test_a_stored_title_that_begins_with_its_runner_is_not_given_it_twice(folder):
     stored = TESTS / "stored" / folder
     found = [*journal.read(stored).findings, *baseline.load(stored / "baseline.json").findings]
-    assert found
-    assert not [f.title for f in found if f.title.startswith(f"{f.target.runner}: ")]
+    assert {f.heading for f in found} == {"export: output of teacher requires grad"}

@@ -78,7 +78,9 @@ def wrapped(fn: Callable[..., Any], wrapper: str) -> Callable[..., Any]:
         return fn
     if any(map(is_wrapped, State.of(fn).modules.values())):
         return fn
-    module = fn if isinstance(fn, torch.nn.Module) else _holding(fn)
+    # Below a wrapper, dynamo starts on no forward of torch's own, such as a Sequential's.
+    is_torchs = type(fn).__module__.startswith("torch.")
+    module = fn if isinstance(fn, torch.nn.Module) and not is_torchs else _holding(fn)
     if wrapper == "fsdp":
         return sharded(module)  # type: ignore[no-any-return]
     if not any(parameter.requires_grad for parameter in module.parameters()):

@@ -59,7 +59,9 @@ MODELS = {name: text for name, text in vars().items() if name.isupper()}
 @pytest.mark.parametrize("model", MODELS)
 def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
     outcome = with_fault(MODELS[model], "other_draws" if "DROPOUT" in model else "")
-    assert (outcome.status, outcome.uncompared) == ("agree", ()), outcome.detail
+    assert outcome.status == "agree", outcome.detail
+    breaks = ["with 1 graph break" in why for why in outcome.uncompared]
+    assert breaks == [True] * (model == "LOGGED"), outcome.detail  # at its `item()`
     assert 0 < outcome.resolution <= (0.1 if model in ("RELU_NET", "QUANTISED") else 0.001)
 
 
@@ -187,7 +189,7 @@ def test_python_state_that_cannot_be_compared_is_named(evaluate, runner, logged,
     """
     outcome = evaluate(case, runner)
     assert outcome.status == "agree", outcome.detail
-    assert why in outcome.uncompared[0]
+    assert why in outcome.uncompared[-1]
 
 
 def test_a_failure_of_gradharness_is_blamed_on_nobody_else(evaluate):

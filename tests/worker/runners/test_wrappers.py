@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -9,8 +10,12 @@ from gradharness.core import runner_names
 from gradharness.core.errors import InputError
 from gradharness.core.result import Status
 
-MODEL = """
-    fn = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Tanh(), torch.nn.Linear(3, 3))
+NET = """
+    class Net(torch.nn.Sequential):
+        def forward(self, x): return self[2](self[1](self[0](x)))
+"""
+MODEL = f"""{NET}
+    fn = Net(torch.nn.Linear(2, 3), torch.nn.Tanh(), torch.nn.Linear(3, 3))
     CALLS = ["grad", "no_grad", "grad"]
     def make_inputs(): return (torch.randn(5, 2),)
 """
@@ -20,12 +25,13 @@ OWN = """
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     fully_shard(fn[0]), fully_shard(fn)
 """
-CHECK = """
+CHECK = f"""
 import sys, torch, gradharness
 import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Tanh(), torch.nn.Linear(3, 3))
+{textwrap.dedent(NET)}
+model = Net(torch.nn.Linear(2, 3), torch.nn.Tanh(), torch.nn.Linear(3, 3))
 if sys.argv[1] == "fsdp":
     fully_shard(model[0]), fully_shard(model)
 else:
@@ -34,7 +40,7 @@ runners = ["aot_eager", "compile:planted:gradient"]
 report = gradharness.check(model, torch.randn(5, 2), runners=runners)
 print(report)
 assert list(report.results["status"]) == ["agree", "mismatch"]
-assert set(report.mismatches["aspect"]) == {"gradient"}
+assert set(report.mismatches["aspect"]) == {{"gradient"}}
 """
 
 
@@ -49,6 +55,7 @@ def test_a_module_is_wrapped_only_once():
 )
 def test_a_wrong_gradient_shows_under_a_wrapper(evaluate, wrapper, fault, status):
     case = f"import os; os.environ['FAULT'] = {fault!r}\nif True:" + MODEL
+    case = case.replace("fn = Net", "fn = torch.nn.Sequential")  # on which dynamo would not start
     outcome = evaluate(case, f"compile:chosen:backend+{wrapper}")
     assert outcome.status is status, outcome.detail
     wrong = {(m.call, m.aspect) for m in outcome.mismatches if m.where == "fn.2.weight"}
