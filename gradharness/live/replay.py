@@ -32,10 +32,13 @@ def step_file(case_file: str | Path, step: int) -> Path:
 
 
 def lasting(args: Sequence[Any], kwargs: dict[str, Any]) -> types.SimpleNamespace:
-    """The inputs with None in place of the data, which leaves the models and optimizers."""
+    """The inputs without their data, which leaves the models and optimizers.
+
+    The data gives way to `()`, since None would be recorded as a value to set before the call.
+    """
 
     def kept(value: Any) -> Any:
-        return value if callable(value) or isinstance(value, torch.optim.Optimizer) else None
+        return value if callable(value) or isinstance(value, torch.optim.Optimizer) else ()
 
     return types.SimpleNamespace(
         args=tuple(map(kept, args)), kwargs={name: kept(value) for name, value in kwargs.items()}

@@ -158,6 +158,7 @@ class Side:
         inside += [_DREW_NOTHING.format(*generator, seed)] * self._pinned
         # CUDA graphs replay a call only if the last one's backward has run.
         needed = reading.backward or self._repeats or self._replay.warm_up_calls
+        needed = needed or self._may_need_earlier_backward
         backward = self._backward(call) if needed and not self._spec.for_inference else []
         backward += [_WAIT] * bool(backward and self._on_gpu)
         if self._raises(index) and is_last and reading.in_mode:
@@ -240,6 +241,12 @@ class Side:
         return [
             f"torch.autograd.backward([out.sum() for out in [{roots}] if out.requires_grad])"
         ] * bool(outputs)
+
+    @property
+    def _may_need_earlier_backward(self) -> bool:
+        """A model's backward can change its state, as when a checkpoint runs a batch norm again."""
+        is_state = self._finding.symptom.aspect == "mutation" and bool(self._replay.modules)
+        return is_state and len(self._calls) > 1 and not self._finding.witness.program
 
     @property
     def _pinned(self) -> bool:

@@ -134,3 +134,15 @@ def test_a_repro_forgets_the_gradients_that_tracing_left(cli, tmp_path, write_ca
     write_case("step.py", case)
     (finding,) = cli(tmp_path, "run", "cases", "--runner=trace").table("findings").itertuples()
     assert (finding.symptom, finding.repro_confirmed) == ("gradient:missing", "yes")
+
+
+@pytest.mark.slow
+def test_the_repro_of_state_that_an_earlier_backward_has_changed(cli, write_case, repros_are_run):
+    text = """
+        from torch.utils.checkpoint import checkpoint
+        CALLS, norm = ["grad", "no_grad"], torch.nn.BatchNorm1d(2)
+        def fn(x): return checkpoint(norm, x, use_reentrant=False)
+    """
+    case = write_case("recomputed.py", text)
+    findings = cli(case.parent, "run", case, "--runner", "aot_eager").table("findings")
+    assert findings[["aspect", "repro_confirmed"]].to_numpy().tolist() == [["mutation", "yes"]]

@@ -128,3 +128,10 @@ def test_the_limits_are_told_of_once(watch, monkeypatch):
     first, second = watch.cases()
     assert "more states than 1 calls" in first.omitted[0]
     assert second.omitted == ("only the first 1 like it were recorded",)
+
+
+def test_inputs_given_by_keyword_are_kept(watch):
+    watch(Scaled()).note((), {"input": torch.ones(2), "pair": (torch.zeros(1), 3), "mask": None})
+    (case,) = watch.cases()
+    given = case.load().make_inputs(0).kwargs
+    assert (given["input"].tolist(), given["pair"][1], given["mask"]) == ([1, 1], 3, None)

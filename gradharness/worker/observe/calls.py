@@ -20,7 +20,7 @@ from gradharness.worker.state.changes import Before
 from gradharness.worker.state.load import Inputs, InvalidCase
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State, leaves_behind
+from gradharness.worker.state.watched import State
 
 
 class Calls:
@@ -85,7 +85,7 @@ class Calls:
 
     def _call(self, seen: Observation, inputs: Inputs) -> Observation:
         session, side, state = self._session, self._side, State.of(self._loaded.fn, inputs)
-        sources = dict(leaf for item in state.tensors.items() for leaf in leaves_behind(*item))
+        sources = state.sources()
         session.perturb(state, sources.values(), seen.call)
         before = Before(state)
         output = self._forward(seen, inputs, CALL_SEED + seen.call, side.counted)

@@ -27,7 +27,7 @@ from gradharness.worker.state.failure import headline
 from gradharness.worker.state.load import Inputs
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State, leaves_behind
+from gradharness.worker.state.watched import State
 
 _RETURNED = Place("history", "output")
 # The errors that a named history sets out to provoke. Any other means that it does not fit.
@@ -162,8 +162,8 @@ class History:
         ]
         self._inputs += own
         # Those of a later call may lie behind an earlier one's graph, which a compiler reshapes.
-        for item in () if seen.call else State(own).tensors.items():
-            self._sources.update(leaves_behind(*item))
+        if not seen.call:
+            self._sources.update(State(own).sources())
         state = State.of(self._loaded.fn, inputs)
         session.perturb(state, self._sources.values(), seen.call)
         return Before(state)

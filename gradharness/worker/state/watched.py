@@ -68,6 +68,17 @@ class State:
                 found[place] = value
         return found
 
+    def sources(self) -> dict[Place, torch.Tensor]:
+        """The leaves that receive the gradients of its non-leaves, and have no name of their own.
+
+        A non-leaf that an earlier call has left, such as a spectral norm's weight, leads to the
+        parameters in one order in eager and in another through a compiled graph.
+        """
+        watched = set(map(id, self.tensors.values()))
+        return dict(
+            leaf for item in self.tensors.items() for leaf in _leaves_behind(*item, watched)
+        )
+
     def is_private(self, place: Place) -> bool:
         """Whether it is a library's own bookkeeping, which may rightly differ under a compiler."""
         return place.access.startswith(tuple(self._private))
@@ -197,15 +208,16 @@ class State:
                 yield from self._named(vars(value), names, inner, entered)
 
 
-def leaves_behind(place: Place, tensor: torch.Tensor) -> Iterator[tuple[Place, torch.Tensor]]:
-    """The leaves that receive the gradient of a non-leaf input."""
+def _leaves_behind(
+    place: Place, tensor: torch.Tensor, watched: set[int]
+) -> Iterator[tuple[Place, torch.Tensor]]:
     queue, seen, count = deque([(tensor.grad_fn, f"{place.access}.grad_fn")]), set(), 0
     while queue:
         node, access = queue.popleft()
         if node is None or node in seen:
             continue
         seen.add(node)
-        if hasattr(node, "variable"):
+        if hasattr(node, "variable") and id(node.variable) not in watched:
             yield Place(f"{place.name}.leaf[{count}]", f"{access}.variable"), node.variable
             count += 1
         for index, (parent, _) in enumerate(node.next_functions):

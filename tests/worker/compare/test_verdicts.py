@@ -32,6 +32,10 @@ AUXILIARY_LOSS = """
             return x * self.bias
     CALLS, fn = ["grad", "grad"], Gated(2, 2)
 """
+SPECTRAL_NORM = """
+    CALLS, nn = ["grad", "grad"], torch.nn
+    fn = nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 3)), nn.Tanh(), nn.Linear(3, 2))
+"""
 LOGGED = """
     CALLS, log = ["grad"], {"sizes": []}
     def fn(x):
@@ -82,6 +86,7 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
         ("IMPORTED_DROPOUT", "other_draws gradients_tenth_off", "gradient:wrong"),
         ("IMPORTED_DROPOUT", "dropout_not_rescaled other_draws", "randomness:distribution"),
         ("AUXILIARY_LOSS", "scalar_gradient_negated", "gradient:wrong"),
+        ("SPECTRAL_NORM", "gradients_tenth_off", "gradient:wrong"),
         ("LOGGED", "scalars_doubled", "mutation:wrong"),
         ("COUNTED", "version_counters_kept", "mutation:version"),
         ("REBOUND", "buffer_updates_lost", "mutation:version"),
