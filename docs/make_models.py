@@ -72,7 +72,7 @@ def main() -> None:
     explained = [
         [
             str(number) + "†" * (f.repro.confirmed is not Confirmed.YES),
-            title_in_markdown(f"{f.target.runner}: {f.title.replace('`models/', '`')}"),
+            title_in_markdown(f.heading.replace("`models/", "`")),
             f.known.label,
             in_markdown(f"{f.known.reason} {f.known.workaround}".strip()),
         ]

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from gradharness.collect.cases import collect
+from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
 from gradharness.grammar import SUITES
 from gradharness.grammar.constructs import PAIRED
 from gradharness.grammar.constructs.histories import NAMED
@@ -22,6 +23,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SET_UP = "python3 -m venv .venv && .venv/bin/pip install nox && .venv/bin/"
 IN_THIS_ENVIRONMENT = ["--no-venv", "--no-install", "--"]
+SLOW = ("compilers.md", "findings.md", "nightly.md", "watch.md")
 NARROWED = {
     "smoke": ["--shard=1/60", "--runner=dynamo"],
     "tests": ["tests/execute/test_slots.py"],
@@ -64,7 +66,12 @@ def command(line):
     return [sys.executable, "-m", program, *words], statuses
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
+def example_pages():
+    for page in filter(lambda page: any(blocks(page)), PAGES):
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW))
+
+
+@pytest.mark.parametrize("page", example_pages())
 def test_the_examples(page, clone):
     def run(arguments, statuses=(0,)):
         environ = os.environ | {"PYTHONPATH": str(clone / "site")}
@@ -78,6 +85,7 @@ def test_the_examples(page, clone):
         if language == "sh":
             for line in text.splitlines():
                 run(*command(line))
+            printed = None
         elif language == "python" and not name:
             (clone / "example.py").write_text(text)
             printed = run([sys.executable, "example.py"])
@@ -87,6 +95,13 @@ def test_the_examples(page, clone):
             assert name or language == "text", f"no test runs this block:\n{text}"
     if page.name == "triage.md":
         assert "in our teacher" in (clone / "reports" / "first" / "findings.csv").read_text()
+
+
+@pytest.mark.slow
+def test_what_the_readme_shows_of_watch_is_its_output(cli, clone, findings_are_narrowed):
+    shown = next(text for language, _, text in blocks(PAGES[0]) if language == "text")
+    done = cli(clone, "watch", "examples/watched/train.py", **{SKIP_DIAGNOSIS_VARIABLE: ""})
+    assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), done.output, re.S), done.output
 
 
 def test_the_stated_sizes_of_the_suites():

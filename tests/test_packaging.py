@@ -28,6 +28,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     cases = site / "gradharness" / "cases"
     assert subprocess.check_output(where, **options).strip() == str(cases)
 
+    assert (site / "gradharness" / "watch" / "startup" / "sitecustomize.py").exists()
+
     case = cases / "decorator_hides_grad_mode.py"
     command = [sys.executable, "-m", "gradharness", "run", case, "--runner", "thunder"]
     assert subprocess.run(command, **options).returncode == 1

@@ -23,6 +23,7 @@ gradharness.check(case, runners=["decomposed"], out="out")
 
 
 @pytest.mark.usefixtures("repros_are_run")
+@pytest.mark.slow
 def test_three_new_records_are_generated_shrunk_titled_and_reproduced(tmp_path, run_repro):
     for name in ("gradharness", "cases"):
         shutil.copytree(ROOT / name, tmp_path / name)

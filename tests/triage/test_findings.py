@@ -143,5 +143,6 @@ def test_a_mismatch_that_needs_a_worn_worker_is_flaky_and_no_finding(cli, tmp_pa
     assert set(run.table("mismatches").dropna(subset="finding")["case"]) == differing
 
 
+@pytest.mark.slow
 def test_a_backend_that_drops_the_switches_that_turn_grad_on_is_one_finding(planted):
     assert list(planted(["ignore_on"], "--shard=1/2").findings.index) == ["requires_grad:lost"]
