@@ -12,6 +12,9 @@ import torch
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.runners.graphs import IN_GRAPH
 
+# Dynamo's guards, and its code before a graph, make tensors of floats and arrays. Eager does not.
+_NOT_THE_PROGRAM = (IN_GRAPH, "TorchDynamo Cache Lookup", "Pregraph bytecode")
+
 
 @contextlib.contextmanager
 def counted(seen: Observation) -> Iterator[None]:
@@ -25,6 +28,6 @@ def _is_outside(event: Any) -> bool:
     if not event.name.startswith("aten::"):
         return False
     while event := event.cpu_parent:
-        if event.name == IN_GRAPH or event.name.startswith("aten::"):
+        if event.name in _NOT_THE_PROGRAM or event.name.startswith("aten::"):
             return False
     return True

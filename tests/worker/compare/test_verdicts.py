@@ -206,3 +206,13 @@ def test_a_failure_of_gradharness_is_blamed_on_nobody_else(evaluate):
     outcome = evaluate(case, "dynamo")
     assert (outcome.status, outcome.mismatches) == ("internal", ())
     assert "in record" in outcome.traceback
+
+
+def test_dynamos_own_conversions_are_not_counted_as_running_uncompiled(evaluate):
+    text = """
+        import numpy
+        CALLS = ["grad"]
+        def fn(x, weights): return x * torch.from_numpy(weights)
+        def make_inputs(): return torch.ones(2, requires_grad=True), numpy.ones(2, "float32")
+    """
+    assert evaluate(text, "aot_eager").extent.share == 1
