@@ -7,6 +7,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import tomlkit
@@ -19,10 +20,12 @@ from gradharness.core.finding import Diagnosis, Finding, Label, Severity
 from gradharness.core.request import Resources
 from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine
-from gradharness.store import known
+from gradharness.store import baseline, known
 from gradharness.triage import labels
 from gradharness.triage.diagnose import as_heard, diagnose
 from gradharness.triage.grouping import Grouping
+
+BASELINE = Path(__file__).parent.parent / "reports" / "baseline.json"
 
 
 def examples() -> dict[str, Case]:
@@ -42,8 +45,15 @@ def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
         yield from (fault.case for fault in faults if fault.target == target)
 
 
+def accepted(match: known.Match, target: Target) -> Iterator[Case]:
+    """The baseline's witnesses, for an example whose fault shows only in a program near it."""
+    for finding in baseline.load(BASELINE).findings if match.trigger else ():
+        if finding.target.runner == target.runner and set(match.trigger) <= set(finding.trigger):
+            yield finding.witness
+
+
 def shown(engine: Engine, match: known.Match, case: Case, target: Target) -> Finding | None:
-    for witness in witnesses(engine, case, target):
+    for witness in chain(witnesses(engine, case, target), accepted(match, target)):
         outcome = engine.evaluate_fresh(witness, target)
         for found in outcome.mismatches:
             if (
