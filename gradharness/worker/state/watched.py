@@ -160,6 +160,8 @@ class State:
         else:
             self._holders.append(getattr(value, "__dict__", None))
             self._private += [f"{place.access}._"] * is_installed(type(value).__module__)
+            # What a context of torch's restores on its exit. A compiler keeps that elsewhere.
+            self._private += [f"{place.access}.prev"] * _is_torch_context(value)
             yield Place(type(value).__name__, f"type({place.access})"), type(value)
         yield from children(place, value)
 
@@ -230,6 +232,11 @@ def is_library(module: object) -> bool:
 
 def is_installed(module: str) -> bool:
     return is_library(module) or _is_in_package(getattr(sys.modules.get(module), "__dict__", {}))
+
+
+def _is_torch_context(value: object) -> bool:
+    leave = getattr(type(value), "__exit__", None)
+    return str(getattr(leave, "__module__", "")).startswith("torch.")
 
 
 def _is_in_package(namespace: dict[str, Any]) -> bool:

@@ -55,9 +55,21 @@ REBOUND = """
         state["steps"] += 1
         return x.cos()
 """
+KEPT_CONTEXT = """
+    class Meter:
+        def __exit__(self, *error): ...
+    CALLS, layer, meter = ["grad"], torch.nn.Linear(2, 3), Meter()
+    @torch.autocast("cpu", torch.bfloat16)
+    def cast(x): return layer(x)
+    def fn(x):
+        y, size = cast(x), x.detach().norm()
+        meter.prev = size.item()
+        return y
+"""
 PLAIN = "CALLS = ['grad', 'grad']\ndef fn(x): return x.cos()"
 VIEW = "CALLS = ['grad']\ndef fn(x): return (y := x.cos()), y[0]"
 MODELS = {name: text for name, text in vars().items() if name.isupper()}
+IN_16_BITS = ("RELU_NET", "QUANTISED", "KEPT_CONTEXT")
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -65,8 +77,8 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
     outcome = with_fault(MODELS[model], "other_draws" if "DROPOUT" in model else "")
     assert outcome.status == "agree", outcome.detail
     breaks = ["with 1 graph break" in why for why in outcome.uncompared]
-    assert breaks == [True] * (model == "LOGGED"), outcome.detail  # at its `item()`
-    assert 0 < outcome.resolution <= (0.1 if model in ("RELU_NET", "QUANTISED") else 0.001)
+    assert breaks == [True] * ("item()" in MODELS[model]), outcome.detail
+    assert 0 < outcome.resolution <= (0.1 if model in IN_16_BITS else 0.001)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +99,7 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
         ("IMPORTED_DROPOUT", "dropout_not_rescaled other_draws", "randomness:distribution"),
         ("AUXILIARY_LOSS", "scalar_gradient_negated", "gradient:wrong"),
         ("SPECTRAL_NORM", "gradients_tenth_off", "gradient:wrong"),
+        ("KEPT_CONTEXT", "scalars_doubled", "mutation:wrong"),
         ("LOGGED", "scalars_doubled", "mutation:wrong"),
         ("COUNTED", "version_counters_kept", "mutation:version"),
         ("REBOUND", "buffer_updates_lost", "mutation:version"),
