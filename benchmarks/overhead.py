@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _seconds(arguments: list[str], checkout: Path, out: Path) -> pd.Series:
-    """By runner, as the workers count them. The run is stopped where triage would start."""
+    """By runner, as the workers count them. The run is stopped after its last case."""
     with subprocess.Popen(
         [*GRADHARNESS, "run", *arguments, "--jobs=1", f"--out={out}"],
         cwd=checkout,

@@ -5,12 +5,14 @@ import contextlib
 import re
 import tempfile
 from collections import Counter, defaultdict
+from itertools import takewhile
 from pathlib import Path
 from statistics import median
 
 import psutil
 
 from benchmarks.measure import GRADHARNESS, family, judge, memory, watch
+from gradharness.core.case import Case, Origin
 from gradharness.core.limits import MIB
 from gradharness.store import journal
 
@@ -42,10 +44,13 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryFile("w+") as log:
         cost = watch([*run, "--out", str(options.out)], note, every=10, stderr=log)
         log.seek(0)
-        running = int(re.findall(r"running: (\d+) of \1 in (\d+) s", log.read())[-1][1])
-    print(f"  {cost.seconds:.0f} s in all, {running} s of it running; exit status {cost.status}")
+        stage = int(re.findall(r"running: (\d+) of \1 in (\d+) s", log.read())[-1][1])
+    running = stage * _share_of_results(options.out)
+    print(
+        f"  {cost.seconds:.0f} s in all, {running:.0f} s of it running; exit status {cost.status}"
+    )
     print(f"  peak memory of all processes: {cost.peak_bytes / MIB:,.0f} MiB")
-    judge("what triage and the report add, in percent", 100 * (cost.seconds / running - 1), most=25)
+    judge("what triage and the report add, in percent", 100 * (cost.seconds / running - 1), most=35)
     growth = [
         median(seen[-len(seen) // 3 :]) / median(seen[: len(seen) // 3])
         for seen in sizes.values()
@@ -58,6 +63,17 @@ def main(arguments: list[str]) -> None:
     )
     if options.before:
         compare(options.before, options.out)
+
+
+def _share_of_results(out: Path) -> float:
+    """Of the workers' time while cases ran, which is when they are shrunk too."""
+    run = journal.read(out)
+    results = {(run.cases[r.case].digest, r.target, False): r.outcome for r in run.results.values()}
+    ours = sum(outcome.seconds for outcome in results.values())
+    # Repros come after that, and follow all else in the journal.
+    repros = {Case("", f.repro.script, Origin.REPRO, f.witness.path).digest for f in run.findings}
+    steps = takewhile(lambda step: step.digest not in repros, journal.evaluations(out))
+    return ours / (ours + sum(step.outcome.seconds for step in steps if step[:3] not in results))
 
 
 def compare(before: Path, after: Path) -> None:

@@ -178,6 +178,13 @@ def main() -> None:
     show_default=True,
     help="With ray, the cluster at RAY_ADDRESS, or else one on this machine.",
 )
+@click.option(
+    "--minutes",
+    type=float,
+    callback=_positive,
+    metavar="M",
+    help="End in about M minutes, triage included, and list what was left out.",
+)
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, if there is one.")
 @_baseline_option
 @click.option(
@@ -275,6 +282,8 @@ def baseline(run_folder: Path, out: Path) -> None:
     index, count = finished.header.arguments.shard
     if count > 1:
         click.echo(f"Note: this is only shard {index}/{count}; `report` merges them.", err=True)
+    if left := len(finished.not_run):
+        click.echo(f"Note: --minutes left out {left:,} results; --resume runs them.", err=True)
     accepted = baselines.from_run(finished)
     baselines.write(accepted, out)
     findings, results = len(accepted.findings), len(accepted.coverage)

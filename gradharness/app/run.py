@@ -4,7 +4,9 @@ import contextlib
 import functools
 import hashlib
 import json
+import math
 import os
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +14,7 @@ from datetime import UTC, datetime
 
 from gradharness import __version__
 from gradharness.app import interrupts
+from gradharness.app.news import News
 from gradharness.collect.cases import requested
 from gradharness.core import runner_names
 from gradharness.core.errors import InputError
@@ -36,14 +39,19 @@ from gradharness.triage.locate import locate
 from gradharness.triage.remedy import advise, recognise
 from gradharness.triage.review import Expectations
 
+# Of `--minutes`. The rest is for the cases that are under way, their triage, and the reports.
+_STARTING_SHARE = 0.9
+
 
 def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
+    deadline = time.monotonic() + _STARTING_SHARE * 60 * (request.minutes or math.inf)
     folder.check_run_folder(request.out)
     suite = requested(request)
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
-
-    return to_the_end(request, suite, expected, _engine(request))
+    # To run the witnesses of all that a short run does not meet could take the whole of its time.
+    expected = replace(expected, seeks_fixed=not request.minutes)
+    return to_the_end(request, suite, expected, _engine(request), deadline=deadline)
 
 
 def to_the_end(
@@ -52,6 +60,7 @@ def to_the_end(
     expected: Expectations,
     engine: Engine,
     around: Callable[[Run], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+    deadline: float = math.inf,
 ) -> int:
     """Closes the engine. The cases run inside `around`, once the folder is ready."""
     with engine:
@@ -63,7 +72,7 @@ def to_the_end(
             try:
                 _recall(engine, journal, request)
                 with around(journal.run):
-                    carry_out(request, suite, expected, engine, journal)
+                    carry_out(request, suite, expected, engine, journal, deadline)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
@@ -91,10 +100,15 @@ def carry_out(
     expected: Expectations,
     engine: Engine,
     journal: journals.Journal,
+    deadline: float = math.inf,
 ) -> None:
-    schedule.execute(engine, journal, suite, _targets(request, suite, engine))
     engine.listener = journal.add
-    located = locate(engine, journal.run, find(engine, journal))
+    work = schedule.plan(engine, journal, suite, _targets(request, suite, engine))
+    news = News(engine, journal, expected)
+    if request.minutes:  # what an interrupted run has left untriaged takes from the time too
+        list(engine.map(news.hear, list(journal.run.results.values())))
+    schedule.execute(engine, journal, work, news.hear, deadline)
+    located = locate(engine, journal.run, find(engine, journal, news.explained))
     findings, unmet = review.against_baseline(engine, journal.run, located, expected)
     described = {f.target for f in (*findings, *unmet)} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
@@ -106,7 +120,8 @@ def carry_out(
         findings = prove(engine, journal.run, findings)
     for finding in findings:
         journal.add(finding)
-    journal.add(review.conclude(journal.run, expected, unmet))
+    concluded = review.conclude(journal.run, expected, unmet)
+    journal.add(replace(concluded, not_run=schedule.not_run(journal.run, work)))
 
 
 def header(request: Request, suite: Suite, expected: Expectations, engine: Engine) -> Header:

@@ -45,6 +45,7 @@ class Request:
     accept_spread: bool = False
     histories: tuple[str, ...] = ()
     vary: int | None = None
+    minutes: float | None = None
     # For `watch`: the program with its arguments, and the status that it exited with.
     watched: tuple[str, ...] = ()
     watched_status: int = 0

@@ -76,11 +76,15 @@ class Engine:
     def evaluate(self, case: Case, target: Target) -> Outcome:
         return self._memoised(case, target, fresh=False)
 
+    def evaluate_unheard(self, case: Case, target: Target) -> Outcome:
+        """For a caller who keeps the outcome itself, so the listener need not."""
+        return self._memoised(case, target, fresh=False, is_heard=False)
+
     def evaluate_fresh(self, case: Case, target: Target) -> Outcome:
         """In a process that has run no other case, which is how a file always runs."""
         return self._memoised(case, target, fresh=case.origin is Origin.GENERATED)
 
-    def _memoised(self, case: Case, target: Target, fresh: bool) -> Outcome:
+    def _memoised(self, case: Case, target: Target, fresh: bool, is_heard: bool = True) -> Outcome:
         key = case.digest, target, fresh
         if isinstance(known := self._memo.get(key), Outcome):
             return known
@@ -91,7 +95,8 @@ class Engine:
             return known.result() if isinstance(known, Future) else known
         try:
             outcome = self._settled(case, target, fresh)
-            self.listener(Evaluation(*key, outcome))
+            if is_heard:
+                self.listener(Evaluation(*key, outcome))
         except BaseException as error:
             mine.set_exception(error)
             raise

@@ -24,6 +24,15 @@ def silenced() -> Iterator[None]:
         _silent.reset(token)
 
 
+def is_silent() -> bool:
+    return _silent.get()
+
+
+def say(line: str) -> None:
+    """In one write, since it may come from any thread."""
+    print(f"{line}\n", end="", file=sys.stderr, flush=True)
+
+
 def track(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     if not total or _silent.get():
         return iter(items)
@@ -44,12 +53,10 @@ def _bar(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
 
 def _lines(stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
     started = printed = time.monotonic()
-    print(f"{stage}: 0 of {total}", file=sys.stderr, flush=True)
+    say(f"{stage}: 0 of {total}")
     for done, item in enumerate(items, 1):
         now = time.monotonic()
         if done == total or now - printed >= _SECONDS_BETWEEN_LINES:
-            print(
-                f"{stage}: {done} of {total} in {now - started:.0f} s", file=sys.stderr, flush=True
-            )
+            say(f"{stage}: {done} of {total} in {now - started:.0f} s")
             printed = now
         yield item

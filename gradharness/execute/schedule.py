@@ -1,17 +1,22 @@
 """Runs every case of a shard on every target that it is meant for."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gradharness.core.case import Case
 from gradharness.core.result import Result, Target
+from gradharness.execute import order
 from gradharness.execute.engine import Engine
 from gradharness.execute.progress import track
 from gradharness.grammar.suites import Suite
 from gradharness.store.journal import Journal
-from gradharness.store.run import Plan, TargetInfo
+from gradharness.store.run import NotRun, Plan, Run, TargetInfo
+
+Work = list[tuple[Case, Target]]
 
 
 def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
@@ -24,8 +29,8 @@ def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
     return [case for case in cases if case.id in dealt]
 
 
-def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Target]) -> None:
-    """Leaves out what the journal holds already."""
+def plan(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Target]) -> Work:
+    """All the work in its order, less what the journal holds already."""
     run = journal.run
     index, count = run.header.arguments.shard
     cases = shard(suite.cases, index, count)
@@ -35,32 +40,57 @@ def execute(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Ta
     run.cases = {case.id: case for case in cases}  # in order, if one was on a damaged line
     if count > 1 and run.plan is None:
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
-    work: list[tuple[Case, Target]] = []
+    cases, queues = order.by_coverage(cases), []
     for target in targets:
         named = target.runner in run.header.arguments.runners or bool(suite.own_targets)
         meant = [case for case in cases if suite.own_targets.get(case.id) in (None, target[:2])]
         reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in meant]
         given = (case for case, why in zip(meant, reasons, strict=True) if not why)
-        work += [(case, target) for case in given if (case.id, target) not in run.results]
+        queues.append([(case, target) for case in given if (case.id, target) not in run.results])
         left_out = Counter(reasons) + Counter(suite.skipped if index == 1 else {})  # a merge adds
         planned = left_out.pop("", 0)
         versions = engine.environments[target.env].versions
         if target not in run.targets:
             journal.add(TargetInfo(target, versions, [], "", True, planned, dict(left_out)))
+    return list(order.in_turns(queues))
 
+
+def execute(
+    engine: Engine,
+    journal: Journal,
+    work: Work,
+    then: Callable[[Result], None],
+    deadline: float = math.inf,
+) -> None:
+    """From `deadline` on, by the monotonic clock, a case is started only as its target's first."""
     described: set[Target] = set()
+    first = {target: case for case, target in reversed(work)}
+
+    def is_due(item: tuple[Case, Target]) -> bool:
+        return time.monotonic() < deadline or first[item[1]] is item[0]
 
     def evaluate(item: tuple[Case, Target]) -> None:
+        if not is_due(item):  # it has waited for a thread
+            return
         # Journalled on this thread, so that an interrupt of the main one loses nothing finished.
         case, target = item
-        outcome = engine.evaluate(case, target)
+        outcome = engine.evaluate_unheard(case, target)
         if target not in described:
             describe(engine, journal, [target])
             described.add(target)
-        journal.add(Result(case.id, target, outcome))
+        journal.add(result := Result(case.id, target, outcome))
+        then(result)
 
-    for _ in track("running", engine.map(evaluate, work), len(work)):
+    for _ in track("running", engine.map(evaluate, filter(is_due, work)), len(work)):
         pass
+
+
+def not_run(run: Run, work: Work) -> list[NotRun]:
+    cases = defaultdict(list)
+    for case, target in work:
+        if (case.id, target) not in run.results:
+            cases[target].append(case.id)
+    return [NotRun(*each) for each in cases.items()]
 
 
 def describe(engine: Engine, journal: Journal, targets: Iterable[Target]) -> None:
@@ -69,6 +99,6 @@ def describe(engine: Engine, journal: Journal, targets: Iterable[Target]) -> Non
         readiness = engine.pool.readiness(target)
         planned = journal.run.targets.get(target) or TargetInfo(target, {}, [], "", asked=False)
         versions = engine.environments[target.env].versions | readiness.versions
-        journal.add(
-            replace(planned, versions=versions, shims=readiness.shims, problem=readiness.problem)
-        )
+        info = replace(planned, versions=versions, shims=readiness.shims, problem=readiness.problem)
+        if info != journal.run.targets.get(target):
+            journal.add(info)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from gradharness.core.result import COMPARED, Target
 from gradharness.store.run import Run
 
+OUT_OF_TIME = "--minutes ran out; not_run.csv lists them, and --resume goes on"
+
 
 class Gap(NamedTuple):
     # The targets that each left `cases` cases untested for this reason.
@@ -27,10 +29,13 @@ def gaps(run: Run) -> list[Gap]:
             counts[result.target].update(
                 ("partly compared", why) for why in result.outcome.uncompared
             )
+    late = Counter(target for _, target in run.not_run)
     for info in run.asked:
+        if number := late[info.target]:
+            counts[info.target]["not run", OUT_OF_TIME] = number
         for why, number in info.left_out.items():
             counts[info.target]["left out", why] = number
-        if missing := info.planned - done[info.target]:
+        if missing := info.planned - done[info.target] - late[info.target]:
             counts[info.target]["not run", "the run was interrupted"] = missing
     targets = defaultdict(list)
     for info in run.asked:

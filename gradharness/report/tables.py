@@ -29,12 +29,14 @@ class Tables:
     calls: pd.DataFrame
     mismatches: pd.DataFrame
     findings: pd.DataFrame
+    not_run: pd.DataFrame
 
 
 def build(run: Run) -> Tables:
     results = run.ordered_results
+    not_run = pd.DataFrame([(case, *target) for case, target in run.not_run], columns=_KEY)
     return Tables(
-        _results(run, results), _calls(results), _mismatches(run, results), _findings(run)
+        _results(run, results), _calls(results), _mismatches(run, results), _findings(run), not_run
     )
 
 
@@ -42,6 +44,8 @@ def as_csv(tables: Tables) -> Iterator[tuple[str, bytes]]:
     """Each file's name and contents."""
     for field in fields(tables):
         frame: pd.DataFrame = getattr(tables, field.name).copy()
+        if frame.empty and field.name == "not_run":
+            continue
         for column in frame:
             if not pd.api.types.is_numeric_dtype(frame[column]):
                 frame[column] = frame[column].map(_as_text(frame[column], column in _NAMES))

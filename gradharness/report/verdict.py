@@ -43,7 +43,9 @@ def _of_the_run(run: Run) -> Verdict:
     if lost := run.review.lost_coverage:
         failed.append(f"lost coverage: {counted(len(lost), 'result')} that the baseline compared")
     status = UNUSABLE if problems else FAILED if failed else 0
-    return Verdict(status, problems + failed or ["nothing new"])
+    left = len(run.not_run)
+    late = [f"--minutes left out {counted(left, 'result')}"] * bool(left)
+    return Verdict(status, (problems + failed or ["nothing new"]) + late)
 
 
 def unexplained(run: Run) -> set[tuple[str, Target]]:

@@ -29,23 +29,28 @@ _COLLECT_ENV = Case(
 
 def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
     def proven(finding: Finding) -> Repro:
-        finding = finding.smallest
-        text = script(finding, run)
-        if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
-            return Repro(text)
-        repro = Case(finding.id, text, Origin.REPRO, finding.witness.path)
-        problem = _problem(engine, finding, repro)
-        output = "" if problem else _last_words(engine.evaluate(repro, finding.target))
+        repro = confirmed(engine, run, finding)
+        if repro.confirmed is Confirmed.NOT_RUN:
+            return repro
         # Each runner would give the same, so the first in that place is asked.
         place = next(f.target for f in by_target if f.target[1:] == finding.target[1:])
         _, start, rest = engine.evaluate(_COLLECT_ENV, place).detail.partition("PyTorch version")
-        return Repro(
-            text, Confirmed.NO if problem else Confirmed.YES, problem, output, start + rest
-        )
+        return replace(repro, environment=start + rest)
 
     by_target = sorted(findings, key=lambda finding: finding.target)
     repros = dict(track("repros", engine.map(proven, by_target), len(findings)))
     return [replace(finding, repro=repros[finding]) for finding in findings]
+
+
+def confirmed(engine: Engine, run: Run, finding: Finding) -> Repro:
+    finding = finding.smallest
+    text = script(finding, run)
+    if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
+        return Repro(text)
+    repro = Case(finding.id, text, Origin.REPRO, finding.witness.path)
+    if problem := _problem(engine, finding, repro):
+        return Repro(text, Confirmed.NO, problem)
+    return Repro(text, Confirmed.YES, "", _last_words(engine.evaluate(repro, finding.target)))
 
 
 def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:

@@ -55,6 +55,14 @@ class TargetInfo:
 
 
 @dataclass(frozen=True)
+class NotRun:
+    """The cases for which `--minutes` left a target no time."""
+
+    target: Target
+    cases: list[str]
+
+
+@dataclass(frozen=True)
 class Review:
     """What comparing the findings with the baseline and the known differences showed."""
 
@@ -72,6 +80,7 @@ class Review:
     reproduced: list[Finding] = field(default_factory=list)
     # False if a run that went into a merge was interrupted.
     triaged: bool = True
+    not_run: list[NotRun] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -131,6 +140,12 @@ class Run:
     @property
     def reproduced(self) -> list[Finding]:
         return self.review.reproduced if self.review else []
+
+    @property
+    def not_run(self) -> list[tuple[str, Target]]:
+        listed = self.review.not_run if self.review else []
+        keys = dict.fromkeys((case, each.target) for each in listed for case in each.cases)
+        return [key for key in keys if key not in self.results]  # a merge may have supplied it
 
     def mismatch(self, finding: Finding, member: Member) -> Mismatch:
         result = self.results[member.case, finding.target._replace(runner=member.runner)]

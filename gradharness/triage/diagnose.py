@@ -19,14 +19,16 @@ def diagnose_new(
 ) -> list[Finding]:
     """All get what their confirming run showed. Only those that nobody knows are run again."""
     findings = [as_heard(finding) for finding in findings]
-    if os.environ.get(SKIP_DIAGNOSIS_VARIABLE):
-        return findings
-    new = [f for f in findings if f.state is State.NEW and f.known.label is Label.UNKNOWN]
-    new.sort(key=lambda finding: finding.target)
+    new = sorted(filter(is_wanted, findings), key=lambda finding: finding.target)
     done = dict(
         track("diagnosing", engine.map(lambda f: diagnose(engine, f, asked), new), len(new))
     )
     return [done.get(finding, finding) for finding in findings]
+
+
+def is_wanted(finding: Finding) -> bool:
+    is_unknown = finding.state is State.NEW and finding.known.label is Label.UNKNOWN
+    return is_unknown and not os.environ.get(SKIP_DIAGNOSIS_VARIABLE)
 
 
 def as_heard(finding: Finding) -> Finding:

@@ -15,10 +15,11 @@ from gradharness.triage.ladder import Evaluate
 Explained = dict[Result, list[list[Fault]]]
 
 
-def find(engine: Engine, journal: Journal) -> list[Finding]:
-    fresh = engine.evaluate_fresh
-    failing = [result for result in journal.run.results.values() if result.outcome.mismatches]
-    explained = _explain(engine, journal, engine.evaluate, failing)
+def find(engine: Engine, journal: Journal, already: Explained | None = None) -> list[Finding]:
+    fresh, explained = engine.evaluate_fresh, dict(already or {})
+    failing = (result for result in journal.run.results.values() if result.outcome.mismatches)
+    left = [result for result in failing if result not in explained]
+    explained |= _explain(engine, journal, engine.evaluate, left)
     findings, doubtful = _confirm(engine, engine.evaluate, explained)
     repeating: set[Result] = set()
     while doubtful:
@@ -36,6 +37,10 @@ def find(engine: Engine, journal: Journal) -> list[Finding]:
         explained |= _explain(engine, journal, fresh, rerun)
         findings, doubtful = _confirm(engine, fresh, explained)
     return findings
+
+
+def smallest(faults: Iterable[Fault]) -> Fault:
+    return min(faults, key=lambda fault: (fault.size, not fault.minimal))
 
 
 def _explain(
@@ -68,8 +73,7 @@ def _confirm(
                 members[key].append(member)
 
     def confirm_one(key: tuple[str, Target]) -> Finding | None:
-        smallest = min(faults[key], key=lambda fault: (fault.size, not fault.minimal))
-        return confirm(evaluate, engine.evaluate_fresh, smallest, members[key])
+        return confirm(evaluate, engine.evaluate_fresh, smallest(faults[key]), members[key])
 
     by_target = sorted(faults, key=lambda key: key[::-1])
     confirmed = dict(track("confirming", engine.map(confirm_one, by_target), len(faults)))
