@@ -19,7 +19,7 @@ Pairs = frozenset[tuple[str, str]]
 _PASSES = 3
 # A file takes about as long as this many generated programs.
 _FILE_COST = 20
-# A runner's turns start short, so that all get one soon. They grow, since a worker serves one runner.
+# Turns start short, so that each runner gets one soon, and grow, since a worker serves one runner.
 _FIRST_TURNS, _TURN = (8, 32, 100), 200
 
 
