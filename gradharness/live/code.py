@@ -12,6 +12,7 @@ import functools
 import importlib
 import linecache
 import marshal
+import pkgutil
 import site
 import sys
 import sysconfig
@@ -20,8 +21,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from torch.library import CustomOpDef
+
+from gradharness.core.errors import InputError
+
 Reduced = tuple[Any, ...]
 
+_CACHED: Any = type(functools.cache(abs))
 _ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"),
@@ -70,6 +76,10 @@ class Code:
         """As `__reduce__` would give, or None to leave the value to cloudpickle."""
         if isinstance(value, types.FunctionType):
             return self._function(value)
+        if isinstance(value, _CACHED) and not self._can_be_imported(value, value):
+            return _new_cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, CustomOpDef):
+            return self._operator(value)
         if isinstance(value, types.CodeType):
             # cloudpickle drops the file's name, by which the compilers find the source.
             return marshal.loads, (marshal.dumps(value),)
@@ -83,6 +93,21 @@ class Code:
             # cloudpickle knows only plain modules, and torch's configs are of a subclass.
             return importlib.import_module, (value.__name__,)
         return None
+
+    def _can_be_imported(self, value: object, named_as: Any) -> bool:
+        module = sys.modules.get(named_as.__module__ or "")
+        name = getattr(named_as, "__qualname__", "")
+        return self.is_importable(module) and _look_up(module, name) is value
+
+    def _operator(self, operator: CustomOpDef) -> Reduced:
+        # Private, in 2.6 and later: the function that it was made of, whose name it has taken.
+        fn = operator._init_fn
+        if not self._can_be_imported(operator, fn):
+            raise InputError(
+                f"the operator {operator._qualname} cannot be sent to the worker. "
+                "Define it at the top level of a module, and import it from there."
+            )
+        return pkgutil.resolve_name, (f"{fn.__module__}:{fn.__qualname__}",)
 
     def _function(self, fn: types.FunctionType) -> Reduced | None:
         module = sys.modules.get(fn.__module__ or "")
@@ -182,6 +207,10 @@ def _contents(cell: types.CellType) -> tuple[Any] | None:
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _new_cached(fn: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(fn)
 
 
 def _new_cell() -> types.CellType:

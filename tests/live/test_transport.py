@@ -1,5 +1,6 @@
 """What plain pickling loses arrives in the worker. Each function asserts so where it runs."""
 
+import functools
 import importlib
 import subprocess
 import sys
@@ -96,6 +97,33 @@ def test_an_output_class_that_registers_itself():
         pass
 
     arrives(lambda x: (x, Out()), torch.ones(2))
+
+
+def test_a_cached_function_and_an_imported_operator(tmp_path, monkeypatch):
+    (tmp_path / "my_operators.py").write_text(
+        "import torch\n"
+        "@torch.library.custom_op('mine::cube', mutates_args=())\n"
+        "def cube(x: torch.Tensor) -> torch.Tensor: return x**3\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    cube = importlib.import_module("my_operators").cube
+
+    @functools.lru_cache(maxsize=3)
+    def mask(size):
+        return torch.ones(size)
+
+    def fn(x):
+        assert mask(2) is mask(2)
+        return cube(x) * mask(2)
+
+    arrives(fn, torch.ones(2))
+
+    @torch.library.custom_op("mine::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    with pytest.raises(ValueError, match="the operator mine::double cannot be sent"):
+        arrives(lambda x: double(x), torch.ones(2))
 
 
 def test_an_imported_module_is_as_the_caller_left_it(tmp_path, monkeypatch):
