@@ -71,7 +71,7 @@ def example_pages():
         yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW))
 
 
-@pytest.mark.parametrize("page", example_pages())
+@pytest.mark.parametrize("page", list(example_pages()))
 def test_the_examples(page, clone):
     def run(arguments, statuses=(0,)):
         environ = os.environ | {"PYTHONPATH": str(clone / "site")}
