@@ -1,4 +1,5 @@
 import importlib
+import math
 import os
 import subprocess
 import sys
@@ -245,11 +246,12 @@ def made_up_run():
     """The whole of a run but its reports, on a `MadeUpPool`, which is left in `run.pool`."""
 
     def run(cases, runners, outcome, baseline=None, file=None, device="cpu", spread=False, **where):
+        deadline, earlier = where.pop("deadline", math.inf), where.pop("earlier", None)
         request, suite = Request(runners=tuple(runners), devices=(device,)), Suite(tuple(cases))
         expected = Expectations(baseline, [], accepts_spread=spread)
         with Engine(Resources(jobs=1), MadeUpPool(outcome, **where)) as engine:
-            journal = Journal(pipeline.header(request, suite, expected, engine), file)
-            pipeline.carry_out(request, suite, expected, engine, journal)
+            journal = Journal(pipeline.header(request, suite, expected, engine), file, earlier)
+            pipeline.carry_out(request, suite, expected, engine, journal, deadline)
         journal.run.pool = engine.pool
         return journal.run
 

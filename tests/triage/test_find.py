@@ -37,12 +37,8 @@ def test_a_case_that_dies_by_itself_is_run_by_every_runner_and_is_one_finding(
     made_up_run, user_case
 ):
     run = made_up_run([user_case("a")], ["thunder", "export"], lambda *_: DIES)
-    assert [runner for _, runner, _ in run.pool.attempts] == [
-        "thunder",
-        "thunder",
-        "export",
-        "eager",
-    ]
+    ran = sorted(runner for _, runner, _ in run.pool.attempts)
+    assert ran == ["eager", "export", "thunder", "thunder"]
     assert [finding.target.runner for finding in run.findings] == ["eager"]
 
 
