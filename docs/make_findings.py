@@ -13,6 +13,7 @@ from gradharness.core.result import Mismatch, Outcome, Status, Target
 from gradharness.core.text import in_markdown, markdown_table
 from gradharness.report.grouped import NEWEST_TORCH, why_folded
 from gradharness.store import known
+from gradharness.worker.compare.aspects import ASPECTS
 
 DOCS = Path(__file__).parent
 MOST_LINES = 20
@@ -108,6 +109,7 @@ UNFOLDED = f"Also live on torch {NEWEST_TORCH}, silent and unreported"
 def as_finding(entry: known.Entry, match: known.Match) -> Finding:
     """As much of one as folding looks at."""
     aspect, _, kind = match.symptom.partition(":")
+    kind = kind or ASPECTS[aspect].kinds[0].pattern
     kind += ":" * kind.endswith("raises")  # of any type
     found, nothing = Mismatch(0, "grad", aspect, kind, "", "", ""), Outcome(Status.MISMATCH, "")
     identity = "", "", Target(entry.runner, "cpu", ""), found.symptom, (), Severity.LOW, False
