@@ -20,7 +20,7 @@ from gradharness.worker.observe.run import observe
 from gradharness.worker.observe.side import Side, SideLost, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.lifetime import bind_to_parent
-from gradharness.worker.process.settings import configure
+from gradharness.worker.process.settings import build_kernels_in_parallel, configure
 from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.spill import release_pages
 
@@ -63,6 +63,8 @@ def main(requests: str, descriptor: str) -> None:
 def _forked(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
     if not (pid := os.fork()):
         bind_to_parent()
+        if side.case.watched:
+            build_kernels_in_parallel()
         _answer(side, channel, exchange)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 

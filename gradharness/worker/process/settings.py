@@ -8,10 +8,14 @@ import torch
 
 # Loaded lazily by `graph_break()`, which would cost every new child over a second.
 import torch._dynamo
+import torch._inductor.config
 
 from gradharness.core import conventions
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.state import remarks
+
+# Each C++ compiler takes several hundred MB.
+_MOST_BUILDS = 8
 
 
 def configure() -> None:
@@ -29,6 +33,12 @@ def configure() -> None:
     # TF32 rounds far more coarsely than the float32 tolerances allow for.
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.allow_tf32 = False
+
+
+def build_kernels_in_parallel() -> None:
+    """For a process that will not fork again, and whose model is the only one being checked."""
+    os.environ["TORCH_WARM_POOL"] = "0"  # or else processes start, to build Triton's kernels
+    torch._inductor.config.compile_threads = min(len(os.sched_getaffinity(0)), _MOST_BUILDS)
 
 
 def _drop_stale_kernels(since: float) -> None:
