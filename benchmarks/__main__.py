@@ -21,6 +21,7 @@ NAMES = (
     "page",
     "recheck",
     "watch",
+    "short",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:
