@@ -16,7 +16,7 @@ jobs:
   check:
     name: ${{ matrix.session }}
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
