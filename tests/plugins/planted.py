@@ -164,9 +164,10 @@ def _only_with(target, backend):
 _compiles = []
 
 
-def _wrong_after_warm_up(module, inputs):
+def wears_out(module, inputs):
+    """Wrong on a view, once its process has compiled more graphs than one case has."""
     _compiles.append(module)
-    return _after(shift)(module, inputs) if len(_compiles) > 3 else module.forward
+    return _only_with("t", _after(shift))(module, inputs) if len(_compiles) > 12 else module.forward
 
 
 requires_grad = _rewriting(ignore_no_grad)
@@ -183,7 +184,6 @@ exception = _rewriting(fail_on_views)
 process_state = _only_with("t", _leaving(lambda: torch.set_default_dtype(torch.float64)))
 function_mode = _only_with("t", _leaving(lambda: torch.device("cpu").__enter__()))
 crash = _only_with("t", _die)
-wears_out = _only_with("t", _wrong_after_warm_up)
 
 
 def loses_aliasing(module, inputs):

@@ -78,6 +78,7 @@ def test_a_repro_fails_exactly_while_its_fault_is_there(five, run_repro, symptom
     assert run_repro(script, plugins=True, PLANTED="") == 0
 
 
+@pytest.mark.slow
 def test_fuzzing_with_one_job_gives_the_ids_that_enumeration_gave(planted, five):
     fuzzed = planted(FIVE, "--fuzz", 6, "--seed", 1, "--jobs", 1)
     assert len(fuzzed.findings) >= 3
