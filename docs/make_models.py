@@ -23,8 +23,8 @@ on a CPU, with {versions}.
 The transformers and timm cases need the extras of those names. timm needs a torchvision that was
 built for the same torch, as conda-forge has.
 
-✓ is `agree`. ✓\\* agrees, but [a part was left out](comparison.md#what-is-left-out). A number is a
-finding below, and a letter is a reason why nothing was compared.
+✓ is `agree`. ✓\\* agrees, but [a part was left out](comparison.md#what-is-left-out) or the
+[graph broke](running.md#how-much-ran-compiled). A number is a finding below, and a letter is a reason why nothing was compared.
 """
 FINDINGS = """
 ## Findings

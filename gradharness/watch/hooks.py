@@ -113,7 +113,8 @@ def _watched(
     compiled: Callable[..., Any], watcher: "Watcher", context: Any = None, skipped: int = 0
 ) -> Callable[..., Any]:
     """`skipped` is how many of the first arguments are no inputs."""
-    from torch._dynamo.eval_frame import set_eval_frame, skip_code  # type: ignore[attr-defined]
+    from torch._C._dynamo.eval_frame import set_eval_frame
+    from torch._dynamo.eval_frame import skip_code
     from torch.compiler import is_dynamo_compiling
 
     @functools.wraps(compiled)
