@@ -2,6 +2,7 @@
 
 import threading
 
+from gradharness.core.case import Origin
 from gradharness.core.finding import Finding
 from gradharness.core.result import Result, Target
 from gradharness.core.text import printable
@@ -25,7 +26,8 @@ class News:
         self._engine, self._journal, self._expected = engine, journal, expected
         self._grouping = Grouping(engine.evaluate)
         self._accepted = {f.id for f in expected.baseline.findings} if expected.baseline else set()
-        self._is_silent = progress.is_silent()
+        # Narrowing may make one finding of several in a watched program.
+        self._is_silent = progress.is_silent() or bool(journal.run.header.arguments.watched)
         self._met: set[tuple[str, Target]] = set()
         self._lock = threading.Lock()
 
@@ -51,9 +53,12 @@ class News:
             where = f" ({place})" if (place := run.where(finding.target)) else ""
         finding = labels.labelled(finding, self._expected.entries, run)
         is_accepted = finding.id in self._accepted
-        facts = f"{finding.known.label}{', in the baseline' * is_accepted}"
+        is_own = finding.witness.is_written and finding.witness.origin is Origin.USER
+        label = "yet to be narrowed" if is_own else finding.known.label
+        facts = f"{label}{', in the baseline' * is_accepted}"
         progress.say(printable(f"found {finding.id} ({facts}) {finding.heading}{where}"))
-        if run.header.arguments.minutes:  # or else these would come after the time is over
+        # Or else these would come after the time is over. A file's are of what it is narrowed to.
+        if run.header.arguments.minutes and not is_own:
             if is_wanted(finding) and not is_accepted:
                 diagnose(engine, finding, run.header.arguments.runners)
             confirmed(engine, run, finding)

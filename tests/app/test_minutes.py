@@ -38,6 +38,11 @@ def test_a_finding_is_told_once_and_before_the_next_runner_starts(made_up_run, c
     assert "".join([*said, capsys.readouterr().err]).count("found gh-") == 1
 
 
+def test_a_finding_in_a_users_file_is_told_without_a_label(made_up_run, user_case, capsys):
+    (finding,) = made_up_run([user_case("sin")], RUNNERS, wrong_sine).findings
+    assert f"found {finding.id} (yet to be narrowed)" in capsys.readouterr().err
+
+
 def test_what_time_left_out_is_listed_and_is_no_lost_coverage(made_up_run):
     whole = made_up_run(CASES, RUNNERS, wrong_sine)
     cut = made_up_run(CASES, RUNNERS, wrong_sine, baseline.from_run(whole), deadline=0)
