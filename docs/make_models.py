@@ -24,7 +24,8 @@ The transformers and timm cases need the extras of those names. timm needs a tor
 built for the same torch, as conda-forge has.
 
 ✓ is `agree`. ✓\\* agrees, but [a part was left out](comparison.md#what-is-left-out) or the
-[graph broke](running.md#how-much-ran-compiled). A number is a finding below, and a letter is a reason why nothing was compared.
+[graph broke](running.md#how-much-ran-compiled). A number is a finding below, and a letter is a
+reason why nothing was compared.
 """
 FINDINGS = """
 ## Findings
