@@ -2,7 +2,6 @@
 
 import threading
 
-from gradharness.core.case import Origin
 from gradharness.core.finding import Finding
 from gradharness.core.result import Result, Target
 from gradharness.core.text import printable
@@ -53,7 +52,7 @@ class News:
             where = f" ({place})" if (place := run.where(finding.target)) else ""
         finding = labels.labelled(finding, self._expected.entries, run)
         is_accepted = finding.id in self._accepted
-        is_own = finding.witness.is_written and finding.witness.origin is Origin.USER
+        is_own = finding.witness.is_users
         label = "yet to be narrowed" if is_own else finding.known.label
         facts = f"{label}{', in the baseline' * is_accepted}"
         progress.say(printable(f"found {finding.id} ({facts}) {finding.heading}{where}"))

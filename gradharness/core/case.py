@@ -96,6 +96,11 @@ class Case:
         return self.origin is not Origin.GENERATED and not self.variation
 
     @property
+    def is_users(self) -> bool:
+        """The user's own code as they wrote it, and so no variation of that."""
+        return self.origin is Origin.USER and not self.variation
+
+    @property
     def shares_process(self) -> bool:
         """Generated cases import only torch and register nothing, unless they use Triton."""
         return self.origin is Origin.GENERATED and "triton" not in self.imports

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case
 from gradharness.core.result import Mismatch, Outcome, Raised, Symptom, Target, Word
 
 
@@ -182,8 +182,7 @@ class Finding:
     @property
     def excused(self) -> bool:
         """An intended difference still breaks a user's own model."""
-        is_own = self.witness.origin is Origin.USER and not self.witness.variation
-        return self.known.label is Label.INTENDED and not is_own
+        return self.known.label is Label.INTENDED and not self.witness.is_users
 
     @property
     def raised(self) -> Raised | None:

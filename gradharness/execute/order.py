@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from gradharness.collect import case_source
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case
 from gradharness.grammar import trigger
 from gradharness.grammar.constructs import used
 from gradharness.grammar.tree import decode
@@ -25,9 +25,9 @@ _FIRST_TURNS, _TURN = (8, 32, 100), 200
 
 def by_coverage(cases: Sequence[Case]) -> list[Case]:
     """The user's files as they were given, and then each time the case with the most new pairs."""
-    ordered = [case for case in cases if _is_users(case)]
+    ordered = [case for case in cases if case.is_users]
     # By hash, so that what no pair tells apart is still a sample of every family.
-    rest = sorted((case for case in cases if not _is_users(case)), key=_hash)
+    rest = sorted((case for case in cases if not case.is_users), key=_hash)
     pairs = {case.id: pairs_of(case) for case in rest}
     for _ in range(_PASSES):
         covering = {case.id: case for case in _cover(rest, pairs)}
@@ -74,10 +74,6 @@ def _cover(cases: Sequence[Case], pairs: dict[str, Pairs]) -> Iterator[Case]:
         elif gain:
             covered |= pairs[cases[at].id]
             yield cases[at]
-
-
-def _is_users(case: Case) -> bool:
-    return case.origin is Origin.USER and not case.variation
 
 
 def _hash(case: Case) -> bytes:

@@ -113,8 +113,7 @@ class Code:
         module = sys.modules.get(fn.__module__ or "")
         # A closure or a default may have changed since its module was imported.
         has_state = fn.__closure__ or fn.__defaults__ or fn.__kwdefaults__
-        by_name = self.is_importable(module) and (is_installed(module) or not has_state)
-        if by_name and _look_up(module, fn.__qualname__) is fn:
+        if (is_installed(module) or not has_state) and self._can_be_imported(fn, fn):
             return None
         self.functions.append(fn)
         code, home = fn.__code__, self._home(fn.__globals__)

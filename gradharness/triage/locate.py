@@ -31,7 +31,7 @@ def locate(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Findin
 
 def is_narrowed(finding: Finding) -> bool:
     """A variation is reduced instead; and each step of a hang would wait out the limit."""
-    is_own = finding.witness.origin is Origin.USER and not finding.witness.variation
+    is_own = finding.witness.is_users
     is_slow = finding.symptom.aspect == "timeout" or finding.symptom.kind == IN_EAGER
     return is_own and not is_slow and not os.environ.get(SKIP_NARROWING_VARIABLE)
 
