@@ -1,6 +1,7 @@
 """What the benchmarks share: samples of cases, clocks, and the line that judges a ratio."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from gradharness.grammar.tree import Block, Program, Step, decode
 RUNNERS = ("dynamo", "aot_eager", "inductor", "thunder", "export")
 SMALL_CASE = to_case(Program((Step("mul"), Block("no_grad", (Step("mul"),)), Step("add"))))
 GRADHARNESS = [sys.executable, "-m", "gradharness"]
+_PR_SET_CHILD_SUBREAPER = 36
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
 
@@ -56,19 +58,30 @@ class Cost:
     seconds: float
     peak_bytes: int
     status: int
+    cpu_seconds: float
 
 
 def watch(
     command: Sequence[str], each: Callable[[int], int] | None = None, every: float = 0.5, **options
 ) -> Cost:
     """Runs a command. `each` is given its pid now and then, and its largest answer is the peak."""
-    started, peak = time.monotonic(), 0
+    started, peak, before = time.monotonic(), 0, _of_ended_children()
     with subprocess.Popen(command, **options) as process:
         while process.poll() is None:
             peak = max(peak, each(process.pid)) if each else 0
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(every)
-    return Cost(time.monotonic() - started, peak, process.returncode)
+    seconds = time.monotonic() - started
+    return Cost(seconds, peak, process.returncode, _of_ended_children() - before)
+
+
+def _of_ended_children() -> float:
+    """A worker may outlast its parent, and its time then counts only if this process reaps it."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return sum(os.times()[2:4])
 
 
 def memory(pid: int) -> int:

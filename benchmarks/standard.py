@@ -49,6 +49,7 @@ def main(arguments: list[str]) -> None:
     print(
         f"  {cost.seconds:.0f} s in all, {running:.0f} s of it running; exit status {cost.status}"
     )
+    print(f"  {cost.cpu_seconds:.0f} s of CPU time")
     print(f"  peak memory of all processes: {cost.peak_bytes / MIB:,.0f} MiB")
     judge("what triage and the report add, in percent", 100 * (cost.seconds / running - 1), most=35)
     growth = [

@@ -107,6 +107,7 @@ def _pool(resources: Resources, runners: Sequence[str]) -> LocalPool:
         pool.add_environment("")
         _warm = _Warm(pool, os.getpid(), inherited, {})
     _warm.compilers.update(compilers)
+    _warm.pool.forget_eager_runs()
     return _warm.pool
 
 

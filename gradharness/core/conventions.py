@@ -19,6 +19,8 @@ SKIP_DIAGNOSIS_VARIABLE = "GRADHARNESS_SKIP_DIAGNOSIS"
 SINCE_VARIABLE = "GRADHARNESS_SINCE"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
+# What a worker is given and a person would not set, so that a script must not depend on it.
+NOT_FOR_SCRIPTS = ("TRITON_INTERPRET", "PYTHONHASHSEED")
 
 # The second and third are raised by the index of the call.
 LOAD_SEED = 0

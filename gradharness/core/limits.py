@@ -28,6 +28,10 @@ WATCHED_CALLS = 24
 # Groups of settings tried for one finding.
 SWEEP_STEPS = 40
 
+# An eager run that is kept for a case's other runners; and all of those, compressed.
+SHARED_RUN_BYTES = MIB
+SHARED_RUNS_BYTES = 96 * MIB
+
 OUTPUT_BYTES = 256 * MIB
 KEPT_OUTPUT_BYTES = 16 * KIB
 MESSAGE_CHARACTERS = 2000

@@ -201,6 +201,9 @@ class Outcome:
     extent: Extent | None = None
     # Many warnings are given once in a process, so only a fresh one's list is whole.
     remarks: Remarks | None = None
+    # Of a generated case, the graphs that dynamo gave the backend. None where that is not known,
+    # and an empty one for a graph that may be unlike any other.
+    graph_digests: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         shared = ("calls", "replay", "extent")

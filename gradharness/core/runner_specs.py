@@ -74,6 +74,8 @@ class RunnerSpec:
     default: bool = True
     slow: bool = False
     scriptable: bool = False
+    # Whether, though slow, it also gets each program that brings it a new graph.
+    every_graph: bool = False
     # Whether it needs a package besides torch.
     optional: bool = False
     # Why a report of its faults is unlikely to be acted on, in a few words.
@@ -271,6 +273,7 @@ RUNNERS = Registry(
         variants=(_FREEZING, _CUDAGRAPHS, _CACHED),
         by_default=(_FREEZING, _CUDAGRAPHS, _CACHED),
         slow=True,
+        every_graph=True,
     ),
     RunnerSpec(
         "aot_inductor",

@@ -73,7 +73,8 @@ class Environment:
         # A worker dies with the thread that started it, so one long-lived thread starts them all.
         self._starter = ThreadPoolExecutor(1)
         self._workers: list[Worker] = []
-        self._root: Worker | None = None
+        # By the module that each runs, the processes that all others are forked from.
+        self._roots: dict[str, Worker] = {}
         self._parents: dict[tuple[str, str], Worker] = {}
         self._readiness: dict[tuple[str, str], Readiness] = {}
         self._locks: dict[object, threading.RLock] = defaultdict(threading.RLock)
@@ -118,6 +119,10 @@ class Environment:
                 raise InputError(f"{runner} stopped working in {self.described.label}: {problem}")
             return self._parents[key].fork()
 
+    def script_worker(self) -> Worker:
+        """A process for one repro, with none of a worker's settings. The caller closes it."""
+        return self._live_root("scripts").fork()
+
     def free_gpu_memory(self) -> list[int]:
         worker = self._spawn("cuda")
         try:
@@ -147,16 +152,18 @@ class Environment:
             self._parents[runner, device] = parent
         return readiness
 
-    def _live_root(self) -> Worker:
-        with self._locks["root"]:
-            if self._root is None or not self._root.alive:
-                self._root = self._spawn("cpu")
-            return self._root
+    def _live_root(self, module: str = "serve") -> Worker:
+        with self._locks[module]:
+            if module not in self._roots or not self._roots[module].alive:
+                self._roots[module] = self._spawn("cpu", module=module)
+            return self._roots[module]
 
-    def _spawn(self, device: str, slot: GpuSlot | None = None) -> Worker:
+    def _spawn(self, device: str, slot: GpuSlot | None = None, module: str = "serve") -> Worker:
         def spawn() -> None:
             environ = self._environ(device) | (slot.environ if slot else {})
-            started.append(Worker.spawn(self._executable, environ, self._stop))
+            for name in conventions.NOT_FOR_SCRIPTS if module == "scripts" else ():
+                del environ[name]
+            started.append(Worker.spawn(self._executable, environ, self._stop, module))
             self._workers.extend(started)
 
         started: list[Worker] = []

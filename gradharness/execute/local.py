@@ -3,6 +3,8 @@
 import contextlib
 import os
 import queue
+import re
+import sys
 import threading
 import time
 from collections import Counter
@@ -18,6 +20,7 @@ from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
+from gradharness.execute.eager_runs import KeptEagerRuns
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker, WorkerLost
@@ -62,6 +65,7 @@ class LocalPool:
         self._stop = threading.Event()
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
+        self._eager = KeptEagerRuns()
         self._harmful: set[tuple[str, tuple[str, ...]]] = set()
         self._slots: queue.SimpleQueue[GpuSlot] | None = None
         self._slot_counts: Counter[GpuSlot | None] = Counter({None: resources.jobs})
@@ -95,14 +99,22 @@ class LocalPool:
             )
 
     def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
+        if case.origin is Origin.REPRO and forks(target.device) and _needs_only_torch(case):
+            return self._forked_script(case, target, resources)
+        # What is run again to be sure of it takes nothing from an earlier run.
+        eager = None if fresh else self._eager.of(case, target)
         # A file's sides each get a fresh process from any child.
         fresh = fresh and case.shares_process
         # Where a new worker is cheap, it pays to try without the eager runs that few cases need.
         quick = forks(target.device) and not fresh
-        outcome = self._ask(case, target, fresh, resources, thorough=not quick)
-        outcome = outcome or self._ask(case, target, fresh, resources, thorough=True)
+        outcome = self._ask(case, target, fresh, resources, not quick, eager)
+        outcome = outcome or self._ask(case, target, fresh, resources, True, eager)
         assert outcome is not None
         return outcome
+
+    def forget_eager_runs(self) -> None:
+        """Before another run, by which the files that a case reads may have changed."""
+        self._eager = KeptEagerRuns()
 
     def stop(self) -> None:
         self._stop.set()
@@ -118,7 +130,13 @@ class LocalPool:
             environment.close()
 
     def _ask(
-        self, case: Case, target: Target, fresh: bool, resources: Resources, thorough: bool
+        self,
+        case: Case,
+        target: Target,
+        fresh: bool,
+        resources: Resources,
+        thorough: bool,
+        eager: dict[str, str] | None,
     ) -> Outcome | None:
         request = {
             "do": "evaluate",
@@ -127,6 +145,7 @@ class LocalPool:
             "device": target.device,
             "forks": forks(target.device),
             "thorough": thorough,
+            "eager": eager,
         }
         with self._slot_for(target) as slot:
             child, reusable, started = None, False, time.monotonic()
@@ -140,11 +159,24 @@ class LocalPool:
                 if reply["outcome"] is None:
                     return None
                 outcome, reusable = msgspec.convert(reply["outcome"], Outcome), reply["reusable"]
+                self._eager.add(case, target, reply["eager"])
             except WorkerLost as lost:
                 outcome = from_loss(lost)
             finally:
                 if child is not None:
                     self._put_back(child, reusable and not fresh)
+        return replace(outcome, seconds=round(time.monotonic() - started, 3))
+
+    def _forked_script(self, script: Case, target: Target, resources: Resources) -> Outcome:
+        request = {"do": "evaluate", "case": script, "runner": target.runner}
+        started = time.monotonic()
+        try:
+            with contextlib.closing(self._running[target.env].script_worker()) as worker:
+                seconds = resources.seconds_for(script)
+                reply = worker.ask(request, timeout=seconds, memory=resources.memory)
+            outcome = msgspec.convert(reply["outcome"], Outcome)
+        except WorkerLost as lost:
+            outcome = from_loss(lost)
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
@@ -215,6 +247,13 @@ class LocalPool:
                     self._slots.put(slot)
                     self._slot_counts[slot] += 1
             return self._slots
+
+
+def _needs_only_torch(script: Case) -> bool:
+    """Other code, or a variable that it sets, may have to come before torch is imported."""
+    imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)", script.source))
+    is_plain = not re.search(r"environ|__import__|importlib|runpy|exec\(", script.source)
+    return is_plain and imported <= {"torch", "thunder", *sys.stdlib_module_names}
 
 
 def from_loss(lost: WorkerLost) -> Outcome:

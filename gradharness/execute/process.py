@@ -59,13 +59,15 @@ class Worker:
         self._exit_code: int | None = None
 
     @classmethod
-    def spawn(cls, python: str, environ: Mapping[str, str], stop: threading.Event) -> Worker:
+    def spawn(
+        cls, python: str, environ: Mapping[str, str], stop: threading.Event, module: str
+    ) -> Worker:
         """On Linux the worker dies with the thread that calls this."""
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
         try:
             process = subprocess.Popen(
-                [python, _START, "serve", str(theirs.fileno())],
+                [python, _START, module, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=writing,
                 stderr=writing,

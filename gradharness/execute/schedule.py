@@ -5,18 +5,26 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from gradharness.core.case import Case
 from gradharness.core.result import Result, Target
 from gradharness.execute import order
+from gradharness.execute.distinct import REPEATED, Distinct
 from gradharness.execute.engine import Engine
 from gradharness.execute.progress import track
 from gradharness.grammar.suites import Suite
 from gradharness.store.journal import Journal
 from gradharness.store.run import NotRun, Plan, Run, TargetInfo
 
-Work = list[tuple[Case, Target]]
+
+@dataclass
+class Work:
+    # In their order, less what the journal holds already.
+    items: list[tuple[Case, Target]] = field(default_factory=list)
+    # For those that are run only if they bring a new graph, who can tell; and those that did not.
+    if_new: dict[tuple[str, Target], Distinct] = field(default_factory=dict)
+    repeats: set[tuple[str, Target]] = field(default_factory=set)
 
 
 def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
@@ -30,7 +38,6 @@ def shard(cases: Sequence[Case], index: int, count: int) -> list[Case]:
 
 
 def plan(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Target]) -> Work:
-    """All the work in its order, less what the journal holds already."""
     run = journal.run
     index, count = run.header.arguments.shard
     cases = shard(suite.cases, index, count)
@@ -40,19 +47,23 @@ def plan(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Targe
     run.cases = {case.id: case for case in cases}  # in order, if one was on a damaged line
     if count > 1 and run.plan is None:
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
-    cases, queues = order.by_coverage(cases), []
+    cases, queues, work = order.by_coverage(cases), [], Work()
     for target in targets:
         named = target.runner in run.header.arguments.runners or bool(suite.own_targets)
         meant = [case for case in cases if suite.own_targets.get(case.id) in (None, target[:2])]
         reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in meant]
-        given = (case for case, why in zip(meant, reasons, strict=True) if not why)
+        given = [case for case, why in zip(meant, reasons, strict=True) if not why]
+        if doubtful := [c.id for c in given if suite.needs_a_new_graph(c, target.runner)]:
+            distinct = Distinct(engine, target, given)
+            work.if_new |= {(case, target): distinct for case in doubtful}
         queues.append([(case, target) for case in given if (case.id, target) not in run.results])
         left_out = Counter(reasons) + Counter(suite.skipped if index == 1 else {})  # a merge adds
         planned = left_out.pop("", 0)
         versions = engine.environments[target.env].versions
         if target not in run.targets:
             journal.add(TargetInfo(target, versions, [], "", True, planned, dict(left_out)))
-    return list(order.in_turns(queues))
+    work.items = list(order.in_turns(queues))
+    return work
 
 
 def execute(
@@ -64,7 +75,7 @@ def execute(
 ) -> None:
     """From `deadline` on, by the monotonic clock, a case is started only as its target's first."""
     described: set[Target] = set()
-    first = {target: case for case, target in reversed(work)}
+    first = {target: case for case, target in reversed(work.items)}
 
     def is_due(item: tuple[Case, Target]) -> bool:
         return time.monotonic() < deadline or first[item[1]] is item[0]
@@ -72,8 +83,11 @@ def execute(
     def evaluate(item: tuple[Case, Target]) -> None:
         if not is_due(item):  # it has waited for a thread
             return
-        # Journalled on this thread, so that an interrupt of the main one loses nothing finished.
         case, target = item
+        if (distinct := work.if_new.get((case.id, target))) and not distinct.is_new(case):
+            work.repeats.add((case.id, target))
+            return
+        # Journalled on this thread, so that an interrupt of the main one loses nothing finished.
         outcome = engine.evaluate_unheard(case, target)
         if target not in described:
             describe(engine, journal, [target])
@@ -81,14 +95,19 @@ def execute(
         journal.add(result := Result(case.id, target, outcome))
         then(result)
 
-    for _ in track("running", engine.map(evaluate, filter(is_due, work)), len(work)):
+    for _ in track("running", engine.map(evaluate, filter(is_due, work.items)), len(work.items)):
         pass
+    for target, count in Counter(target for _, target in work.repeats).items():
+        info = journal.run.targets[target]
+        # A resumed run has gone through those of the earlier one again.
+        planned = info.planned + info.left_out.get(REPEATED, 0) - count
+        journal.add(replace(info, planned=planned, left_out=info.left_out | {REPEATED: count}))
 
 
 def not_run(run: Run, work: Work) -> list[NotRun]:
     cases = defaultdict(list)
-    for case, target in work:
-        if (case.id, target) not in run.results:
+    for case, target in work.items:
+        if (case.id, target) not in run.results and (case.id, target) not in work.repeats:
             cases[target].append(case.id)
     return [NotRun(*each) for each in cases.items()]
 

@@ -53,9 +53,14 @@ class Suite:
             return "a runner that --runner does not name gets only some programs of this family"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
-        if case.id in self.unsampled and spec.slow:
+        if case.id in self.unsampled and spec.slow and not self.needs_a_new_graph(case, runner):
             return f"a slow runner gets the plainest programs, and at most 1 in {_SLOW_SAMPLE} more"
         return ""
+
+    def needs_a_new_graph(self, case: Case, runner: str) -> bool:
+        """Whether the runner is spared the case if earlier ones have brought it the same graphs."""
+        spec = runner_names.spec(runner)
+        return case.id in self.unsampled and spec.every_graph and runner == spec.name
 
 
 def compiles_itself(case: Case) -> bool:

@@ -5,15 +5,15 @@ its symptom cannot do without. A fault that merely stood beside it has been shru
 """
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gradharness.core import runner_names
 from gradharness.core.finding import Severity
-from gradharness.core.result import Mismatch, Symptom
+from gradharness.core.result import Status, Symptom
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
 from gradharness.grammar.constructs.record import Check
+from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, contexts, steps
 from gradharness.triage import passes, symptoms
 from gradharness.triage.edits import each_node, with_steps
@@ -26,7 +26,7 @@ from gradharness.worker.compare.aspects import ASPECTS, kind_of
 def nearby_cause(evaluate: Evaluate, witness: Witness) -> Witness | None:
     """A witness of something deeper, in the same program or in one that is an edit away."""
     candidates = itertools.chain(
-        _same_symptom(witness),
+        _same_symptom(evaluate, witness),
         _accounting_symptoms(evaluate, witness),
         _mirror_images(witness),
         _before_the_history(evaluate, witness),
@@ -66,13 +66,22 @@ def _other_modes(program: Program) -> Iterator[Program]:
     yield from passes.update_tracked(program)
 
 
-def _same_symptom(witness: Witness) -> Iterator[Witness]:
+def _on_each_compiler(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
+    """On the base compilers and the target, less dynamo where what is built on it agrees."""
+    for target in ladder(witness.target):
+        is_base = target.runner == "dynamo" != witness.target.runner
+        if (
+            not is_base
+            or evaluate(to_case(witness.program), witness.target).status is not Status.AGREE
+        ):
+            yield replace(witness, target=target)
+
+
+def _same_symptom(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
     """On a base compiler, or in a part that the reducer would not have tried."""
     program, target = witness.program, witness.target
-    for near, lower in itertools.product(
-        (program, *_parts(program), *passes.untracked_aliases(program)), ladder(target)
-    ):
-        yield replace(witness.with_program(near), target=lower)
+    for near in (program, *_parts(program), *passes.untracked_aliases(program)):
+        yield from _on_each_compiler(evaluate, witness.with_program(near))
     if (other := runner_names.spec(target.runner).shares_executor_with) and not contexts(
         program.body
     ):
@@ -84,8 +93,7 @@ def _accounting_symptoms(evaluate: Evaluate, witness: Witness) -> Iterator[Witne
     parts = _parts(program)
     reported = {STATEMENTS[step.op].reports.get(str(effect)) for step in steps(program.body)}
     for near in dict.fromkeys([program, *parts, *_likenesses(program)]):
-        for target in ladder(witness.target):
-            there = replace(witness.with_program(near), target=target)
+        for there in _on_each_compiler(evaluate, witness.with_program(near)):
             present = sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)})
             causes = symptoms.causes(effect, present, upstream=near in parts)
             causes += [symptom for symptom in present if str(symptom) in reported]
@@ -96,8 +104,7 @@ def _before_the_history(evaluate: Evaluate, witness: Witness) -> Iterator[Witnes
     """What is wrong after one plain call goes on to be wrong in any way, whatever is done next."""
     if witness.program.has_history:
         plain = witness.with_program(next(passes.without_history(witness.program)))
-        for target in ladder(witness.target):
-            there = replace(plain, target=target)
+        for there in _on_each_compiler(evaluate, plain):
             for symptom in sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)}):
                 if symptoms.as_cause(symptom) is not Severity.LOW:
                     yield replace(there, symptom=symptom)
@@ -130,8 +137,12 @@ def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness
         there = Witness(check.program, 0, witness.symptom, target)
         failures = there.mismatches(evaluate)
         if check.by_message:
-            own = {_gist(m) for m in witness.mismatches(evaluate) if m.symptom == witness.symptom}
-            failures = [mismatch for mismatch in failures if _gist(mismatch) in own]
+            own = {
+                symptoms.gist(m)
+                for m in witness.mismatches(evaluate)
+                if m.symptom == witness.symptom
+            }
+            failures = [mismatch for mismatch in failures if symptoms.gist(mismatch) in own]
         shown = {mismatch.symptom for mismatch in failures}
         for symptom in sorted(shown, key=lambda s: (symptoms.as_cause(s).rank, s)):
             counts = ASPECTS[symptom.aspect].about_results and symptoms.matches(
@@ -139,9 +150,3 @@ def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness
             )
             if counts and (found := replace(there, symptom=symptom)).holds(evaluate):
                 yield found
-
-
-def _gist(error: Mismatch) -> tuple[Symptom, str]:
-    """Its first paragraph, without the sizes, names and places that differ between programs."""
-    paragraph = error.actual.partition("\n\n")[0].partition("[")[0]
-    return error.symptom, re.sub(r"\(.*?\)|\d+", "", paragraph)

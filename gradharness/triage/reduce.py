@@ -4,7 +4,7 @@ Every step depends only on the program and on what the compilers do with it, nev
 cases were run. That is what makes an id the same across seeds, suites and job counts.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from gradharness.core import limits
@@ -13,6 +13,7 @@ from gradharness.triage import edits
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.order import sort_key
 from gradharness.triage.passes import Pass
+from gradharness.triage.short_cuts import short_cut
 from gradharness.triage.witness import Witness
 
 
@@ -23,6 +24,14 @@ class Reduced(NamedTuple):
 
 
 def reduce(evaluate: Evaluate, witness: Witness, passes: Sequence[Pass]) -> Reduced:
+    # The base compilers are asked only about where it ends, unless that turns out to be theirs.
+    reduced = _reduce(lambda step: step.shows(evaluate), witness, passes)
+    if reduced.witness == witness or reduced.witness.holds(evaluate):
+        return reduced
+    return _reduce(lambda step: step.holds(evaluate), witness, passes)
+
+
+def _reduce(fails: Callable[[Witness], bool], witness: Witness, passes: Sequence[Pass]) -> Reduced:
     # Look-ups count too, so that where it stops does not depend on what happens to be memoised.
     steps = limits.SHRINK_STEPS
     while True:
@@ -30,7 +39,7 @@ def reduce(evaluate: Evaluate, witness: Witness, passes: Sequence[Pass]) -> Redu
             if not steps:
                 return Reduced(witness, minimal=False)
             steps -= 1
-            if candidate.holds(evaluate):
+            if fails(candidate):
                 witness = candidate
                 break
         else:
@@ -54,7 +63,7 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
         part = edits.restrict(program, kept)
         return bool(part.body) and witness.with_program(part).holds(evaluate)
 
-    while True:
+    def step_by_step() -> tuple[set[int], Witness]:
         # One statement and its contexts is usually enough, and usually a look-up.
         kept = next((set(s) for s in edits.slices(program) if s <= left and holds(s)), None)
         if kept is None:
@@ -62,7 +71,11 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
             for number in sorted(left - blocks, reverse=True):
                 if holds(kept - {number}):
                     kept.remove(number)
-        yield witness.with_program(edits.restrict(program, kept))
+        return kept, witness.with_program(edits.restrict(program, kept))
+
+    while True:
+        kept, part = short_cut(evaluate, witness, left) or step_by_step()
+        yield part
         left -= kept - blocks
         if not holds(left):
             return

@@ -1,10 +1,11 @@
 """What the aspects' records say of a symptom: how bad it is, and what can account for it."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from gradharness.core.finding import Severity
-from gradharness.core.result import Symptom
+from gradharness.core.result import Mismatch, Symptom
 from gradharness.worker.compare.aspects import ASPECTS, kind_of
 
 
@@ -30,3 +31,9 @@ def severity(symptom: Symptom) -> Severity:
 def as_cause(symptom: Symptom) -> Severity:
     """How much can follow from it, by which triage chooses among causes."""
     return kind_of(symptom).severity or ASPECTS[symptom.aspect].severity
+
+
+def gist(error: Mismatch) -> tuple[Symptom, str]:
+    """Its first paragraph, without the sizes, names and places that differ between programs."""
+    paragraph = error.actual.partition("\n\n")[0].partition("[")[0]
+    return error.symptom, re.sub(r"\(.*?\)|\d+", "", paragraph)

@@ -31,6 +31,9 @@ class Witness:
         outcome = evaluate(to_case(self.program), self.target)
         return [m for m in outcome.mismatches if self.program.has_history or m.call == self.call]
 
+    def shows(self, evaluate: Evaluate) -> bool:
+        return any(mismatch.symptom == self.symptom for mismatch in self.mismatches(evaluate))
+
     def holds(self, evaluate: Evaluate) -> bool:
         """Whether the symptom shows on the target, and on none of its base compilers."""
         return any(

@@ -76,6 +76,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         executors=tuple(sorted({name for seen in actual for name in seen.executors})),
         extent=extent,
         remarks=_remarks(builds) if mismatches or job.case.turned_off else None,
+        graph_digests=builds[0].transcript.graph_digests,
     )
 
 

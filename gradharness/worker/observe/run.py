@@ -28,6 +28,9 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         is_distributed = distributed.is_in_use()
         survey = session.surveyor.json() if session.surveyor else ""
     options, heard = session.loaded.options.portable(), listener.remarks if listener else None
+    graphs = session.compiled and side.case.shares_process and session.compiled.graphs
+    digests = tuple(dict.fromkeys(graphs.digests)) if graphs else None
+    observations = [] if survey else observations
     return Transcript(
-        options, [] if survey else observations, replay, bool(used), heard, survey, is_distributed
+        options, observations, replay, bool(used), heard, survey, is_distributed, digests
     )

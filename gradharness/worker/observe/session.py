@@ -117,7 +117,8 @@ class Session:
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self.compiled is None and self._build_failure is None:
                 state, options = State.of(self.loaded.fn), self.loaded.options
-                subject = Subject(self._callee, inputs.args, inputs.kwargs, state, options)
+                is_tiny = self.side.case.shares_process
+                subject = Subject(self._callee, inputs.args, inputs.kwargs, state, options, is_tiny)
                 with self.recording(seen, "build", raised):
                     self.compiled = self.runner.build(subject)
                     seen.graph_defects = self.compiled.graph_defects

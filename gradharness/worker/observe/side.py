@@ -153,6 +153,7 @@ class Transcript:
     # For a survey, `core.survey.Survey` as JSON.
     survey: str = ""
     is_distributed: bool = False
+    graph_digests: tuple[str, ...] | None = None
 
     @property
     def failures(self) -> list[Failure]:

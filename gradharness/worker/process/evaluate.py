@@ -1,11 +1,11 @@
 """One case on one runner: the processes that its sides run in, and the order of its runs."""
 
-import functools
 import importlib.util
 import tempfile
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gradharness.core.case import Case, Origin, curated_folder
@@ -13,8 +13,9 @@ from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.compare.verdict import settle
-from gradharness.worker.observe.side import Side, Unfit
+from gradharness.worker.observe.side import Side, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.script import run_script
 from gradharness.worker.process.spelling import lacked
@@ -27,7 +28,7 @@ class NeedsCleanProcess(Exception):
     """Judging the case takes more eager runs, and the compiler has left this process unfit."""
 
 
-def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
+def evaluate(job: Job, channel: Channel, eager: EagerRuns | None = None) -> tuple[Outcome, bool]:
     """The outcome, and whether this process is fit for another case."""
     if job.case.origin is Origin.REPRO:
         return run_script(job.case.source, eagerly=job.runner == "eager"), True
@@ -36,13 +37,15 @@ def evaluate(job: Job, channel: Channel) -> tuple[Outcome, bool]:
             return Outcome(Status.UNAVAILABLE, remedy), True
     if why := lacked(job.case):
         return Outcome(Status.UNAVAILABLE, why), True
+    shared = (eager or EagerRuns(None, channel)).observe
     if job.case.shares_process:
-        return _evaluate(job, functools.partial(observe_here, channel=channel))
+        return _evaluate(job, partial(shared, partial(observe_here, channel=channel)))
     with tempfile.TemporaryFile() as spill:
-        return _evaluate(
-            job,
-            lambda side: observe_isolated(replace(side, spill=spill.fileno()), channel, job.forks),
-        )
+
+        def isolated(side: Side) -> Transcript:
+            return observe_isolated(replace(side, spill=spill.fileno()), channel, job.forks)
+
+        return _evaluate(job, partial(shared, isolated))
 
 
 def _requirements(case: Case) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.observe.run import observe
 from gradharness.worker.observe.side import Side, SideLost, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.forking import reap
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.settings import build_kernels_in_parallel, configure
 from gradharness.worker.state.load import InvalidCase
@@ -66,7 +67,7 @@ def _forked(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
         if side.case.watched:
             build_kernels_in_parallel()
         _answer(side, channel, exchange)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return reap(pid)
 
 
 def _spawned(side: Side, channel: Channel, exchange: IO[bytes]) -> int:

@@ -1,35 +1,42 @@
-"""Runs a repro as a person would: saved to a file, in a new interpreter."""
+"""Runs a repro as a person would: saved to a file, in a process of its own."""
 
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from gradharness.core import limits
+from gradharness.core import conventions, limits
 from gradharness.core.result import Outcome, Status
 from gradharness.worker.process.lifetime import bind_to_parent
 
-# What a worker is given and a person would not set, so that a script must not depend on it.
-_NOT_INHERITED = ("TRITON_INTERPRET", "PYTHONHASHSEED")
+# Takes the script's command line, less the interpreter, and the descriptor for all that it prints.
+# Gives a function that waits for its exit status.
+Starter = Callable[[list[str], int], Callable[[], int]]
 
 
-def run_script(source: str, eagerly: bool) -> Outcome:
+def in_new_interpreter(arguments: list[str], output: int) -> Callable[[], int]:
+    return subprocess.Popen(
+        [sys.executable, "-u", *arguments],
+        env={k: v for k, v in os.environ.items() if k not in conventions.NOT_FOR_SCRIPTS},
+        stdout=output,
+        stderr=output,
+        preexec_fn=bind_to_parent,
+    ).wait
+
+
+def run_script(source: str, eagerly: bool, start: Starter = in_new_interpreter) -> Outcome:
     """Exit status 0 is `agree`, and 1 is `mismatch`. The detail is the end of what it printed."""
-    environ = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     with tempfile.TemporaryDirectory(prefix="gradharness-") as folder:
         (file := Path(folder, "repro.py")).write_bytes(source.encode(errors="backslashreplace"))
-        with subprocess.Popen(
-            [sys.executable, "-u", str(file), *["--eager"] * eagerly],
-            env=environ,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            preexec_fn=bind_to_parent,
-        ) as process:
-            assert process.stdout is not None
-            tail = b""
-            while chunk := os.read(process.stdout.fileno(), limits.MIB):
-                os.write(1, chunk)  # where the controller holds it to the limit
-                tail = (tail + chunk)[-limits.KEPT_OUTPUT_BYTES :]
-    status = {0: Status.AGREE, 1: Status.MISMATCH}.get(process.returncode, Status.ERROR)
+        reading, writing = os.pipe()
+        wait = start([str(file), *["--eager"] * eagerly], writing)
+        os.close(writing)
+        tail = b""
+        while chunk := os.read(reading, limits.MIB):
+            os.write(1, chunk)  # where the controller holds it to the limit
+            tail = (tail + chunk)[-limits.KEPT_OUTPUT_BYTES :]
+        os.close(reading)
+        status = {0: Status.AGREE, 1: Status.MISMATCH}.get(wait(), Status.ERROR)
     return Outcome(status, tail.decode(errors="replace").replace(folder + os.sep, "").strip())

@@ -5,9 +5,7 @@ children that evaluate cases. Where fork is unsafe, one process plays all three 
 """
 
 import gc
-import os
 import platform
-import traceback
 from typing import Any
 
 import torch
@@ -16,9 +14,10 @@ from gradharness.core.case import Case, Origin
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.observe import gpu
+from gradharness.worker.process import forking
 from gradharness.worker.process.channel import Channel
+from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.evaluate import NeedsCleanProcess, evaluate
-from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.preload import preload
 from gradharness.worker.process.selftest import self_test
 from gradharness.worker.process.settings import configure
@@ -43,19 +42,21 @@ def serve(channel: Channel) -> None:
             case "gpus":
                 channel.send(free=gpu.free_memory())
             case "fork":
-                channel.send(pid=_fork(channel, *descriptors))
+                channel.send(pid=forking.fork(serve, channel, *descriptors))
             case "reap":
-                _, status = os.waitpid(request["pid"], 0)
-                channel.send(code=os.waitstatus_to_exitcode(status))
+                channel.send(code=forking.reap(request["pid"]))
             case "evaluate":
                 case = request.pop("case")
                 case |= {"origin": Origin(case["origin"]), "omitted": tuple(case["omitted"])}
+                eager = EagerRuns(request.pop("eager"), channel)
                 job = Job(Case(**case), **request)
                 try:
-                    outcome, reusable = evaluate(job, channel)
+                    outcome, reusable = evaluate(job, channel, eager)
                     if reusable:
                         gpu.release()
-                    channel.send(outcome=outcome, reusable=reusable)
+                    # Those made after a compiler has spoilt the process are of no use to others.
+                    made = eager.made if reusable else {}
+                    channel.send(outcome=outcome, reusable=reusable, eager=made)
                 except NeedsCleanProcess:
                     channel.send(outcome=None, reusable=False)
 
@@ -71,23 +72,3 @@ def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[st
     loaded = runners.load(runner)
     settings = switches.that_are_on(device)
     return {"versions": loaded.versions(), "shims": loaded.shims, "settings": settings}
-
-
-def _fork(channel: Channel, requests: int, output: int) -> int:
-    if pid := os.fork():
-        os.close(requests)
-        os.close(output)
-        return pid
-    try:
-        # Its own group, so that whatever a case or compiler starts is killed with it.
-        os.setsid()
-        bind_to_parent()
-        channel.socket.close()
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
-        serve(Channel(requests))
-    except BaseException:  # noqa: BLE001 - a child must never return into its parent's loop
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)

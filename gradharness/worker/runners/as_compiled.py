@@ -18,9 +18,9 @@ from gradharness.worker.runners.dynamo import (
     BACKENDS,
     NOT_IMPLEMENTED,
     configure_dynamo,
-    import_ahead,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.runners.tuning import import_ahead
 from gradharness.worker.state import remarks
 from gradharness.worker.state.compiled import is_compiled
 

@@ -48,6 +48,8 @@ class Subject:
     state: State
     # The case's, among which are its own keywords for the compilers.
     options: Options = field(default_factory=lambda: Options.read({}))
+    # Whether to note a digest of each graph that dynamo makes.
+    wants_digests: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """torch.compile, with any backend."""
 
-import contextlib
 import functools
-import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,13 +9,12 @@ import torch
 
 # Private, in 2.6 and later: torch.compiler has no way to look up a backend or to set these options.
 import torch._dynamo
-import torch._dynamo.guards
 import torch._functorch.config
 import torch._inductor.config
 
 from gradharness.core.options import Options
 from gradharness.core.runner_specs import OPTIONS
-from gradharness.worker.runners import caches, cudagraphs
+from gradharness.worker.runners import caches, cudagraphs, digest
 from gradharness.worker.runners.base import (
     Backend,
     Compiled,
@@ -28,6 +25,7 @@ from gradharness.worker.runners.base import (
     resolve,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
 from gradharness.worker.state import remarks
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
@@ -65,8 +63,9 @@ class TorchCompile(Runner):
             self.refusals = (NOT_IMPLEMENTED,)
             self.may_run_torchscript = True
         configure_dynamo()
-        if backend != "eager":
-            import_ahead("torch.distributed.tensor.experimental")
+        import_ahead("torch.distributed.tensor.experimental")
+        if backend == "inductor":
+            import_ahead(*OF_INDUCTOR)
         self.freezer = None
         if "freezing" in variants:
             # Imported here because it loads most of Inductor, which the other backends do not need.
@@ -107,6 +106,8 @@ class TorchCompile(Runner):
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             remarks.captured(graph)
+            if subject.wants_digests:
+                graphs.digests.append(digest.of_graph(graph, inputs))
             return graphs.wrap(compiles.wrap(backend)(graph, inputs))
 
         counting.__name__ = self.name  # dynamo's errors quote it
@@ -158,23 +159,7 @@ def configure_dynamo() -> None:
     # With graph caches on, a result would depend on which cases this machine has run before.
     torch._inductor.config.fx_graph_cache = False
     torch._functorch.config.enable_autograd_cache = False
-    skip_guard_timing()
-
-
-def import_ahead(*modules: str) -> None:
-    """What a compiler imports only once it needs it, and so would in every new child."""
-    for module in modules:
-        with contextlib.suppress(ImportError):  # not every build has each
-            importlib.import_module(module)
-
-
-def skip_guard_timing() -> None:
-    """Newer dynamos flush the CPU's cache after each compile, only to log how long guards take.
-
-    That is a third of the time of a small compile, and there is no option to turn it off.
-    """
-    if hasattr(torch._dynamo.guards, "profile_guard_manager"):
-        vars(torch._dynamo.guards)["profile_guard_manager"] = lambda *args: 0.0
+    skip_bookkeeping()
 
 
 def _find_backend(name: str) -> Backend:

@@ -8,7 +8,8 @@ import torch
 from torch.export import ExportedProgram
 
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
-from gradharness.worker.runners.dynamo import GRAPH_BREAK, import_ahead, skip_guard_timing
+from gradharness.worker.runners.dynamo import GRAPH_BREAK
+from gradharness.worker.runners.tuning import import_ahead, skip_bookkeeping
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
 from gradharness.worker.state import remarks
 
@@ -41,8 +42,8 @@ class Export(Runner):
     def __init__(self, *variants: str) -> None:
         self.variants = variants
         self.one_build_per_mode = "once" not in variants
+        skip_bookkeeping()
         if self.strict:
-            skip_guard_timing()
             import_ahead("torch._export.db.examples")
 
     def reset(self) -> None:

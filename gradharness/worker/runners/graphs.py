@@ -22,6 +22,7 @@ class Graphs:
     """One for each build. A process compiles for one build at a time."""
 
     def __init__(self) -> None:
+        self.digests: list[str] = []
         self._executions = 0
         self._ran: set[object] = set()
         _listen()

@@ -18,9 +18,9 @@ from gradharness.worker.runners.dynamo import (
     NOT_FROM_A_KERNEL,
     compile_options,
     configure_dynamo,
-    import_ahead,
 )
 from gradharness.worker.runners.graphs import Graphs
+from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead
 from gradharness.worker.state import remarks
 from gradharness.worker.state.failure import describe, headline
 
@@ -116,7 +116,7 @@ class ThunderFX(Thunder):
         self.options = compile_options(variants)
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
         configure_dynamo()
-        import_ahead("torch._inductor.compile_fx")  # for Thunder's fallback
+        import_ahead(*OF_INDUCTOR)  # for Thunder's fallback
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
             torch._dynamo.config.use_lazy_graph_module = False

@@ -1,0 +1,47 @@
+"""Spares a compiler work that no result depends on, and that no option turns off.
+
+All of it is private. Where a torch lacks a name, that work is simply done. A repro has none of it.
+"""
+
+import contextlib
+import importlib
+
+import torch
+import torch._dynamo.guards
+import torch._dynamo.utils
+import torch._functorch.config
+from torch._decomp.decompositions_for_rng import PhiloxStateTracker
+
+_CONFIG_LOGS = (
+    "_get_dynamo_config_for_logging",
+    "_scrubbed_inductor_config_for_logging",
+    "_compiler_config_for_logging",
+    "_functorch_config_for_logging",
+)
+OF_INDUCTOR = ("torch._inductor.compile_fx", "sympy.physics.units")
+_reset_random_state = PhiloxStateTracker.reset
+
+
+def skip_bookkeeping() -> None:
+    # Dynamo flushes the CPU's cache after each compile, only to log how long guards take. That is
+    # a third of the time of a small compile.
+    if hasattr(torch._dynamo.guards, "profile_guard_manager"):
+        vars(torch._dynamo.guards)["profile_guard_manager"] = lambda *args: 0.0
+    # It also writes out every setting as JSON, for metrics that nothing here reads.
+    for name in _CONFIG_LOGS:
+        if hasattr(torch._dynamo.utils, name):
+            vars(torch._dynamo.utils)[name] = lambda: None
+    PhiloxStateTracker.reset = staticmethod(_reset_if_used)  # type: ignore[method-assign]
+
+
+def import_ahead(*modules: str) -> None:
+    """What a compiler imports only once it needs it, and so would in every new child."""
+    for module in modules:
+        with contextlib.suppress(ImportError):  # not every build has each
+            importlib.import_module(module)
+
+
+def _reset_if_used() -> None:
+    """AOTAutograd makes twelve fake tensors for each graph, which only this setting reads."""
+    if torch._functorch.config.functionalize_rng_ops:
+        _reset_random_state()
