@@ -22,6 +22,8 @@ NAMES = (
     "recheck",
     "watch",
     "short",
+    "clock",
+    "hunt",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:

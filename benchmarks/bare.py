@@ -9,18 +9,19 @@ import gc
 import importlib.util
 import inspect
 import os
+import runpy
 import sys
 import time
 import warnings
 from pathlib import Path
 
 import torch
-import torch._dynamo.guards
 
 RUNNER, *FILES = sys.argv[1:]
 warnings.simplefilter("ignore")
 gc.set_threshold(50_000)
-torch._dynamo.guards.profile_guard_manager = lambda *args: 0.0
+TUNING = Path(__file__).parents[1] / "gradharness" / "worker" / "runners" / "tuning.py"
+runpy.run_path(str(TUNING))["skip_bookkeeping"]()
 if RUNNER == "inductor":
     torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
     torch._inductor.config.fallback_random = True

@@ -25,10 +25,11 @@ ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREAD
 
 
 def sample(count: int, one_call: bool = False) -> list[Case]:
-    """Cases of the standard suite that every compiler gets, picked by their hashes."""
+    """Standard cases that every compiler and the bare loop can run, picked by their hashes."""
     suite = suites.build("standard")
     general = (case for case in suite.cases if not suite.leaves_out(case, "thunder"))
-    cases = sorted(general, key=lambda case: case.digest)[:count]
+    plain = (case for case in general if not decode(case.program).has_history)
+    cases = sorted(plain, key=lambda case: case.digest)[:count]
     if one_call:
         programs = (decode(case.program) for case in cases)
         return [to_case(replace(program, calls=program.calls[:1])) for program in programs]

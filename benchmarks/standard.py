@@ -62,6 +62,7 @@ def main(arguments: list[str]) -> None:
         max(growth, default=1),
         most=1.1,
     )
+    _graphs(options.out)
     if options.before:
         compare(options.before, options.out)
 
@@ -75,6 +76,18 @@ def _share_of_results(out: Path) -> float:
     repros = {Case("", f.repro.script, Origin.REPRO, f.witness.path).digest for f in run.findings}
     steps = takewhile(lambda step: step.digest not in repros, journal.evaluations(out))
     return ours / (ours + sum(step.outcome.seconds for step in steps if step[:3] not in results))
+
+
+def _graphs(out: Path) -> None:
+    """From what each runner's own backend was given, and not from what picked Inductor's cases."""
+    given: dict[str, set[str]] = defaultdict(set)
+    for result in journal.read(out).results.values():
+        given[result.target.runner].update(filter(None, result.outcome.graph_digests or ()))
+    every, run = given["aot_eager"], given["inductor"]
+    print(f"  {len(every):,} distinct graphs")
+    judge(
+        "of those, the percentage that Inductor ran", 100 * len(every & run) / len(every), least=100
+    )
 
 
 def compare(before: Path, after: Path) -> None:
@@ -91,13 +104,16 @@ def compare(before: Path, after: Path) -> None:
         }
         for run in runs
     )
-    changed = [key for key in old.keys() | new.keys() if old.get(key) != new.get(key)]
-    print(f"  by runner, of {len(new):,}: {dict(Counter(target.runner for _, target in changed))}")
+    both = old.keys() & new.keys()
+    print(f"  {len(old) - len(both):,} results are gone, and {len(new) - len(both):,} are added")
+    changed = [key for key in both if old[key] != new[key]]
+    print(f"  by runner, of {len(both):,}: {dict(Counter(target.runner for _, target in changed))}")
     for key in sorted(changed)[:20]:
         print(f"  {key[0]} on {key[1].runner}:\n    {old.get(key)}\n    {new.get(key)}")
     judge("results whose status, calls or mismatches changed", len(changed), most=0)
+    shared = {(case, target.runner) for case, target in both}
     met = (
-        {f.id for f in run.findings if any(m.case in runs[1].cases for m in f.members)}
+        {f.id for f in run.findings if any((m.case, m.runner) in shared for m in f.members)}
         for run in runs
     )
     was, now = met

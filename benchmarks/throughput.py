@@ -32,22 +32,36 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     print("CPU seconds for each case, as the other way / gradharness = ratio")
     ratios: dict[str, list[float]] = {"one call": [], "standard": [], "floor": []}
-    for runner in RUNNERS:
-        with Engine(Resources(jobs=1)) as engine, tempfile.TemporaryDirectory() as folder:
-            engine.add_environments([])
-            bench = Bench(engine, Target(runner, "cpu", *engine.environments), Path(folder))
-            floor = options.floor // 4 if runner == "inductor" else options.floor
-            for kind, (count, theirs, ours) in {
-                "one call": bench.against_fresh(sample(options.fresh, one_call=True)),
-                "standard": bench.against_fresh(sample(options.fresh)),
-                "floor": bench.against_floor(sample(floor)),
-            }.items():
-                ratios[kind].append(theirs / ours)
-                figures = f"{theirs / count:.3f} / {ours / count:.3f} = {theirs / ours:.2f}"
-                print(f"  {runner:<10} {kind:<9} {count:>3} cases  {figures}", flush=True)
+
+    def note(kind: str, runner: str, count: int, theirs: float, ours: float) -> None:
+        ratios[kind].append(theirs / ours)
+        figures = f"{theirs / count:.3f} / {ours / count:.3f} = {theirs / ours:.2f}"
+        print(f"  {runner:<10} {kind:<9} {count:>3} cases  {figures}", flush=True)
+
+    with Engine(Resources(jobs=1)) as engine, tempfile.TemporaryDirectory() as folder:
+        engine.add_environments([])
+        targets = (Target(runner, "cpu", *engine.environments) for runner in RUNNERS)
+        benches = {target.runner: Bench(engine, target, Path(folder)) for target in targets}
+        for kind in ("one call", "standard"):
+            cases = sample(options.fresh, one_call=kind == "one call")
+            for runner, bench in benches.items():
+                engine.pool.forget_eager_runs()  # so each runner pays as if it were the only one
+                note(kind, runner, *bench.against_fresh(cases))
+        cases = sample(options.floor)
+        given = {
+            runner: bench.not_raising(cases[: len(cases) // (4 if runner == "inductor" else 1)])
+            for runner, bench in benches.items()
+        }
+        # In turns, and the best of each side, since a shared machine's speed drifts.
+        turns = []
+        for _ in range(2):
+            engine.pool.forget_eager_runs()  # within a turn the runners share them, as in a run
+            turns.append([bench.against_floor(given[runner]) for runner, bench in benches.items()])
+        for runner, *both in zip(benches, *turns, strict=True):
+            note("floor", runner, len(given[runner]), *map(min, zip(*both, strict=True)))
     judge("times a fresh interpreter, one-call cases", geometric_mean(ratios["one call"]), least=50)
     judge("times a fresh interpreter, standard cases", geometric_mean(ratios["standard"]), least=25)
-    judge("CPU time over the floor's", 1 / geometric_mean(ratios["floor"]), most=1.3)
+    judge("CPU time over the floor's", 1 / geometric_mean(ratios["floor"]), most=1.25)
 
 
 class Bench:
@@ -65,17 +79,16 @@ class Bench:
             list(threads.map(self._bare, commands))
         return len(cases), sum(os.times()[2:4]) - before, ours
 
-    def against_floor(self, cases: Sequence[Case]) -> tuple[int, float, float]:
+    def not_raising(self, cases: Sequence[Case]) -> list[Case]:
         def raises(case: Case) -> bool:
             outcome = self.engine.evaluate_fresh(case, self.target)
             return any(call.raised or call.eager_raised for call in outcome.calls)
 
-        cases = [case for case in cases if not raises(case)]
+        return [case for case in cases if not raises(case)]
+
+    def against_floor(self, cases: Sequence[Case]) -> tuple[float, float]:
         bare = bare_command(self.target.runner, [SMALL_CASE, *cases], self.folder)
-        # In turns, and the best of each side, since a shared machine's speed drifts.
-        turns = [(float(self._bare(bare).split()[-1]), self._harness(cases)) for _ in range(2)]
-        theirs, ours = map(min, zip(*turns, strict=True))
-        return len(cases), theirs, ours
+        return float(self._bare(bare).split()[-1]), self._harness(cases)
 
     def _fill_kernel_cache(self, cases: Sequence[Case]) -> None:
         for case in cases if self.target.runner == "inductor" else ():

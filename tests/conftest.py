@@ -247,9 +247,10 @@ def made_up_run():
 
     def run(cases, runners, outcome, baseline=None, file=None, device="cpu", spread=False, **where):
         deadline, earlier = where.pop("deadline", math.inf), where.pop("earlier", None)
-        request, suite = Request(runners=tuple(runners), devices=(device,)), Suite(tuple(cases))
+        request, jobs = Request(runners=tuple(runners), devices=(device,)), where.pop("jobs", 1)
+        suite = cases if isinstance(cases, Suite) else Suite(tuple(cases))
         expected = Expectations(baseline, [], accepts_spread=spread)
-        with Engine(Resources(jobs=1), MadeUpPool(outcome, **where)) as engine:
+        with Engine(Resources(jobs=jobs), MadeUpPool(outcome, **where)) as engine:
             journal = Journal(pipeline.header(request, suite, expected, engine), file, earlier)
             pipeline.carry_out(request, suite, expected, engine, journal, deadline)
         journal.run.pool = engine.pool

@@ -97,11 +97,16 @@ def execute(
 
     for _ in track("running", engine.map(evaluate, filter(is_due, work.items)), len(work.items)):
         pass
-    for target, count in Counter(target for _, target in work.repeats).items():
-        info = journal.run.targets[target]
-        # A resumed run has gone through those of the earlier one again.
-        planned = info.planned + info.left_out.get(REPEATED, 0) - count
-        journal.add(replace(info, planned=planned, left_out=info.left_out | {REPEATED: count}))
+    _count_repeats(journal, work)
+
+
+def _count_repeats(journal: Journal, work: Work) -> None:
+    """In place of an earlier run's count, since a resumed run goes through those cases again."""
+    repeats = Counter(target for _, target in work.repeats)
+    for info in journal.run.asked:
+        if more := repeats[info.target] - info.left_out.get(REPEATED, 0):
+            left_out = dict(Counter(info.left_out) + Counter({REPEATED: more}))
+            journal.add(replace(info, planned=info.planned - more, left_out=left_out))
 
 
 def not_run(run: Run, work: Work) -> list[NotRun]:

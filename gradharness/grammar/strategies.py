@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import json
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hypothesis import strategies as st
@@ -27,6 +29,9 @@ from gradharness.grammar.constructs.forms import basic_forms
 from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step, steps
 
+# docs/make_weights.py writes it.
+WEIGHTS = Path(__file__).with_name("weights.json")
+
 
 def _favoured(constructs: Iterable[Construct]) -> list[str]:
     """Each name as often as its weight says."""
@@ -34,12 +39,22 @@ def _favoured(constructs: Iterable[Construct]) -> list[str]:
     return [name for weight, run in runs for name in [each.name for each in run] * weight]
 
 
+def _leaning(names: Iterable[str], wide: bool) -> list[str]:
+    """For `--fuzz`, each once more for each known bug that needs it, up to a few."""
+    return [name for name in names for _ in range(1 + wide * _weights().get(name, 0))]
+
+
+@functools.cache
+def _weights() -> dict[str, int]:
+    return dict(json.loads(WEIGHTS.read_text(encoding="utf-8")))
+
+
 @functools.cache
 def _any_of(kind: Registry[Any], wide: bool, *more: str) -> st.SearchStrategy[str]:
     """Repeats are weights. Triton is left out, since it is an extra."""
     drawn = [each for each in kind if each.drawn and not getattr(each, "interpreted_by", ())]
     plain = [each.name for each in drawn if each.for_all or wide]
-    return st.sampled_from([*_favoured(kind), *more, *plain])
+    return st.sampled_from([*_favoured(kind), *more, *_leaning(plain, wide)])
 
 
 _BASIC_OPS = [statement.name for statement in STATEMENTS if statement.basic] * 3
@@ -83,7 +98,7 @@ def _around(draw: st.DrawFn, body: Body, is_scope: bool, wide: bool) -> Node:
         return Scope(draw(_any_of(ENCLOSURES, wide)), body)
     context = draw(_CONTEXTS)
     others = [form.name for form in FORMS if not form.basic and (wide or form.for_all)]
-    forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + others
+    forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + _leaning(others, wide)
     return Block(context, body, draw(st.sampled_from(forms)))
 
 
@@ -100,9 +115,9 @@ def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9, wide: bool = 
     if not draw(_MOSTLY_TRUE):
         program = replace(program, change=draw(st.sampled_from(_changes(body))))
     if wide and draw(st.integers(0, 3)) == 0:
-        program = replace(program, history=draw(st.sampled_from(HISTORIES.names)))
+        program = replace(program, history=draw(st.sampled_from(_leaning(HISTORIES.names, wide))))
     if wide and not draw(_MOSTLY_TRUE):
-        program = replace(program, setting=draw(st.sampled_from(SETTINGS.names)))
+        program = replace(program, setting=draw(st.sampled_from(_leaning(SETTINGS.names, wide))))
     return program
 
 

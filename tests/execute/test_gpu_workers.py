@@ -14,7 +14,7 @@ ANSWERS = {
     "describe": {"torch": "2.11.0"},
     "gpus": {"free": [9 * GIB]},
     "prepare": {},
-    "evaluate": {"outcome": {"status": "agree", "detail": ""}, "reusable": True},
+    "evaluate": {"outcome": {"status": "agree", "detail": ""}, "reusable": True, "eager": {}},
 }
 RESOURCES = Resources(jobs=16)
 

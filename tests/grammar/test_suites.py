@@ -1,18 +1,22 @@
 import functools
 import inspect
+import json
 import re
 import subprocess
 import sys
+from collections import Counter
+from statistics import mean
 
 import pytest
 
 from gradharness.core import runner_names
 from gradharness.grammar import enumeration, pairwise, suites
-from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
+from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case
+from gradharness.grammar.strategies import WEIGHTS
 from gradharness.grammar.tree import decode, steps
 
 _standard = functools.cache(lambda: suites.build("standard"))
@@ -50,9 +54,26 @@ def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
 
 def test_slow_runners_get_a_sample_and_a_reason():
     standard = _standard()
-    reasons = [standard.leaves_out(case, "inductor") for case in standard.cases]
+    reasons = [standard.leaves_out(case, "thunderfx") for case in standard.cases]
     assert 700 < reasons.count("") < 1000
     assert any("1 in 8" in reason for reason in reasons)
+
+
+def test_inductor_is_offered_all_that_aot_eager_gets():
+    standard = _standard()
+    given = [case for case in standard.cases if not standard.leaves_out(case, "aot_eager")]
+    assert not any(standard.leaves_out(case, "inductor", named=False) for case in given)
+    assert any(standard.needs_a_new_graph(case, "inductor") for case in given)
+    assert not any(standard.needs_a_new_graph(case, "aot_eager") for case in given)
+
+
+def test_fuzzing_leans_toward_the_constructs_of_known_bugs():
+    weights = json.loads(WEIGHTS.read_text())
+    assert all(name in CONSTRUCTS for name in weights)
+    drawn = Counter(step.op for program in draw_programs(300, 0) for step in steps(program.body))
+    rare = [each.name for each in PAIRED if each.name in STATEMENTS and not each.weight]
+    heavy = mean(drawn[name] for name in rare if weights.get(name, 0) > 1)
+    assert heavy > 2 * mean(drawn[name] for name in rare if name not in weights)
 
 
 def test_a_seed_gives_the_same_cases_whatever_is_imported(tmp_path):
@@ -127,6 +148,7 @@ def test_inductor_gets_each_construct_and_history_at_work():
         case.digest
         for case in standard.cases
         if not standard.leaves_out(case, "inductor", named=False)
+        and not standard.needs_a_new_graph(case, "inductor")
     }
     for construct in (each for each in PAIRED if not each.for_all):
         assert {

@@ -128,7 +128,7 @@ def test_spent_steps_stop_the_work_keep_the_symptom_and_are_owned_up_to(monkeypa
     evaluate = compiler(inductor=[lambda program: evaluated.append(program) or rule(program)])
     program = Program((Block("no_grad", (MUL,) * 30 + (SIN,)),))
     reduced = reduce(evaluate, Witness(program, 0, WRONG, INDUCTOR), passes.ALL_PASSES)
-    assert (len(evaluated), reduced.minimal) == (5, False)
+    assert (len(set(evaluated)), reduced.minimal) == (5, False)
     assert rule(reduced.witness.program)
 
 
@@ -234,3 +234,61 @@ def test_an_error_folds_into_a_plainer_program_only_by_its_text(message, folds):
     body = (Block("inference_mode", (Step("fill_row"),)),)
     (found,) = faults(evaluate, Program(body, calls=("grad",)))
     assert ("view" in found.trigger, "fill_row" in found.trigger) == (folds, not folds)
+
+
+def as_on_aot_eager(*rules):
+    """With the symptom of the known view under no_grad. Gives the roots, and what was run."""
+
+    def run(program):
+        tried = {}
+
+        def evaluate(case, target):
+            there = tried[case.id, target] = decode(case.program)
+            if target.runner != "aot_eager" or not any(rule(there) for rule in rules):
+                return Outcome(Status.AGREE, "")
+            found = Mismatch(0, "grad", "gradient", "unexpected", "x", "None", "1")
+            return Outcome(Status.MISMATCH, "", mismatches=(found,))
+
+        case, target = to_case(program), INDUCTOR._replace(runner="aot_eager")
+        (behind,) = Grouping(evaluate).faults_of(case, Result("", target, evaluate(case, target)))
+        return [fault.witness.program for fault in behind], set(tried.values())
+
+    return run
+
+
+def test_a_known_fault_is_reached_without_the_steps_between():
+    def views_without_grad(program):
+        return any(inside("no_grad", op)(program) for op in ("view", "reshape"))
+
+    block = Block("no_grad", (SIN, Step("reshape", "y")), "stored")
+    large = Program((ADD, Scope("loop", (block,))), module=True, dtype="bfloat16")
+    run = as_on_aot_eager(views_without_grad)
+    found, tried = run(large)
+    assert found == [minimal("no_grad", VIEW)]
+    # Besides the program, only what is left of it without that statement.
+    assert len(tried - run(minimal("no_grad", VIEW))[1]) == 2
+
+
+def test_a_second_fault_behind_a_known_one_still_surfaces():
+    program = Program((Block("no_grad", (VIEW, Step("hook"))),))
+    found, _ = as_on_aot_eager(inside("no_grad", "view"), inside("no_grad", "hook"))(program)
+    assert found == [minimal("no_grad", VIEW), minimal("no_grad", Step("hook"))]
+
+
+def test_a_known_fault_that_this_compiler_lacks_is_not_assumed():
+    program = Program((Block("no_grad", (VIEW, Step("hook"))),))
+    assert as_on_aot_eager(inside("no_grad", "hook"))(program)[0] == [
+        minimal("no_grad", Step("hook"))
+    ]
+
+
+def test_shrinking_does_not_slip_into_a_base_compilers_fault():
+    def only_sin(program):
+        return [step.op for step in steps(program.body)] == ["sin"]
+
+    def has_sin(program):
+        return SIN in steps(program.body)
+
+    evaluate = compiler(inductor=[has_sin], dynamo=[only_sin])
+    witness = Witness(Program((SIN, VIEW, ADD), calls=("grad",)), 0, WRONG, INDUCTOR)
+    assert reduce(evaluate, witness, [passes.drop_node]).witness.program.body == (SIN, VIEW)
