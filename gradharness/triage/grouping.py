@@ -22,7 +22,7 @@ from gradharness.triage.witness import Witness
 from gradharness.worker.compare.aspects import ASPECTS
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
-ID_SCHEME = 3
+ID_SCHEME = 4
 
 
 @dataclass(frozen=True)

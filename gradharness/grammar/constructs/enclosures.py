@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, indent
-from gradharness.grammar.constructs.record import Construct, ignores
-from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Body, Program, Scope, Step
+from gradharness.grammar.constructs.record import Check, Construct, ignores
+from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Block, Body, Program, Scope, Step
 
 if TYPE_CHECKING:
     from gradharness.grammar.writer import Writer
@@ -151,6 +151,11 @@ def keep_matmuls():
 _MATMUL = Step("matmul")
 _more = functools.partial(Enclosure, for_all=False)
 
+# Forward mode multiplies by its tangent, which here is all ones.
+_TANGENT_OF_ONES = Check(
+    Program((MUL, Step("times_one")), calls=("grad",)), ("aliasing:gained",), ("aliasing:gained",)
+)
+
 ENCLOSURES = Registry(
     Enclosure(
         "loop", "a loop", write=_loop, spans_breaks=True, unfold=lambda body: body * 2, repeats=True
@@ -160,6 +165,14 @@ ENCLOSURES = Registry(
         "`if is_grad_enabled()`",
         write=_conditional("if torch.is_grad_enabled():"),
         unfold=lambda body: (PROBE, *body),
+        # The wrong branch gives a new tensor in place of an old one, or the reverse.
+        relies_on=(
+            Check(
+                Program((Block("no_grad", (MUL, PROBE)),), calls=("grad",)),
+                ("observed_flag:*",),
+                ("aliasing:*",),
+            ),
+        ),
     ),
     Enclosure(
         "try",
@@ -275,6 +288,7 @@ ENCLOSURES = Registry(
         "`func.jvp`",
         write=transform("{new} = torch.func.jvp({f}, ({a},), (torch.ones_like({a}),))[1]"),
         plainer=("func_grad",),
+        relies_on=(_TANGENT_OF_ONES,),
     ),
     _more(
         "jacrev",
@@ -294,6 +308,7 @@ ENCLOSURES = Registry(
         ),
         imports=("from torch.autograd import forward_ad",),
         plainer=("jvp",),
+        relies_on=(_TANGENT_OF_ONES,),
     ),
     _more(
         "while_loop",
