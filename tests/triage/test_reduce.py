@@ -294,20 +294,14 @@ def test_shrinking_does_not_slip_into_a_base_compilers_fault():
     assert reduce(evaluate, witness, [passes.drop_node]).witness.program.body == (SIN, VIEW)
 
 
-@pytest.mark.parametrize(
-    ("enclosure", "op", "cause"),
-    [("if_grad", "probe", "observed_flag:reads_true"), ("jvp", "times_one", "aliasing:gained")],
-)
-@pytest.mark.parametrize("has_cause", [True, False])
-def test_shared_memory_is_put_down_to_a_cause_only_if_that_is_there(
-    enclosure, op, cause, has_cause
-):
+@pytest.mark.parametrize("misreads", [True, False])
+def test_a_wrong_branch_is_put_down_to_a_misread_mode_only_if_there_is_one(misreads):
     def evaluate(case, target):
         every = list(nodes(decode(case.program).body))
-        shown = ["aliasing:gained"] * any(getattr(n, "kind", "") == enclosure for n in every)
-        shown += [cause] * (has_cause and any(getattr(n, "op", "") == op for n in every))
-        found = (Mismatch(0, "grad", *s.split(":"), "output", "1", "2") for s in shown)
+        shown = [("aliasing", "gained")] * any(isinstance(node, Scope) for node in every)
+        shown += [("observed_flag", "reads_true")] * (misreads and Step("probe") in every)
+        found = (Mismatch(0, "grad", *symptom, "output", "1", "2") for symptom in shown)
         return Outcome(Status.MISMATCH, "", mismatches=tuple(found) * (target == INDUCTOR))
 
-    (fault,) = faults(evaluate, Program((Scope(enclosure, (MUL,)),), calls=("grad",)))
-    assert fault.trigger == ((op,) if has_cause else (enclosure,))
+    (fault,) = faults(evaluate, Program((Scope("if_grad", (MUL,)),), calls=("grad",)))
+    assert fault.trigger == (("probe",) if misreads else ("if_grad",))

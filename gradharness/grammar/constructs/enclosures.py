@@ -151,11 +151,6 @@ def keep_matmuls():
 _MATMUL = Step("matmul")
 _more = functools.partial(Enclosure, for_all=False)
 
-# Forward mode multiplies by its tangent, which here is all ones.
-_TANGENT_OF_ONES = Check(
-    Program((MUL, Step("times_one")), calls=("grad",)), ("aliasing:gained",), ("aliasing:gained",)
-)
-
 ENCLOSURES = Registry(
     Enclosure(
         "loop", "a loop", write=_loop, spans_breaks=True, unfold=lambda body: body * 2, repeats=True
@@ -288,7 +283,6 @@ ENCLOSURES = Registry(
         "`func.jvp`",
         write=transform("{new} = torch.func.jvp({f}, ({a},), (torch.ones_like({a}),))[1]"),
         plainer=("func_grad",),
-        relies_on=(_TANGENT_OF_ONES,),
     ),
     _more(
         "jacrev",
@@ -308,7 +302,6 @@ ENCLOSURES = Registry(
         ),
         imports=("from torch.autograd import forward_ad",),
         plainer=("jvp",),
-        relies_on=(_TANGENT_OF_ONES,),
     ),
     _more(
         "while_loop",
