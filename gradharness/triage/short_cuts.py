@@ -123,10 +123,9 @@ def _toward(witness: Witness, program: Program, words: Trigger) -> Program | Non
         if mode not in (CONTEXTS[name].mode for name in contexts(program.body)):
             return None
         calls = (*calls[:-1], mode)
-    options = map(plain, program.options, Program(()).options)
-    part = Program(
-        tuple(visit(program.body)), program.module and "module" in words, calls, *options
-    )
+    dtype, change, history, setting = map(plain, program.options, Program(()).options)
+    module = program.module and "module" in words
+    part = Program(tuple(visit(program.body)), module, calls, dtype, change, history, setting)
     return part if part.body and words <= set(trigger.of_program(part)) else None
 
 

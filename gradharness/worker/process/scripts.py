@@ -54,7 +54,7 @@ class _HeldBack:
         """The default will do, since an import gives what `sys.modules` holds in the end."""
 
     def exec_module(self, _: ModuleType) -> None:
-        sys.meta_path.remove(self)  # type: ignore[arg-type]
+        sys.meta_path.remove(self)
         sys.modules.update(self._modules)
         for namespace, name, module in self._attributes:
             namespace[name] = module
@@ -63,7 +63,7 @@ class _HeldBack:
 def main(descriptor: str) -> None:
     bind_to_parent()
     gc.disable()
-    sys.meta_path.insert(0, _HeldBack())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _HeldBack())
     gc.freeze()
     gc.enable()
     _serve(Channel(int(descriptor)))

@@ -5,6 +5,7 @@ All of it is private. Where a torch lacks a name, that work is simply done. A re
 
 import contextlib
 import importlib
+from collections.abc import Callable
 
 import torch
 import torch._dynamo.guards
@@ -19,7 +20,7 @@ _CONFIG_LOGS = (
     "_functorch_config_for_logging",
 )
 OF_INDUCTOR = ("torch._inductor.compile_fx", "sympy.physics.units")
-_reset_random_state = PhiloxStateTracker.reset
+_reset_random_state: Callable[[], None] = PhiloxStateTracker.reset
 
 
 def skip_bookkeeping() -> None:
