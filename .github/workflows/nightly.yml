@@ -37,7 +37,7 @@ jobs:
     needs: plan
     name: torch ${{ matrix.torch }}, ${{ matrix.part }}, shard ${{ matrix.shard }}
     runs-on: ubuntu-latest
-    timeout-minutes: 350
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
