@@ -74,7 +74,7 @@ def _report(runs: list[Run], hours: float, expected: Expectations) -> None:
         for entry in expected.entries
         for finding in expected.baseline.findings
         if entry.runner == finding.target.runner
-        and any(labels.holds(match, finding) for match in entry.match)
+        and any(labels.holds_as_accepted(match, finding) for match in entry.match)
     }
     findings: dict[str, Finding] = {
         finding.id: labels.labelled(finding, expected.entries, run)

@@ -96,6 +96,11 @@ def holds(match: Match, finding: Finding) -> bool:
     return bool(match.trigger) and needed <= match.trigger <= set(finding.trigger)
 
 
+def holds_as_accepted(match: Match, finding: Finding) -> bool:
+    """A baseline keeps no error's text, so there the rest of a match must do."""
+    return holds(match, replace(finding, mismatch=replace(finding.mismatch, actual=match.message)))
+
+
 def _has_symptom(match: Match, finding: Finding) -> bool:
     if match.finding not in ("", finding.id) or match.message not in finding.mismatch.actual:
         return False

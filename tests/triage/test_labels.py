@@ -160,9 +160,8 @@ def test_every_finding_in_the_committed_baseline_is_triaged():
         applying = [
             entry for entry in entries if labels.applies(entry, finding.target.runner, versions)
         ]
-        assert any(labels.holds(m, finding) for entry in applying for m in entry.match), (
-            finding.title
-        )
+        matches = [match for entry in applying for match in entry.match]
+        assert any(labels.holds_as_accepted(match, finding) for match in matches), finding.title
 
 
 def test_every_built_in_entry_can_be_found_stale():
