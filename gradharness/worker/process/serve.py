@@ -65,10 +65,12 @@ def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[st
     problem = self_test(runner, device, forks, channel)
     if problem:
         return {"problem": problem}
+    loaded = runners.load(runner)
+    # What the self-test left must go here. DDP's group would wait in a fork for threads it lacks.
+    loaded.reset()
     # Without this, the first collection in each child copies every page of the parent.
     gc.collect()
     gc.freeze()
     gpu.release()
-    loaded = runners.load(runner)
     settings = switches.that_are_on(device)
     return {"versions": loaded.versions(), "shims": loaded.shims, "settings": settings}
