@@ -128,7 +128,7 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
             try:
                 with ambient(mode):
                     namespace["fn"](*args)
-            except (RuntimeError, ValueError, IndexError):
+            except (RuntimeError, ValueError, LookupError):
                 return not any(
                     STATEMENTS[step.op].fails for step in steps(decode(case.program).body)
                 )
