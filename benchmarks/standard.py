@@ -106,8 +106,8 @@ def compare(before: Path, after: Path) -> None:
     )
     both = old.keys() & new.keys()
     print(f"  {len(old) - len(both):,} results are gone, and {len(new) - len(both):,} are added")
-    changed = [key for key in both if old[key] != new[key]]
-    print(f"  by runner, of {len(both):,}: {dict(Counter(target.runner for _, target in changed))}")
+    changed = [key for key in old if old[key] != new.get(key)]
+    print(f"  by runner, of {len(old):,}: {dict(Counter(target.runner for _, target in changed))}")
     for key in sorted(changed)[:20]:
         print(f"  {key[0]} on {key[1].runner}:\n    {old.get(key)}\n    {new.get(key)}")
     judge("results whose status, calls or mismatches changed", len(changed), most=0)
