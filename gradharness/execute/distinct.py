@@ -41,4 +41,5 @@ class Distinct:
         if digests is None or "" in digests:
             return None
         # What Inductor makes of a graph also depends on its settings, and on how it is then run.
-        return {(digest, *decode(case.program).options) for digest in digests}
+        options = decode(case.program).options
+        return {(digest, *options) for digest in digests}

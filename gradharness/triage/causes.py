@@ -137,11 +137,7 @@ def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness
         there = Witness(check.program, 0, witness.symptom, target)
         failures = there.mismatches(evaluate)
         if check.by_message:
-            own = {
-                symptoms.gist(m)
-                for m in witness.mismatches(evaluate)
-                if m.symptom == witness.symptom
-            }
+            own = witness.gists(evaluate)
             failures = [mismatch for mismatch in failures if symptoms.gist(mismatch) in own]
         shown = {mismatch.symptom for mismatch in failures}
         for symptom in sorted(shown, key=lambda s: (symptoms.as_cause(s).rank, s)):

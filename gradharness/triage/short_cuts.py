@@ -38,15 +38,11 @@ def short_cut(
     evaluate: Evaluate, witness: Witness, left: Set[int]
 ) -> tuple[set[int], Witness] | None:
     """Which of the nodes in `left` show a known fault with that symptom, and as what program."""
-
-    def errors(there: Witness) -> set[tuple[Symptom, str]]:
-        raised = (m for m in there.mismatches(evaluate) if "raises" in m.kind)
-        return {symptoms.gist(m) for m in raised if m.symptom == witness.symptom}
-
+    is_error = "raises" in witness.symptom.kind
     rest = witness.with_program(edits.restrict(witness.program, left))
     for kept, part in _parts(witness, left):
         # A long jump lands on another fault more easily than a step does, so the text must fit too.
-        if part.holds(evaluate) and errors(part) == errors(rest):
+        if part.holds(evaluate) and (not is_error or part.gists(evaluate) == rest.gists(evaluate)):
             return kept, part
     return None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from gradharness.core.result import Mismatch, Symptom, Target
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import Program
+from gradharness.triage import symptoms
 from gradharness.triage.ladder import Evaluate, blame
 
 
@@ -30,6 +31,10 @@ class Witness:
         """All that its call shows, or its history, in which a plainer one may have fewer calls."""
         outcome = evaluate(to_case(self.program), self.target)
         return [m for m in outcome.mismatches if self.program.has_history or m.call == self.call]
+
+    def gists(self, evaluate: Evaluate) -> set[tuple[Symptom, str]]:
+        """Of the errors that have its symptom."""
+        return {symptoms.gist(m) for m in self.mismatches(evaluate) if m.symptom == self.symptom}
 
     def shows(self, evaluate: Evaluate) -> bool:
         return any(mismatch.symptom == self.symptom for mismatch in self.mismatches(evaluate))
