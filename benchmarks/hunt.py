@@ -18,7 +18,7 @@ from gradharness.triage.review import Expectations
 # The maintained compilers. A fault of dynamo's shows through aot_eager.
 _QUICK = ("--runner=aot_eager", "--runner=export")
 _ALL = (*_QUICK, "--runner=inductor")
-_DEEP, _OPERATORS = 100, 16
+_DEEP, _OPERATORS, _VARIATIONS = 100, 16, 8
 _LEDGER = "cpu_seconds.txt"
 
 
@@ -49,10 +49,8 @@ def main(arguments: list[str]) -> None:
 def _shards() -> Iterator[tuple[str, tuple[str, ...]]]:
     for n in itertools.count(1):
         yield f"fuzz-{n}", ("--fuzz=100", f"--seed={n}", *_ALL)
-        yield (
-            f"variations-{n}",
-            ("--suite=reported", "--vary=4", f"--seed={n}", "--shard=1/2", *_QUICK),
-        )
+        part = f"--shard={(n - 1) % _VARIATIONS + 1}/{_VARIATIONS}"
+        yield f"variations-{n}", ("--suite=reported", "--vary=4", f"--seed={n}", part, *_QUICK)
         if n <= _OPERATORS:
             yield f"operators-{n}", ("--suite=operators", f"--shard={n}/{_OPERATORS}", *_ALL)
         if n <= _DEEP:

@@ -13,11 +13,11 @@ from pathlib import Path
 import tomlkit
 from tomlkit.items import Table
 
-from gradharness.collect.cases import collect
+from gradharness.collect.cases import collect, requested
 from gradharness.core import runner_names
 from gradharness.core.case import Case, curated_folder
 from gradharness.core.finding import Diagnosis, Finding, Label, Severity
-from gradharness.core.request import Resources
+from gradharness.core.request import Request, Resources
 from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine
 from gradharness.store import baseline, known
@@ -28,11 +28,12 @@ from gradharness.triage.grouping import Grouping
 BASELINE = Path(__file__).parent.parent / "reports" / "baseline.json"
 
 
-def examples() -> dict[str, Case]:
+def examples(pythons: tuple[str, ...]) -> dict[str, Case]:
     files = (
         replace(c, id=f"curated/{c.id}") for c in collect([curated_folder()], None, None, 0).cases
     )
-    return {case.id: case for case in (*files, *collect([], "standard", None, 0).cases)}
+    programs = (requested(Request(suite=s, pythons=pythons)) for s in ("known", "operators"))
+    return {case.id: case for case in chain(files, *(suite.cases for suite in programs))}
 
 
 def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
@@ -97,7 +98,7 @@ def main() -> None:
     parser.add_argument("--file", type=Path, default=curated_folder() / "known.toml")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    file, cases = arguments.file, examples()
+    file, cases = arguments.file, examples(tuple(arguments.python))
     document = tomlkit.parse(file.read_text(encoding="utf-8"))
     work = []
     for entry, table in zip(known.load(file), document["known"], strict=True):

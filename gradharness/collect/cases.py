@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.collect import histories, imports, operators, variations
+from gradharness.collect import examples, histories, imports, operators, variations
 from gradharness.collect.case_source import words_in
 from gradharness.core import limits
 from gradharness.core.case import Case, Origin, curated_folder
@@ -28,7 +28,7 @@ def requested(request: Request) -> Suite:
     name = request.suite or (None if request.paths or request.fuzz else "smoke")
     suite = Suite(())
     if name:
-        suite = operators.suite(request.pythons) if name == "operators" else suites.build(name)
+        suite = _built(name, request.pythons)
         curated = _read_cases(curated_folder(), Origin.CURATED)
         files += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, name)]
     cases = [*files, *suite.cases]
@@ -45,6 +45,12 @@ def requested(request: Request) -> Suite:
     asking = (case for case in plain if request.histories or "HISTORIES" in case.source)
     cases += [each for case in asking for each in histories.of(case, request.histories)]
     return replace(suite, cases=_distinct(cases))
+
+
+def _built(name: str, pythons: Sequence[str]) -> Suite:
+    if name == "operators":
+        return operators.suite(pythons)
+    return examples.suite() if name == "known" else suites.build(name)
 
 
 def _is_in(curated: Case, suite: str) -> bool:

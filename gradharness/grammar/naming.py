@@ -1,10 +1,23 @@
 """A program in short, as in `gen/no_grad(mul+probe)+add`. Safe as a file name."""
 
+import functools
 import hashlib
 import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
 
 from gradharness.core.case import DEFAULT_CALLS
-from gradharness.grammar.constructs import CONSTRUCTS
+from gradharness.grammar.constructs import (
+    CHANGES,
+    CONSTRUCTS,
+    CONTEXTS,
+    DTYPES,
+    HISTORIES,
+    OPERANDS,
+    SETTINGS,
+    STATEMENTS,
+)
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step
 
 _LONGEST_ID = 120
@@ -25,6 +38,39 @@ def case_id(program: Program) -> str:
     if len(name) > _LONGEST_ID:
         name = f"{name[:_LONGEST_ID]}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
     return f"gen/{name}"
+
+
+def program_of(case: str) -> Program:
+    """The reverse of `case_id`, unless the id was cut short or names an OpInfo operator."""
+    name, *options = case.removeprefix("gen/").split("@")
+    is_module = name.startswith("module(")
+    body = _read(iter(re.findall(r"[^+()]+\(?|\)", name.removeprefix("module("))))
+    kinds = {"dtype": DTYPES, "change": CHANGES, "setting": SETTINGS, "history": HISTORIES}
+    named: dict[str, Any] = {k: each for each in options for k in kinds if each in kinds[k]}
+    if options and options[0] not in named.values():
+        runs = re.findall(r"([a-z_]+)(\d*)", options[0])
+        named["calls"] = tuple(mode for mode, count in runs for _ in range(int(count or 1)))
+    return Program(body, is_module, **named)
+
+
+def _read(tokens: Iterator[str]) -> Body:
+    """Up to the bracket that closes it."""
+    body: list[Node] = []
+    for token in itertools.takewhile(lambda token: token != ")", tokens):
+        form, _, name = token.removesuffix("(").rpartition(".")
+        if not token.endswith("("):
+            body.append(BareCall(name) if form else _steps()[name])
+        elif name in CONTEXTS:
+            body.append(Block(name, _read(tokens), form or Block.form))
+        else:
+            body.append(Scope(name, _read(tokens)))
+    return tuple(body)
+
+
+@functools.cache
+def _steps() -> dict[str, Step]:
+    every = itertools.product(STATEMENTS.names, OPERANDS.names, (True, False))
+    return {_spell_node(step): step for step in itertools.starmap(Step, every)}
 
 
 def _spell(body: Body) -> str:

@@ -68,7 +68,7 @@ def compiles_itself(case: Case) -> bool:
 
 
 def build(name: str) -> Suite:
-    if name in ("models", "reported", "operators"):  # their cases are files, or the tested torch's
+    if name in ("models", "reported"):  # their cases are files
         return Suite(())
     if name == "gpu":
         cases = tuple(_cases(enumeration.for_a_gpu()).values())

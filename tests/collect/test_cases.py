@@ -47,3 +47,10 @@ def test_a_neighbour_is_a_case_only_if_it_is_a_whole_one(tmp_path, shared, impor
     (tmp_path / "shared.py").write_text(shared)
     (tmp_path / "case.py").write_text(f"{importing}\nfn = make_inputs = abs")
     assert [case.id for case in collect([tmp_path], None, None, 0).cases] == cases
+
+
+def test_the_known_suite_gives_each_example_to_the_runners_whose_entries_name_it():
+    suite = collect([], "known", None, 0)
+    assert [case.id for case in suite.cases] == list(suite.only_for)
+    assert set(suite.only_for["gen/view+update+break"]) == {"dynamo"}
+    assert {"thunder"} <= set(suite.only_for["gen/mul+reinterpret+add"])

@@ -13,7 +13,7 @@ from gradharness.core import runner_names
 from gradharness.grammar import enumeration, pairwise, suites
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.fuzz import draw_programs
-from gradharness.grammar.naming import case_id
+from gradharness.grammar.naming import case_id, program_of
 from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.strategies import WEIGHTS
@@ -35,6 +35,13 @@ def test_smoke_gives_every_runner_every_context_in_every_position(runner):
         for position in POSITIONS
         if "no parentheses" not in position or context in bare
     }
+
+
+def test_a_program_can_be_read_back_from_its_id():
+    programs = [*(decode(case.program) for case in _standard().cases), *draw_programs(200, 3)]
+    whole = [program for program in programs if "~" not in case_id(program)]
+    assert len(whole) > 6_000
+    assert [case_id(each) for each in whole if program_of(case_id(each)) != each] == []
 
 
 def test_enumeration_is_exhaustive():

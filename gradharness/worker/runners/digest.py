@@ -39,7 +39,7 @@ def _inputs(inputs: Sequence[object]) -> Iterator[object]:
     for value in inputs:
         if not isinstance(value, torch.Tensor):
             yield type(value), str(value)
-        elif not has_storage(value) or torch._C._functorch.is_functorch_wrapped_tensor(value):
+        elif not has_storage(value):
             yield _OPAQUE
         else:
             storage = storages.setdefault(value.untyped_storage()._cdata, len(storages))

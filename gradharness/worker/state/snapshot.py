@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._C import _functorch
 
 from gradharness.core import limits
 from gradharness.worker.state.load import InvalidCase
@@ -140,12 +141,16 @@ def snapshot(
 def has_storage(tensor: torch.Tensor) -> bool:
     """Whether its numbers lie in its own memory, by its strides."""
     wraps = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    wraps = wraps or _functorch.is_functorch_wrapped_tensor(tensor)
     lazy = torch.nn.parameter.is_lazy(tensor)
     return not (wraps or lazy or tensor.is_nested) and tensor.layout is torch.strided
 
 
 def contents(tensor: torch.Tensor) -> torch.Tensor | None:
     """Its numbers as a plain tensor, which may share its memory. None if they cannot be read."""
+    if _functorch.is_functorch_wrapped_tensor(tensor):
+        # It was stored inside a `torch.func` transform. `torch.func.debug_unwrap` is not in 2.6.
+        return contents(_functorch.get_unwrapped(tensor))
     # Private, in 2.6 and later: nothing public keeps a subclass from wrapping the copy.
     with (
         torch.inference_mode(tensor.is_nested and tensor.is_inference()),

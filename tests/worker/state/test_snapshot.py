@@ -32,6 +32,12 @@ def differences(expected, actual):
     return [str(mismatch.symptom) for mismatch in found]
 
 
+def escaped(transform, value):
+    kept = []
+    transform(lambda tensor: kept.append(tensor * 1) or tensor.sum())(torch.full((2,), value))
+    return kept[0]
+
+
 def nested(depth, value):
     for _ in range(depth):
         value = [value]
@@ -59,11 +65,13 @@ def test_any_dtype_is_compared(name):
         lambda value: torch.quantize_per_tensor(torch.tensor([value]), 0.1, 0, torch.qint8),
         lambda value: torch.nested.nested_tensor([torch.ones(2), torch.full((3,), value)]),
         lambda value: TwoTensor(torch.ones(2), torch.full((2,), value)),
+        lambda value: escaped(torch.func.vmap, value),
+        lambda value: escaped(torch.func.grad, value),
         lambda value: torch.tensor([2**62 + int(value)]),
         lambda value: 10**5000 + int(value),
         lambda value: nested(3000, torch.tensor(value)),
     ],
-    ids=["coo", "csr", "quantized", "nested", "subclass", "int64", "huge", "deep"],
+    ids=["coo", "csr", "quantized", "nested", "subclass", "vmap", "grad", "int64", "huge", "deep"],
 )
 def test_any_kind_of_value_is_compared_by_its_contents(make):
     assert differences(make(2.0), make(2.0)) == []
