@@ -64,6 +64,8 @@ class HistorySide(Side):
             device, by_mode = self._finding.target.device, self._replay.one_build_per_mode
             modes = {call.ambient for call in self._finding.outcome.calls}
             key = f"({_MODE.format(device)})" if by_mode and len(modes) > 1 else "0"
+            if self._finding.mismatch.where == "build" and not self._at_end:
+                build = self._noting(build, "repr(error)[:300]")
             body += [f"if {key} not in built:", *indent([*build, f"built[{key}] = f"])]
             body.append(f"f = built[{key}]")
             lines.append("built = {}")
@@ -84,8 +86,13 @@ class HistorySide(Side):
             lines[:0] = self._under(f"len(calls) <= {earlier}", [f"return {calling}"], "if")
         read = "repr(error)[:300]" if self.reading.catches else self.value
         if self.reading.catches or self.reading.in_mode:
-            lines += ["try:", f"    output = {calling}", "except Exception as error:"]
-            lines += indent([f"seen.append({read})", "raise"])
+            lines += self._noting([f"output = {calling}"], read)
         else:
             lines.append(f"output = {calling}")
         return [*lines, f"seen.append({self.value})", "return output"]
+
+    @staticmethod
+    def _noting(lines: list[str], read: str) -> list[str]:
+        """If they raise, it is read there, since the history may catch the error."""
+        handler = [f"seen.append({read})", "raise"]
+        return ["try:", *indent(lines), "except Exception as error:", *indent(handler)]

@@ -22,6 +22,8 @@ from gradharness.triage.edits import with_steps
 _MOST_NODES = 12
 # Which tensor an expression gives: an operand's name, or a number for the result of a step.
 _Tensor = str | int | None
+# The grammar has no `pass`, and shrinking drops a block that is empty. This computes nothing.
+_PASS = Step("probe", returned=False)
 _QUERIES = QUERIES | {"isinstance", "len", "range", "is_floating_point"}
 
 
@@ -59,7 +61,7 @@ class _Translator:
 
         def marked(node: Node) -> Node:
             if isinstance(node, Block | Scope):
-                return replace(node, body=tuple(map(marked, node.body)))
+                return replace(node, body=tuple(map(marked, node.body)) or (_PASS,))
             is_hidden = any(node is step for step in self._made) and id(node) not in returned
             return replace(node, returned=False) if is_hidden and isinstance(node, Step) else node
 

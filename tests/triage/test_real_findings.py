@@ -146,3 +146,16 @@ def test_the_repro_of_state_that_an_earlier_backward_has_changed(cli, write_case
     case = write_case("recomputed.py", text)
     findings = cli(case.parent, "run", case, "--runner", "aot_eager").table("findings")
     assert findings[["aspect", "repro_confirmed"]].to_numpy().tolist() == [["mutation", "yes"]]
+
+
+def test_the_repro_of_a_history_whose_export_fails(cli, write_case, repros_are_run):
+    text = """
+        def fn(x):
+            if torch.compiler.is_compiling():
+                raise KeyError("traced")
+            return x * 2
+        def history(fn): return fn(torch.ones(2))
+    """
+    case = write_case("unbuilt.py", text)
+    findings = cli(case.parent, "run", case, "--runner", "export").table("findings")
+    assert findings[["aspect", "repro_confirmed"]].to_numpy().tolist() == [["exception", "yes"]]

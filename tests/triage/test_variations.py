@@ -136,6 +136,7 @@ def test_known_differences_label_it(vary, tmp_path, match, label):
         ("t._dynamo.graph_break()\n return helper(x)", "break+decorator.enable_grad(detach)"),
         ("x.relu_()\n return x.data, t.is_grad_enabled()", "update+dot_data+probe"),
         ("return t.func.vmap(lambda v: v * 2)(x)", "vmap(mul)"),
+        ("with t.no_grad():\n  pass", "no_grad(_probe)"),
     ],
 )
 def test_code_is_said_in_the_grammars_statements(body, program):

@@ -44,6 +44,10 @@ _VIEW_OF_AN_ALIAS = Check(
     beside="view",
 )
 
+# Any subclass among a graph's inputs and outputs does it, beside any two inputs that alias.
+_BESIDE_ALIASES = same_error(
+    Step("mul", "paired"), Step("update", "data"), Step("mul", "data_view")
+)
 
 _LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
 
@@ -102,6 +106,7 @@ OPERANDS = Registry(
         make="rows = [torch.full((2, 2), 0.1{dtype}), torch.full((3, 2), 0.2{dtype})]\n"
         "jagged = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)",
         plainer=("last", "x"),
+        relies_on=(_BESIDE_ALIASES,),
         view="chunk",
         takes_any_op=False,
         is_tracked_leaf=True,
@@ -228,6 +233,7 @@ OPERANDS = Registry(
                 inherited=True,
                 beside="view",
             ),
+            same_error(Step("dot_data", "tagged")),
         ),
         definitions=("class Tagged(torch.Tensor):\n    pass",),
         plainer=("last", "x"),
@@ -240,6 +246,7 @@ OPERANDS = Registry(
         make=f"halves = torch.tensor({_LOW}{{dtype}}), torch.tensor({_HIGH}{{dtype}})\n"
         "paired = TwoTensor(*halves).requires_grad_()",
         imports=("from torch.testing._internal.two_tensor import TwoTensor",),
+        relies_on=(_BESIDE_ALIASES,),
         plainer=("last", "x"),
         takes_any_op=False,
         is_tracked_leaf=True,

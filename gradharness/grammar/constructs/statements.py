@@ -7,7 +7,7 @@ from gradharness.grammar.constructs.kernels import KERNELS
 from gradharness.grammar.constructs.record import SILENT, Check, ignores, same_error, same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
 from gradharness.grammar.constructs.tensors import TENSORS
-from gradharness.grammar.tree import SIN, UPDATE, Block, Program, Step
+from gradharness.grammar.tree import MUL, SIN, UPDATE, Block, Program, Step
 
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
@@ -81,7 +81,7 @@ STATEMENTS = Registry(
         resembles=(Step("mul", "data"),),
         aliases=True,
         spelled=("detach",),
-        relies_on=(same_object("detach"),),
+        relies_on=(same_object("detach"), same_error(MUL, Step("row"), Step("detach"))),
         cuts_tape=True,
     ),
     Statement(
