@@ -103,7 +103,12 @@ def main() -> None:
     work = []
     for entry, table in zip(known.load(file), document["known"], strict=True):
         tables = [table, *table.get("match", [])][-len(entry.match) :]
-        work += [(entry, m, t) for m, t in zip(entry.match, tables, strict=True) if not m.tried_on]
+        work += [
+            (entry, match, each)
+            for match, each in zip(entry.match, tables, strict=True)
+            # A shrunk variation is not stored, so it cannot be run.
+            if not match.tried_on and not match.case.endswith("~reduced")
+        ]
 
     def place(at: int) -> tuple[bool, ...]:
         """The entries that a maintainer would read first, and the slowest last."""

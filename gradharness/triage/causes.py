@@ -132,17 +132,16 @@ def _accounts_for(check: Check, symptom: Symptom) -> bool:
 
 
 def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness]:
-    """The ways in which the check's first call fails, the worst first."""
+    """The ways in which the check's call fails, the worst first."""
     for target in ladder(witness.target) if check.inherited else [witness.target]:
-        there = Witness(check.program, 0, witness.symptom, target)
+        there = Witness(check.program, check.call, witness.symptom, target)
         failures = there.mismatches(evaluate)
         if check.by_message:
             own = witness.gists(evaluate)
             failures = [mismatch for mismatch in failures if symptoms.gist(mismatch) in own]
         shown = {mismatch.symptom for mismatch in failures}
         for symptom in sorted(shown, key=lambda s: (symptoms.as_cause(s).rank, s)):
-            counts = ASPECTS[symptom.aspect].about_results and symptoms.matches(
-                symptom, check.fails_as
-            )
+            is_meant = ASPECTS[symptom.aspect].about_results or str(symptom) in check.fails_as
+            counts = is_meant and symptoms.matches(symptom, check.fails_as)
             if counts and (found := replace(there, symptom=symptom)).holds(evaluate):
                 yield found

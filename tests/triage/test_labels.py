@@ -169,5 +169,6 @@ def test_every_built_in_entry_can_be_found_stale():
     cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None, None, 0).cases}
     for entry in known.load(curated_folder() / "known.toml"):
         for example in (match.example or match.case for match in entry.match):
-            # An operator's example needs the tested torch's OpInfo.
+            # A shrunk variation is in no suite, and an operator's example needs torch's OpInfo.
+            example = re.sub(r"gen/(.*)~reduced", r"\1", example)
             assert example in cases or re.fullmatch(r"gen/[\w.]+/.*operator.*", example), example

@@ -142,6 +142,7 @@ OPERANDS = Registry(
         "x_view",
         "an input that views `x`",
         make="x_view = x.t()",
+        relies_on=(same_error(Step("update", "x"), Step("mul", "x_view"), calls=("no_grad",)),),
         base="x",
         plainer=("last", "nonleaf", "y", "twin", "x"),
         for_all=False,

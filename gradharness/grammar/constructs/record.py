@@ -35,6 +35,8 @@ class Check:
     beside: str = ""
     # Whether it accounts only for an error with the same text as its own.
     by_message: bool = False
+    # The call in which it fails.
+    call: int = 0
 
 
 def same_error(*body: Node, **options: Any) -> Check:

@@ -9,6 +9,13 @@ from gradharness.grammar.constructs.statement import Statement, if_tracked
 from gradharness.grammar.constructs.tensors import TENSORS
 from gradharness.grammar.tree import MUL, SIN, UPDATE, Block, Program, Step
 
+
+def _goes_stale(change: str) -> Check:
+    """A tracer that keeps its first reading of `requires_grad` later takes the wrong branch."""
+    program = Program((Step("read_requires_grad"),), calls=("grad",) * 2, change="input_gains_grad")
+    return Check(program, ("observed_flag:*",), beside=change, call=1)
+
+
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
 STATEMENTS = Registry(
@@ -141,6 +148,7 @@ STATEMENTS = Registry(
             "observed_flag:reads_true": "requires_grad:gained",
             "observed_flag:reads_false": "requires_grad:lost",
         },
+        relies_on=tuple(map(_goes_stale, ("input_gains_grad", "input_loses_grad"))),
     ),
     Statement(
         "hook",

@@ -53,6 +53,8 @@ ASPECTS.add(
                 accounts_for=(
                     *("gradient:missing", "gradient:wrong", "is_inference:gained"),
                     *("mutation:requires_grad_lost", "mode_after:grad_kept", *AUTOGRAD_CHECKS),
+                    # Inductor's backward checks the size of that output's gradient, which is None.
+                    "exception:backward_raises:TypeError",
                 ),
                 leads_to=("requires_grad:*",),
                 mirror="gained",
