@@ -121,7 +121,8 @@ def _toward(witness: Witness, program: Program, words: Trigger) -> Program | Non
         calls = (*calls[:-1], mode)
     dtype, change, history, setting = map(plain, program.options, Program(()).options)
     module = program.module and "module" in words
-    part = Program(tuple(visit(program.body)), module, calls, dtype, change, history, setting)
+    body = tuple(visit(program.body))
+    part = Program(body, module, calls, dtype, change, history, setting, program.operator)
     return part if part.body and words <= set(trigger.of_program(part)) else None
 
 
