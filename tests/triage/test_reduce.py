@@ -15,6 +15,7 @@ from gradharness.grammar.tree import (
     VIEW,
     BareCall,
     Block,
+    Operator,
     Program,
     Scope,
     Step,
@@ -26,6 +27,7 @@ from gradharness.triage import passes
 from gradharness.triage.grouping import Grouping
 from gradharness.triage.order import sort_key
 from gradharness.triage.reduce import reduce, simpler
+from gradharness.triage.short_cuts import short_cut
 from gradharness.triage.witness import Witness
 
 WRONG = Symptom("value", "wrong")
@@ -273,6 +275,21 @@ def test_a_second_fault_behind_a_known_one_still_surfaces():
     program = Program((Block("no_grad", (VIEW, Step("hook"))),))
     found, _ = as_on_aot_eager(inside("no_grad", "view"), inside("no_grad", "hook"))(program)
     assert found == [minimal("no_grad", VIEW), minimal("no_grad", Step("hook"))]
+
+
+def test_a_short_cut_keeps_the_operator():
+    operator = Operator("var_mean", "torch.var_mean({a})", ("x",), ("torch.ones(2)",))
+    body = (Block("no_grad", (Step("operator"),)), Step("operator", "x"))
+    lost = Symptom("requires_grad", "lost")
+    witness = Witness(Program(body, operator=operator), 0, lost, Target("aot_eager", "cpu", "env"))
+
+    def evaluate(case, target):
+        found = [Mismatch(0, "grad", *lost, "output", "True", "False")]
+        is_shown = target == witness.target and "var_mean" in case.source
+        return Outcome(Status.MISMATCH, "", mismatches=tuple(found * is_shown))
+
+    kept, part = short_cut(evaluate, witness, {0, 1, 2})
+    assert (kept, part.program.operator) == ({0, 1}, operator)
 
 
 def test_a_known_fault_that_this_compiler_lacks_is_not_assumed():
