@@ -2,7 +2,7 @@
 
 import functools
 
-from gradharness.grammar.constructs.record import Check
+from gradharness.grammar.constructs.record import Check, same_error
 from gradharness.grammar.constructs.statement import Statement
 from gradharness.grammar.tree import UPDATE, Program, Step
 
@@ -126,6 +126,7 @@ TENSORS = (
         "`unsqueeze_()`",
         "{a}.unsqueeze_(0)",
         plainer=("view", "update", "transpose_in_place"),
+        relies_on=(same_error(Step("unsqueeze_in_place", "data")),),
     ),
     _write(
         "set",
