@@ -1,0 +1,34 @@
+"""Spellings of one fault of a real compiler, which must come down to one finding."""
+
+import pytest
+
+from gradharness.core.result import Result, Target
+from gradharness.grammar.naming import program_of
+from gradharness.grammar.printer import to_case
+from gradharness.triage.grouping import Grouping
+
+# The runner, the start of the symptom, the plainest program, and another.
+ALIKE = [
+    ("export", "mode_after", "call.set_grad_enabled_false+mul@grad",
+     "no_grad(stored.set_grad_enabled_false(mul))@grad"),
+    ("export", "exception", "unsqueeze_in_place_data@grad", "unsqueeze_in_place@no_grad"),
+    ("export", "", "read_requires_grad@grad2@input_gains_grad",
+     "autograd_grad@grad2@input_gains_grad"),
+    ("aot_eager", "exception", "mul_paired+update_data+mul_data_view@grad",
+     "_mul_jagged+mul_data+update_data_view@grad"),
+    ("aot_eager", "exception", "mul+row+detach@grad", "mul+unsqueeze_in_place+detach@grad"),
+    ("aot_eager", "exception", "update+mul_x_view@no_grad", "dot_data_update+mul_x_view@grad"),
+]  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("runner", "symptom", "plainest", "other"), ALIKE)
+def test_two_spellings_of_a_fault_have_one_id(engine, runner, symptom, plainest, other):
+    def ids(name):
+        case, target = to_case(program_of(name)), Target(runner, "cpu", "here")
+        result = Result(case.id, target, engine.evaluate(case, target))
+        behind = Grouping(engine.evaluate).faults_of(case, result)
+        return {f.id for faults in behind for f in faults if str(f.symptom).startswith(symptom)}
+
+    assert len(expected := ids(plainest)) == 1
+    assert ids(other) == expected
