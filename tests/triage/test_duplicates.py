@@ -16,6 +16,8 @@ ALIKE = [
      "autograd_grad@grad2@input_gains_grad"),
     ("aot_eager", "exception", "mul_paired+update_data+mul_data_view@grad",
      "_mul_jagged+mul_data+update_data_view@grad"),
+    ("export", "", "mul_data+track@grad", "track_data@grad"),
+    ("aot_eager", "requires_grad", "dual_level(probe)@inference", "dual_level(view)@inference"),
     ("aot_eager", "exception", "mul+row+detach@grad", "mul+unsqueeze_in_place+detach@grad"),
     ("aot_eager", "exception", "update+mul_x_view@no_grad", "dot_data_update+mul_x_view@grad"),
 ]  # fmt: skip

@@ -302,6 +302,15 @@ ENCLOSURES = Registry(
         ),
         imports=("from torch.autograd import forward_ad",),
         plainer=("jvp",),
+        # A dual is a view of its primal, whatever is done with it.
+        relies_on=(
+            Check(
+                Program((Scope("dual_level", (PROBE,)),), calls=("inference",)),
+                ("requires_grad:lost",),
+                ("requires_grad:lost",),
+                only_under="inference",
+            ),
+        ),
     ),
     _more(
         "while_loop",

@@ -88,7 +88,20 @@ STATEMENTS = Registry(
         resembles=(Step("mul", "data"),),
         aliases=True,
         spelled=("detach",),
-        relies_on=(same_object("detach"), same_error(MUL, Step("row"), Step("detach"))),
+        relies_on=(
+            same_object("detach"),
+            same_error(MUL, Step("row"), Step("detach")),
+            # A view that is taken off the tape has None for a gradient, which backward may read.
+            Check(
+                Program(
+                    (Step("mul", returned=False), Step("detach"), Step("view", "earlier")),
+                    calls=("grad",),
+                ),
+                ("gradient:missing",),
+                ("exception:backward_raises:TypeError",),
+                beside="view",
+            ),
+        ),
         cuts_tape=True,
     ),
     Statement(
@@ -104,6 +117,14 @@ STATEMENTS = Registry(
         "{a}.requires_grad_()",
         plainer=("break",),
         spelled=("requires_grad_",),
+        # It is lost on an input as on a result.
+        relies_on=(
+            Check(
+                Program((Step("mul", "data"), Step("track")), calls=("grad",)),
+                ("requires_grad:lost",),
+                ("mutation:requires_grad_lost",),
+            ),
+        ),
     ),
     Statement(
         "dot_data",
@@ -124,8 +145,17 @@ STATEMENTS = Registry(
         "setting `.data`",
         "{a}.data = {a}.data * 2",
         plainer=("update", "break", "dot_data"),
-        # Dynamo writes it under no_grad.
-        relies_on=(ignores("no_grad", "grad", "exception:*:autograd_check", inherited=True),),
+        relies_on=(
+            # Dynamo writes it under no_grad.
+            ignores("no_grad", "grad", "exception:*:autograd_check", inherited=True),
+            # An alias whose assignment is lost keeps its old memory along with its old values.
+            Check(
+                Program((UPDATE, Step("dot_data_assign", "x_data")), calls=("no_grad",)),
+                ("mutation:wrong",),
+                ("aliasing:gained",),
+                beside="x_data",
+            ),
+        ),
         built_on=("dot_data",),
     ),
     Statement(
