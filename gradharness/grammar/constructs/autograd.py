@@ -2,12 +2,14 @@
 
 import functools
 
-from gradharness.grammar.constructs.record import same_object
+from gradharness.grammar.constructs.record import Check, same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
+from gradharness.grammar.tree import Program, Step
 
 _op = functools.partial(Statement, for_all=False)
 _read = functools.partial(_op, computes=False, plainer=("probe", "read_requires_grad"))
 
+_DYNAMO_FAILS = ("exception:raises:InternalTorchDynamoError",)
 _LAYER = "self.{0} = torch.nn.Linear(2, 2)\nself.{0}.register_{1}"
 _LEAF_FUNCTION = """\
 @leaf_function
@@ -114,6 +116,14 @@ AUTOGRAD = (
         "{new} = opaque({a})[0]",
         imports=("from torch._dynamo.decorators import leaf_function",),
         definitions=(_LEAF_FUNCTION,),
+        # Whatever makes dynamo skip the frame that calls it. The error's text varies.
+        relies_on=(
+            Check(
+                Program((Step("retain_grad"), Step("leaf_function")), calls=("grad",)),
+                _DYNAMO_FAILS,
+                _DYNAMO_FAILS,
+            ),
+        ),
         plainer=("sin",),
     ),
     _op(

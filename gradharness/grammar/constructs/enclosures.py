@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, indent
-from gradharness.grammar.constructs.record import Check, Construct, ignores
+from gradharness.grammar.constructs.record import Check, Construct, ignores, same_error
 from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Block, Body, Program, Scope, Step
 
 if TYPE_CHECKING:
@@ -262,6 +262,7 @@ ENCLOSURES = Registry(
         "region",
         "`nested_compile_region`",
         write=_decorated("@torch.compiler.nested_compile_region", calls=2),
+        relies_on=(same_error(Scope("region", (BREAK,))),),
     ),
     _more(
         "selective_checkpoint",

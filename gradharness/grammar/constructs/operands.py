@@ -247,7 +247,8 @@ OPERANDS = Registry(
         make=f"halves = torch.tensor({_LOW}{{dtype}}), torch.tensor({_HIGH}{{dtype}})\n"
         "paired = TwoTensor(*halves).requires_grad_()",
         imports=("from torch.testing._internal.two_tensor import TwoTensor",),
-        relies_on=(_BESIDE_ALIASES,),
+        # Every history's loss mixes the outputs, and so sends a subclass back to a plain one.
+        relies_on=(_BESIDE_ALIASES, same_error(MUL, Step("mul", "paired"), history="accumulation")),
         plainer=("last", "x"),
         takes_any_op=False,
         is_tracked_leaf=True,
