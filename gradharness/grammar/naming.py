@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradharness.core.case import DEFAULT_CALLS
+from gradharness.core.registry import Registry
 from gradharness.grammar.constructs import (
     CHANGES,
     CONSTRUCTS,
@@ -21,6 +22,12 @@ from gradharness.grammar.constructs import (
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step
 
 _LONGEST_ID = 120
+_KINDS: dict[str, Registry[Any]] = {
+    "dtype": DTYPES,
+    "change": CHANGES,
+    "setting": SETTINGS,
+    "history": HISTORIES,
+}
 
 
 def case_id(program: Program) -> str:
@@ -45,8 +52,7 @@ def program_of(case: str) -> Program:
     name, *options = case.removeprefix("gen/").split("@")
     is_module = name.startswith("module(")
     body = _read(iter(re.findall(r"[^+()]+\(?|\)", name.removeprefix("module("))))
-    kinds = {"dtype": DTYPES, "change": CHANGES, "setting": SETTINGS, "history": HISTORIES}
-    named: dict[str, Any] = {k: each for each in options for k in kinds if each in kinds[k]}
+    named: dict[str, Any] = {k: each for each in options for k in _KINDS if each in _KINDS[k]}
     if options and options[0] not in named.values():
         runs = re.findall(r"([a-z_]+)(\d*)", options[0])
         named["calls"] = tuple(mode for mode, count in runs for _ in range(int(count or 1)))
