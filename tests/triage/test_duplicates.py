@@ -19,6 +19,8 @@ ALIKE = [
     ("dynamo", "exception", "retain_grad+leaf_function@grad",
      "exit_stack.no_grad(leaf_function)@grad"),
     ("aot_eager", "exception", "mul+mul_paired@accumulation", "mul+mul_paired@in_autocast"),
+    ("dynamo", "requires_grad", "no_grad(identity_function)@grad",
+     "_mul+identity_function_x@no_grad"),
     ("export", "", "mul_data+track@grad", "track_data@grad"),
     ("aot_eager", "requires_grad", "dual_level(probe)@inference", "dual_level(view)@inference"),
     ("aot_eager", "exception", "mul+row+detach@grad", "mul+unsqueeze_in_place+detach@grad"),

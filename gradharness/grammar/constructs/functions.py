@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gradharness.grammar.constructs.record import same_object
+from gradharness.grammar.constructs.record import Check, same_object
 from gradharness.grammar.constructs.statement import Statement
-from gradharness.grammar.tree import Step
+from gradharness.grammar.tree import Block, Program, Step
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
 _FUNCTION = """\
@@ -228,7 +228,16 @@ FUNCTIONS = (
         "Reverse.apply({a})",
         _IDENTITY,
         aliases=True,
-        relies_on=(same_object("identity_function"),),
+        relies_on=(
+            same_object("identity_function"),
+            # The same with grad off for the whole call.
+            Check(
+                Program((Block("no_grad", (Step("identity_function"),)),), calls=("grad",)),
+                ("requires_grad:gained",),
+                ("requires_grad:gained",),
+                only_under="no_grad",
+            ),
+        ),
     ),
     _variety("forking_function", "a two-output `Function`", "Fork.apply({a})[0]", _TWO_OUTPUTS),
     _variety(

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gradharness.worker.state.backward import reaches
+from gradharness.worker.state.snapshot import version_of
 from gradharness.worker.state.walk import Place
 from gradharness.worker.state.watched import State
 
@@ -20,7 +21,7 @@ class Before:
 
     def __init__(self, state: State) -> None:
         self._tensors = state.tensors
-        self._versions = {place: _version(tensor) for place, tensor in state.tensors.items()}
+        self._versions = {place: version_of(tensor) for place, tensor in state.tensors.items()}
         self._values = {place: _mark(value) for place, value in state.values.items()}
         self._nodes = {_node(tensor) for tensor in state.tensors.values()} - {None}
 
@@ -32,7 +33,7 @@ class Before:
         return frozenset(
             place.name
             for place, tensor in self._tensors.items()
-            if place in after.tensors and _version(tensor) > self._versions[place]
+            if place in after.tensors and version_of(tensor) > self._versions[place]
         )
 
     def rebound(self, after: State) -> frozenset[str]:
@@ -53,11 +54,6 @@ class Before:
             now = after.values.get(place, ABSENT)
             if self._values.get(place, missing) != _mark(now) and not after.is_private(place):
                 yield place, now
-
-
-def _version(tensor: torch.Tensor) -> int:
-    unread = tensor.is_inference() if not torch.nn.parameter.is_lazy(tensor) else True
-    return 0 if unread else tensor._version
 
 
 def _node(tensor: torch.Tensor) -> Any:

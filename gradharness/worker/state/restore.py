@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradharness.worker.state.snapshot import contents, has_storage
+from gradharness.worker.state.snapshot import contents, has_storage, version_of
 
 
 def binding_restorer(holder: Any) -> Callable[[], None]:
@@ -41,7 +41,7 @@ def tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
         or (has_storage(tensor) and contents(tensor) is None)
     ):
         return lambda: None
-    version, requires_grad, data = tensor._version, tensor.requires_grad, tensor.detach().clone()
+    version, requires_grad, data = version_of(tensor), tensor.requires_grad, tensor.detach().clone()
     gradient = tensor.grad if tensor.is_leaf else None
 
     def restore() -> None:
@@ -50,7 +50,7 @@ def tensor_restorer(tensor: torch.Tensor) -> Callable[[], None]:
             not tensor.is_nested and tensor.shape != data.shape
         ):  # as an observer resizes its buffers
             tensor.data = data
-        elif tensor._version != version or not _same_numbers(tensor, data):
+        elif version_of(tensor) != version or not _same_numbers(tensor, data):
             tensor.data.copy_(data)
         if tensor.is_leaf:
             tensor.grad = gradient

@@ -146,6 +146,17 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return not (wraps or lazy or tensor.is_nested) and tensor.layout is torch.strided
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """0 for one that has no version counter."""
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_inference():
+        return 0
+    # An inference tensor whose `.data` is assigned becomes an ordinary one, but gets no counter.
+    try:
+        return tensor._version
+    except RuntimeError:
+        return 0
+
+
 def contents(tensor: torch.Tensor) -> torch.Tensor | None:
     """Its numbers as a plain tensor, which may share its memory. None if they cannot be read."""
     if _functorch.is_functorch_wrapped_tensor(tensor):

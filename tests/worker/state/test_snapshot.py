@@ -108,3 +108,16 @@ def test_unusual_dtypes_pass_through_a_worker(evaluate):
     """
     outcome = evaluate(case, "dynamo")
     assert (outcome.status, outcome.uncompared) == ("agree", ()), outcome.detail
+
+
+def test_an_inference_tensor_whose_data_is_assigned_is_still_compared(evaluate):
+    case = """
+        CALLS = ["no_grad"]
+        def fn(cached):
+            cached.data = cached.data * 2
+            return cached + 1
+        def make_inputs():
+            with torch.inference_mode():
+                return (torch.ones(2),)
+    """
+    assert evaluate(case, "eager").status == "agree"
