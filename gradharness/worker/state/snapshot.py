@@ -184,7 +184,7 @@ def contents(tensor: torch.Tensor) -> torch.Tensor | None:
 def dense(tensor: torch.Tensor) -> torch.Tensor:
     """Its stored numbers in the ordinary layout, differentiably."""
     if tensor.is_nested:
-        return torch.cat([part.flatten() for part in tensor.unbind()])
+        return torch.cat([part.flatten() for part in _rows(tensor)])
     if tensor.is_mkldnn:
         return tensor.to_dense()
     if tensor.layout is not torch.strided:
@@ -224,7 +224,12 @@ def _densely(tensor: torch.Tensor) -> str:
 def _nested_shape(tensor: torch.Tensor) -> list[list[int]]:
     # A jagged inference tensor can be taken apart only in inference mode.
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-        return [list(part.shape) for part in tensor.unbind()]
+        return [list(part.shape) for part in _rows(tensor)]
+
+
+def _rows(nested: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    # An ordinary jagged tensor may wrap an inference tensor, and then no view of it can be made.
+    return (nested.clone() if nested.layout is torch.jagged else nested).unbind()
 
 
 def _is_freed(tensor: torch.Tensor) -> bool:

@@ -38,6 +38,13 @@ def escaped(transform, value):
     return kept[0]
 
 
+def jagged_around_an_inference_tensor(value):
+    rows = torch.nested.nested_tensor([torch.ones(2, 2), torch.ones(3, 2)], layout=torch.jagged)
+    with torch.inference_mode():
+        scaled = rows * value
+    return scaled.detach()
+
+
 def nested(depth, value):
     for _ in range(depth):
         value = [value]
@@ -64,6 +71,7 @@ def test_any_dtype_is_compared(name):
         lambda value: sparse(value, 9).to_sparse_csr(),
         lambda value: torch.quantize_per_tensor(torch.tensor([value]), 0.1, 0, torch.qint8),
         lambda value: torch.nested.nested_tensor([torch.ones(2), torch.full((3,), value)]),
+        jagged_around_an_inference_tensor,
         lambda value: TwoTensor(torch.ones(2), torch.full((2,), value)),
         lambda value: escaped(torch.func.vmap, value),
         lambda value: escaped(torch.func.grad, value),
@@ -71,7 +79,19 @@ def test_any_dtype_is_compared(name):
         lambda value: 10**5000 + int(value),
         lambda value: nested(3000, torch.tensor(value)),
     ],
-    ids=["coo", "csr", "quantized", "nested", "subclass", "vmap", "grad", "int64", "huge", "deep"],
+    ids=[
+        "coo",
+        "csr",
+        "quantized",
+        "nested",
+        "jagged",
+        "subclass",
+        "vmap",
+        "grad",
+        "int64",
+        "huge",
+        "deep",
+    ],
 )
 def test_any_kind_of_value_is_compared_by_its_contents(make):
     assert differences(make(2.0), make(2.0)) == []
