@@ -8,6 +8,7 @@ from gradharness.repro.side import Side
 _MODE = (
     "torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled({!r})"
 )
+_ERROR = "repr(error)[:300]"
 # It shares all that the module has, and only its call is another.
 _STAND_IN = [
     'model = object.__new__(type("Model", (type(fn),), dict.fromkeys(["__call__", "forward"], staticmethod(call))))',  # noqa: E501
@@ -43,7 +44,7 @@ class HistorySide(Side):
             return [*lines, *self._under("contextlib.suppress(Exception)", [running])]
         lines += filter(None, [self._fill(self.reading.before)])
         if self.reading.catches:
-            failing = ["except Exception as error:", "    return repr(error)[:300]"]
+            failing = ["except Exception as error:", f"    return {_ERROR}"]
             return [*lines, "try:", *indent([running]), *failing]
         return [*lines, running]
 
@@ -65,7 +66,7 @@ class HistorySide(Side):
             modes = {call.ambient for call in self._finding.outcome.calls}
             key = f"({_MODE.format(device)})" if by_mode and len(modes) > 1 else "0"
             if self._finding.mismatch.where == "build" and not self._at_end:
-                build = self._noting(build, "repr(error)[:300]")
+                build = self._noting(build, _ERROR)
             body += [f"if {key} not in built:", *indent([*build, f"built[{key}] = f"])]
             body.append(f"f = built[{key}]")
             lines.append("built = {}")
@@ -84,7 +85,7 @@ class HistorySide(Side):
         lines = [*filter(None, [self._fill(self.reading.before)])]
         if earlier := self._finding.mismatch.call:
             lines[:0] = self._under(f"len(calls) <= {earlier}", [f"return {calling}"], "if")
-        read = "repr(error)[:300]" if self.reading.catches else self.value
+        read = _ERROR if self.reading.catches else self.value
         if self.reading.catches or self.reading.in_mode:
             lines += self._noting([f"output = {calling}"], read)
         else:
