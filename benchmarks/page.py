@@ -12,7 +12,6 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -97,8 +96,7 @@ def visit(tab: Page, file: Path) -> dict[str, float]:
 
 def made_up(times: int) -> Run:
     suite, draw = suites.build("standard"), random.Random(0)
-    nothing = Expectations(None, []), SimpleNamespace(environments={})
-    run = Run(header(Request(), suite, *nothing), review=Review())
+    run = Run(header(Request(), suite.cases, Expectations(None, []), ()), review=Review())
     accepted = [f for f in baseline.load(BASELINE).findings if f.target.env == ENV]
     copies = {
         case: [

@@ -215,13 +215,27 @@ def run(**options: Any) -> None:
     metavar="N",
     help="End the program once it has made N calls of what it compiles.",
 )
+@click.option("--every", type=click.IntRange(1), metavar="N", help="Also check each Nth call.")
+@click.option(
+    "--narrow",
+    type=click.IntRange(0),
+    default=limits.NARROWING_RUNS,
+    show_default=True,
+    metavar="RUNS",
+    help="The most runs of saved calls to spend on narrowing findings. 0 turns that off.",
+)
+@click.option(
+    "--keep-data",
+    is_flag=True,
+    help="Keep the weights and inputs of a call that differed in --out, for repros and `recheck`.",
+)
 @click.option(
     "--jobs",
     type=click.IntRange(1, limits.JOBS),
     default=1,
     show_default=True,
     metavar="N",
-    help="Workers at once. Each holds a copy of the model.",
+    help="Workers at once, for narrowing. Each holds a copy of the model.",
 )
 @_timeout_option
 @_memory_option
@@ -229,16 +243,21 @@ def run(**options: Any) -> None:
 @_known_option
 @_out_option
 def watch(
-    program: tuple[str, ...], is_module: bool, stop_after: int | None, **options: Any
+    program: tuple[str, ...],
+    is_module: bool,
+    stop_after: int | None,
+    every: int | None,
+    **options: Any,
 ) -> None:
-    """Run a program unchanged, and check what it compiles on its real inputs.
+    """Run a program unchanged, and check its compiled calls against eager as it makes them.
 
-    All after SCRIPT is the program's. Exits with the program's status if that is not 0, and
-    otherwise as `run` does.
+    All after SCRIPT is the program's. Exits with the program's status if that is not 0, with 2 if
+    something that it compiled and called could not be judged, and otherwise as `run` does.
     """
     from gradharness.app import watch as command
 
-    sys.exit(command.watch(Request(watched=("-m",) * is_module + program, **options), stop_after))
+    request = Request(watched=("-m", program[0]) if is_module else program[:1], **options)
+    sys.exit(command.watch(request, program[1:], every or 0, stop_after or 0))
 
 
 @main.command()

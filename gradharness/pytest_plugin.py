@@ -17,6 +17,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="For the report of --gradharness-watch. By default reports/latest.",
     )
+    group.addoption(
+        "--gradharness-narrow", type=int, metavar="RUNS", help="As `gradharness watch --narrow`."
+    )
+    group.addoption(
+        "--gradharness-keep-data", action="store_true", help="As `gradharness watch --keep-data`."
+    )
     for name, metavar, action, text in [
         ("runner", "NAME", "append", "Repeatable. By default those of `gradharness run`."),
         ("device", "cpu|cuda", "store", "By default cpu."),

@@ -6,7 +6,6 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -191,8 +190,7 @@ def make_run():
         torch="2.13.0",
         env=None,
     ):
-        nothing = Suite(()), Expectations(None, []), SimpleNamespace(environments={})
-        run = Run(pipeline.header(Request(), *nothing), review=Review())
+        run = Run(pipeline.header(Request(), (), Expectations(None, []), ()), review=Review())
         env = env or f"torch-{torch.rpartition('.')[0]}"
         run.cases = {case.id: case for case in (*failing, *agreeing)}
         calls = (CallResult(0, "grad", False, False, True),)
@@ -251,7 +249,8 @@ def made_up_run():
         suite = cases if isinstance(cases, Suite) else Suite(tuple(cases))
         expected = Expectations(baseline, [], accepts_spread=spread)
         with Engine(Resources(jobs=jobs), MadeUpPool(outcome, **where)) as engine:
-            journal = Journal(pipeline.header(request, suite, expected, engine), file, earlier)
+            header = pipeline.header(request, suite.cases, expected, engine.environments)
+            journal = Journal(header, file, earlier)
             pipeline.carry_out(request, suite, expected, engine, journal, deadline)
         journal.run.pool = engine.pool
         return journal.run

@@ -25,8 +25,7 @@ class News:
         self._engine, self._journal, self._expected = engine, journal, expected
         self._grouping = Grouping(engine.evaluate)
         self._accepted = {f.id for f in expected.baseline.findings} if expected.baseline else set()
-        # Narrowing may make one finding of several in a watched program.
-        self._is_silent = progress.is_silent() or bool(journal.run.header.arguments.watched)
+        self._is_silent = progress.is_silent()
         self._met: set[tuple[str, Target]] = set()
         self._lock = threading.Lock()
 

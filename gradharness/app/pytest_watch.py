@@ -1,7 +1,8 @@
-"""`pytest --gradharness-watch`: what the tests compile is checked once they have all run."""
+"""`pytest --gradharness-watch`: what the tests compile is checked as they call it."""
 
 import contextlib
 import io
+import json
 import os
 import signal
 import tempfile
@@ -11,9 +12,11 @@ from typing import Any
 
 import pytest
 
-from gradharness.core import conventions
+from gradharness.core import conventions, limits
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
+from gradharness.core.result import fields_of
+from gradharness.core.watch_log import Orders
 from gradharness.watch import hooks
 
 
@@ -31,18 +34,25 @@ class _Check:
 
         option, self._summary = config.known_args_namespace, io.StringIO()
         try:
+            if (narrow := option.gradharness_narrow) is not None and narrow < 0:
+                raise InputError(f"--gradharness-narrow must be 0 or more, not {narrow}")
             self._request = replace(
                 pytest_cases.requested(option),
                 runners=(),
                 devices=(),
                 out=Path(option.gradharness_out).resolve(),
-                watched=("-m", "pytest", *config.invocation_params.args),
+                watched=("-m", "pytest"),
+                narrow=limits.NARROWING_RUNS if narrow is None else narrow,
+                keep_data=option.gradharness_keep_data,
             )
             self._expected = watch.expectations(self._request)
         except InputError as error:
             raise pytest.UsageError(f"--gradharness-watch: {error}") from error
         self._scratch = tempfile.TemporaryDirectory(prefix="gradharness-")
-        os.environ[conventions.WATCH_VARIABLE] = self._scratch.name
+        orders = Orders(
+            self._scratch.name, saves=bool(self._request.narrow or self._request.keep_data)
+        )
+        os.environ[conventions.WATCH_VARIABLE] = json.dumps(orders, default=fields_of)
         config.add_cleanup(self._scratch.cleanup)
 
     # After xdist has ended its processes.
@@ -56,7 +66,7 @@ class _Check:
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             with contextlib.redirect_stdout(self._summary):
-                session.exitstatus = watch.check(request, self._expected, Path(self._scratch.name))
+                session.exitstatus = watch.report(request, self._expected, Path(self._scratch.name))
         except (InputError, OSError) as error:
             self._summary.write(f"Error: {error}\n")
             session.exitstatus = session.exitstatus or 2

@@ -20,7 +20,7 @@ def recheck(folder: Path, ids: Sequence[str], pythons: Sequence[str]) -> int:
     if run.damaged and not ids:
         raise InputError(f"{run.damaged[0]} is damaged, so not all findings are known")
     wanted = {witnesses.with_id(run, typed, folder) for typed in ids}
-    findings = [f for f in run.findings if (f.id in wanted if ids else f.present)]
+    findings = [f.to_run_again for f in run.findings if (f.id in wanted if ids else f.present)]
     if not findings:
         print(f"{folder} has no findings.")
         return 0

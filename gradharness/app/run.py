@@ -1,6 +1,5 @@
 """A run from end to end: collect, execute, triage, report."""
 
-import contextlib
 import functools
 import hashlib
 import json
@@ -8,7 +7,7 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -17,6 +16,7 @@ from gradharness.app import interrupts
 from gradharness.app.news import News
 from gradharness.collect.cases import requested
 from gradharness.core import runner_names
+from gradharness.core.case import Case
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
 from gradharness.core.result import Evaluation, Target
@@ -30,7 +30,7 @@ from gradharness.report.write import conclude, prepare_reports
 from gradharness.repro.prove import prove
 from gradharness.store import folder
 from gradharness.store import journal as journals
-from gradharness.store.run import Header, Run
+from gradharness.store.run import Header
 from gradharness.triage import review
 from gradharness.triage.diagnose import diagnose_new
 from gradharness.triage.find import find
@@ -51,28 +51,15 @@ def run(request: Request) -> int:
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
     # To run the witnesses of all that a short run does not meet could take the whole of its time.
     expected = replace(expected, seeks_fixed=not request.minutes)
-    return to_the_end(request, suite, expected, _engine(request), deadline=deadline)
-
-
-def to_the_end(
-    request: Request,
-    suite: Suite,
-    expected: Expectations,
-    engine: Engine,
-    around: Callable[[Run], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-    deadline: float = math.inf,
-) -> int:
-    """Closes the engine. The cases run inside `around`, once the folder is ready."""
-    with engine:
+    with _engine(request) as engine:
         prepare_reports()
         engine.add_environments(request.pythons)
-        made = header(request, suite, expected, engine)
+        made = header(request, suite.cases, expected, engine.environments)
         may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
         with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
             try:
                 _recall(engine, journal, request)
-                with around(journal.run):
-                    carry_out(request, suite, expected, engine, journal, deadline)
+                carry_out(request, suite, expected, engine, journal, deadline)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
@@ -124,8 +111,10 @@ def carry_out(
     journal.add(replace(concluded, not_run=schedule.not_run(journal.run, work)))
 
 
-def header(request: Request, suite: Suite, expected: Expectations, engine: Engine) -> Header:
-    cases = json.dumps([(case.id, case.source + case.dependencies) for case in suite.cases])
+def header(
+    request: Request, cases: Iterable[Case], expected: Expectations, environments: Iterable[str]
+) -> Header:
+    text = json.dumps([(case.id, case.source + case.dependencies) for case in cases])
     return Header(
         gradharness=__version__,
         format=journals.FORMAT,
@@ -134,8 +123,8 @@ def header(request: Request, suite: Suite, expected: Expectations, engine: Engin
         folder=os.getcwd(),
         arguments=request,
         seed=request.seed,
-        suite_hash=hashlib.sha256(cases.encode()).hexdigest(),
-        environments=list(engine.environments),
+        suite_hash=hashlib.sha256(text.encode()).hexdigest(),
+        environments=list(environments),
         baseline_hash=expected.baseline.digest if expected.baseline else "",
     )
 
@@ -160,9 +149,6 @@ def _recall(engine: Engine, journal: journals.Journal, request: Request) -> None
 
 
 def _targets(request: Request, suite: Suite, engine: Engine) -> list[Target]:
-    if request.watched:
-        own = dict.fromkeys(suite.own_targets.values())
-        return [Target(*each, env) for env in engine.environments for each in own]
     theirs = (AS_COMPILED,) * any(map(compiles_itself, suite.cases))
     return [
         Target(runner, device, env)

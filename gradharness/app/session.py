@@ -51,7 +51,7 @@ def run(
     """`before` is called once the folder is ready."""
     suite = Suite((case, *histories.of(case, request.histories)) if request.histories else (case,))
     with engine(request.resources, request.runners) as running, progress.silenced():
-        header = pipeline.header(request, suite, expected, running)
+        header = pipeline.header(request, suite.cases, expected, running.environments)
         opened = folder.open_run(out, header) if out else contextlib.nullcontext(Journal(header))
         with opened as journal:
             before()

@@ -26,7 +26,7 @@ def show(typed: str, folder: Path, pythons: Sequence[str], stored: bool, as_draf
     group = next(group for group in groups(run) if group.first.id == identity)
     finding = group.first
     is_diagnosed = finding.diagnosis.tried_on and not finding.diagnosis.stored
-    if not stored and (pythons or (finding.present and not is_diagnosed)):
+    if not stored and (pythons or (finding.present and finding.has_repro and not is_diagnosed)):
         try:
             finding = _diagnosed(run, finding, pythons)
         except InputError as error:
@@ -34,7 +34,7 @@ def show(typed: str, folder: Path, pythons: Sequence[str], stored: bool, as_draf
                 raise
             _note(str(error))
     group = replace(group, sightings=[finding, *group.sightings[1:]])
-    text = finding.repro.script or script(finding, run)
+    text = finding.repro.script or (script(finding, run) if finding.has_repro else "")
     if as_draft:
         lines = draft(finding, run, text, prove.instead(finding, run, folder)).split("\n")
     else:
@@ -44,7 +44,7 @@ def show(typed: str, folder: Path, pythons: Sequence[str], stored: bool, as_draf
 
 
 def _diagnosed(run: Run, finding: Finding, pythons: Sequence[str]) -> Finding:
-    with witnesses.engine_for(run, [finding], pythons) as (engine, (here,)):
+    with witnesses.engine_for(run, [finding.to_run_again], pythons) as (engine, (here,)):
         print("Running its witness with other runners and settings...", file=sys.stderr, flush=True)
         outcome = engine.evaluate_fresh(here.witness, here.target)
         if (found := fate(here, outcome)) is not Fate.PRESENT:

@@ -1,25 +1,33 @@
-"""`gradharness watch`: runs a program, and then checks what it has compiled."""
+"""`gradharness watch`: runs a program that checks its own compiled calls, and reports on them."""
 
 import contextlib
 import os
+import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.app import program
+from gradharness.app import interrupts, program, replays
 from gradharness.app import run as pipeline
-from gradharness.collect import recordings
+from gradharness.collect import watched
+from gradharness.core.case import Case
 from gradharness.core.errors import InputError
+from gradharness.core.finding import Finding
 from gradharness.core.request import Request
-from gradharness.execute.engine import Engine
+from gradharness.core.watch_log import Orders
 from gradharness.execute.local import LocalPool
+from gradharness.report.write import conclude
 from gradharness.store import folder
-from gradharness.store.run import Run
+from gradharness.store.journal import Journal
+from gradharness.store.run import TargetInfo
+from gradharness.triage import labels, review
+from gradharness.triage import watched as triage
 from gradharness.triage.review import Expectations
 
 
-def watch(request: Request, stop_after: int | None) -> int:
+def watch(request: Request, arguments: Sequence[str], every: int, stop_after: int) -> int:
     """Returns the exit status. All input is checked before the program starts."""
     target = request.watched[0]
     if target != "-m" and not os.path.exists(target):
@@ -28,39 +36,111 @@ def watch(request: Request, stop_after: int | None) -> int:
     request = replace(request, out=shared / f"rank-{rank}" if rank else shared)
     expected = expectations(request)
     with tempfile.TemporaryDirectory(prefix="gradharness-") as scratch, _ranks(shared) as others:
-        ending = program.run(request.watched, Path(scratch), stop_after)
-        request = replace(request, watched_status=ending.status)
-        unchecked = "gradharness was terminated before it was checked" * ending.was_terminated
-        status = check(request, expected, Path(scratch), unchecked)
+        orders = Orders(scratch, every, stop_after, bool(request.narrow or request.keep_data))
+        ending = program.run([*request.watched, *arguments], orders)
+        narrow = 0 if ending.was_terminated else request.narrow
+        request = replace(request, watched_status=ending.status, narrow=narrow)
+        status = report(request, expected, Path(scratch))
         if ending.status:  # the other ranks may be waiting for this one's program
             others.clear()
     return status
 
 
 def expectations(request: Request) -> Expectations:
+    """And makes sure that the report can be written."""
     folder.check_run_folder(request.out)
-    # The recordings behind a baseline's witnesses are gone.
-    return replace(Expectations.load(request.baseline, request.known), seeks_fixed=False)
+    expected = Expectations.load(request.baseline, request.known)
+    folder.check_writable(request.out)
+    return expected
 
 
-def check(request: Request, expected: Expectations, scratch: Path, unchecked: str = "") -> int:
-    """Checks what has been recorded in `scratch`."""
-    recorded = recordings.read(scratch, request.out, _rank() or 0, unchecked)
+def report(request: Request, expected: Expectations, scratch: Path) -> int:
+    """On what the program's processes have written to `scratch`."""
+    compiled, is_whole = watched.read(scratch, _rank() or 0), watched.is_whole(scratch)
+    environments = dict.fromkeys(each.result.target.env for each in compiled)
+    header = pipeline.header(request, [each.case for each in compiled], expected, environments)
+    with folder.open_run(request.out, header) as journal:
+        run = journal.run
+        for each in compiled:
+            target = each.result.target
+            planned = run.targets[target].planned if target in run.targets else 0
+            journal.add(each.case)
+            journal.add(TargetInfo(target, each.versions, [], "", True, planned + 1))
+            journal.add(each.result)
+        found = triage.findings(run, expected.baseline)
+        found = [labels.labelled(finding, expected.entries, run) for finding in found]
+        saved = _saved_calls(journal, found, compiled)
+        for finding in _explained(journal, found, saved, expected, scratch):
+            journal.add(finding)
+        missing = [] if is_whole else ["some checks could not be written down"]
+        journal.add(replace(review.conclude(run, expected, []), missing=missing))
+        journal.check_present()
+        return conclude(run, request.out)
+
+
+def _saved_calls(
+    journal: Journal, findings: Sequence[Finding], compiled: Sequence[watched.Compiled]
+) -> dict[Finding, Case]:
+    """For each finding that has one, a call that showed it. `--keep-data` moves it to the run."""
+    run, asked = journal.run, journal.run.header.arguments
+    every = {(each.case.id, call): case for each in compiled for call, case in each.saved.items()}
+    found, kept = {}, dict[str, str]()
+    for finding in findings:
+        calls = ((member.case, run.mismatch(finding, member).call) for member in finding.members)
+        if (case := next(filter(None, map(every.get, calls)), None)) is None:
+            continue
+        if asked.keep_data and case.path not in kept:
+            home = asked.out.absolute() / folder.RECORDINGS / str(len(kept) + 1)
+            home.mkdir(parents=True, exist_ok=True)
+            shutil.move(Path(case.path).with_suffix(".pt"), home)
+            (home / "case.py").write_text(case.source, "utf-8", "backslashreplace")
+            kept[case.path] = str(home / "case.py")
+        path = kept.get(case.path, case.path)
+        found[finding] = replace(case, id=finding.witness.id, name=finding.witness.name, path=path)
+    return found
+
+
+def _explained(
+    journal: Journal,
+    findings: Sequence[Finding],
+    saved: dict[Finding, Case],
+    expected: Expectations,
+    scratch: Path,
+) -> list[Finding]:
+    """A finding stands as it is if narrowing is off, fails, or is cut short by Ctrl-C."""
+    asked = journal.run.header.arguments
+    as_found = {f: replace(f, witness=saved[f]) if asked.keep_data else f for f in saved}
+    done: dict[Finding, Finding] = {}
+    why = "it was not narrowed"
     # The workers' own, so that the program's next run finds its caches as it left them.
-    caches = {
-        name: str(scratch / "kernels") for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-    }
-    engine = Engine(request.resources, LocalPool(request.resources, recorded.environ | caches))
-
-    @contextlib.contextmanager
-    def delivered(run: Run) -> Iterator[None]:
-        try:
-            recorded.deliver()
-            yield
-        finally:
-            recorded.keep_only({finding.witness.id for finding in run.findings})
-
-    return pipeline.to_the_end(request, recorded.suite, expected, engine, delivered)
+    caches = dict.fromkeys(
+        ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), str(scratch / "kernels")
+    )
+    try:
+        if saved and asked.narrow:
+            print("gradharness: narrowing what differed; Ctrl-C skips that", file=sys.stderr)
+            pool = LocalPool(asked.resources, caches)
+            with replays.Budgeted(asked.resources, pool, asked.narrow) as engine:
+                envs = journal.run.header.environments
+                engine.add_environments([f"{env}={sys.executable}" for env in envs])
+                for finding, case in saved.items():
+                    standing = as_found[finding]
+                    done[finding] = replays.explained(
+                        engine, journal, standing, case, expected.entries
+                    )
+    except replays.OutOfRuns:
+        why = replays.OUT_OF_RUNS
+    except KeyboardInterrupt:
+        why = "narrowing was interrupted"
+    except Exception as error:  # noqa: BLE001 - the report on a long run must not be lost to it
+        why = f"narrowing failed: {error!r}"
+    finally:
+        interrupts.ignore()
+    unsaved = "its call was not saved" if asked.narrow else why
+    return [
+        done.get(f) or replays.without_repro(as_found.get(f, f), why if f in saved else unsaved)
+        for f in findings
+    ]
 
 
 def _rank() -> int | None:

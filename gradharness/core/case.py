@@ -69,6 +69,8 @@ class Case:
     variation: str = ""
     # Whether `watch` recorded it, so that it is no slip of the user's if it cannot be loaded.
     watched: bool = False
+    # For `watch`, its file and what was compiled there, which an edit of the file leaves as it is.
+    name: str = ""
     # What of the original it lacks. With no source that is everything, and this says why.
     omitted: tuple[str, ...] = ()
     # A step in narrowing a finding that has repeated already, so a failure is not run again.
@@ -82,6 +84,11 @@ class Case:
         parts = [self.source, self.path, self.defect, *self.turned_off, *self.omitted]
         text = "\0".join(parts) + self.dependencies
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+    @property
+    def lasting_id(self) -> str:
+        """By which a baseline knows it."""
+        return self.name or self.id
 
     @cached_property
     def imports(self) -> set[str]:

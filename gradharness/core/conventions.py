@@ -8,11 +8,9 @@ SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
 SKIP_REPROS_VARIABLE = "GRADHARNESS_SKIP_REPROS"
 # Private: set by the tests that are not about narrowing, which takes a dozen runs of a case.
 SKIP_NARROWING_VARIABLE = "GRADHARNESS_SKIP_NARROWING"
-# In a program that is watched: the folder for what it records, the prefix of the Python that can
-# record, and after how many calls it stops.
+# In a program that is watched: the prefix of the Python that can be, and `watch_log.Orders`.
 PYTHON_VARIABLE = "GRADHARNESS_WATCHED_PYTHON"
 WATCH_VARIABLE = "GRADHARNESS_WATCH"
-STOP_VARIABLE = "GRADHARNESS_STOP_AFTER"
 # The same for the runs on other runners and with other settings.
 SKIP_DIAGNOSIS_VARIABLE = "GRADHARNESS_SKIP_DIAGNOSIS"
 # For `recheck`, when the run started, in seconds since the epoch.

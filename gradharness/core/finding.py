@@ -180,6 +180,16 @@ class Finding:
         return replace(self, witness=smaller.witness, symptom=smaller.mismatch.symptom, **shown)  # type: ignore[arg-type]
 
     @property
+    def has_repro(self) -> bool:
+        """A finding of `watch` has one only if a replay has shown it."""
+        return not self.witness.name or self.location.smaller is not None
+
+    @property
+    def to_run_again(self) -> "Finding":
+        """One of `watch` is about a call that is over, and its repro stands in for that."""
+        return self.smallest if self.witness.name else self
+
+    @property
     def excused(self) -> bool:
         """An intended difference still breaks a user's own model."""
         return self.known.label is Label.INTENDED and not self.witness.is_users

@@ -20,11 +20,20 @@ SHRINK_STEPS = 600
 # Submodules, and contexts, that are tried in narrowing one finding.
 NARROWED_MODULES = 30
 NARROWED_CONTEXTS = 10
-# In a program that is watched: what is compiled at one place; and of each such thing the calls that
-# are checked in one state, and in all.
-WATCHED_PER_PLACE = 16
-WATCHED_PER_STATE = 2
-WATCHED_CALLS = 24
+# Runs of saved calls that one `watch` spends on narrowing, by default.
+NARROWING_RUNS = 100
+# In a program that is watched: the most calls between two checks; the things of one class or
+# function at one line that are counted apart; and the runs of one graph that one call has checked.
+WATCH_INTERVAL = 500
+WATCHED_PER_PLACE = 256
+WATCHED_GRAPH_RUNS = 32
+# The items of a container that is copied for eager; the time for one eager run; and the mismatches
+# with one symptom that are kept of a call.
+COPIED_ITEMS = 10_000
+REFERENCE_SECONDS = 300.0
+MISMATCHES_PER_SYMPTOM = 200
+# The calls that differed which one process saves, since each is as large as the model.
+SAVED_CALLS = 8
 # Groups of settings tried for one finding.
 SWEEP_STEPS = 40
 

@@ -46,9 +46,12 @@ class Request:
     histories: tuple[str, ...] = ()
     vary: int | None = None
     minutes: float | None = None
-    # For `watch`: the program with its arguments, and the status that it exited with.
+    # For `watch`: the script, or `-m` and the module; and the status that it exited with. Never
+    # its arguments, since a request is written to the run's folder.
     watched: tuple[str, ...] = ()
     watched_status: int = 0
+    narrow: int = limits.NARROWING_RUNS
+    keep_data: bool = False
 
     @property
     def resources(self) -> Resources:

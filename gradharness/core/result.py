@@ -6,6 +6,10 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from gradharness.core.text import counted, percent
+
+_SHOWN_BREAKS = 5
+
 
 def fields_of(value: Any) -> Any:
     """For `json.dumps`. `dataclasses.asdict` copies every value, and is ten times slower."""
@@ -150,6 +154,21 @@ class Extent:
     # Of the operations of eager's forward calls. None where that was not measured.
     share: float | None = None
 
+    @property
+    def shortfall(self) -> list[str]:
+        """A sentence unless all of it ran compiled in one graph, or none of it did."""
+        if not self.graphs or not (self.breaks or self.share not in (None, 1)):
+            return []
+        graphs = counted(self.graphs, "graph")
+        text = f"it ran as {graphs}"
+        if self.share is not None:
+            text = f"{percent(self.share)} of eager's operations ran compiled, in {graphs}"
+        if self.breaks:
+            shown = [f"{at} ({why})" for at, _, why in (b.partition(": ") for b in self.breaks)]
+            places = ", ".join(shown[:_SHOWN_BREAKS] + ["..."] * (len(shown) > _SHOWN_BREAKS))
+            text += f", with {counted(len(self.breaks), 'graph break')}: {places}"
+        return [text]
+
 
 class Raised(NamedTuple):
     """An error of the compiled side."""
@@ -172,6 +191,58 @@ class Remarks:
     errors: tuple[Raised, ...] = ()
     # Those that the program did not ask for.
     graph_breaks: int = 0
+
+
+class Scope(Word):
+    """What `watch` ran again in eager."""
+
+    CALL = "call"
+    GRAPHS = "graphs"
+
+
+# The status of a checked call for which eager could not be run.
+UNCHECKED = "unchecked"
+
+
+@dataclass(frozen=True)
+class CheckedCall:
+    """A call of a watched program that was due for a check."""
+
+    call: int
+    ambient: str
+    # The ambient mode with "train" or "eval", by which a finding is known.
+    state: str
+    # Why it was due.
+    reason: str
+    scope: Scope
+    # A `Status`, or `UNCHECKED`.
+    status: str
+    # The worst tensor, its relative distance from eager, and eager's own from a float64 run.
+    where: str = ""
+    error: float | None = None
+    eager_error: float | None = None
+    # Whether that distance is a mismatch.
+    is_fault: bool = False
+    resolution: float | None = None
+    has_gradients: bool = False
+
+
+@dataclass(frozen=True)
+class Watched:
+    """How far the verdict on something that a watched program compiled reaches."""
+
+    rank: int = 0
+    calls_made: int = 0
+    checks: tuple[CheckedCall, ...] = ()
+    graphs_run: int = 0
+    graphs_checked: int = 0
+    # Those that eager gave as zeros in every check, and in which a lost gradient cannot show.
+    zero_gradients: tuple[str, ...] = ()
+
+    @property
+    def calls_checked(self) -> int:
+        skipped = (UNCHECKED, Status.NOT_COMPILED, Status.UNSUPPORTED)
+        return sum(check.status not in skipped for check in self.checks)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -204,6 +275,8 @@ class Outcome:
     # Of a generated case, the graphs that dynamo gave the backend. None where that is not known,
     # and an empty one for a graph that may be unlike any other.
     graph_digests: tuple[str, ...] | None = None
+    # Only from `watch`. Not named `watched`, by which an outcome of journal format 1 is known.
+    in_program: Watched | None = None
 
     def __post_init__(self) -> None:
         shared = ("calls", "replay", "extent")

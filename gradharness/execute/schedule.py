@@ -49,10 +49,9 @@ def plan(engine: Engine, journal: Journal, suite: Suite, targets: Sequence[Targe
         journal.add(Plan({c.id: at for at, c in enumerate(suite.cases) if c.id in run.cases}))
     cases, queues, work = order.by_coverage(cases), [], Work()
     for target in targets:
-        named = target.runner in run.header.arguments.runners or bool(suite.own_targets)
-        meant = [case for case in cases if suite.own_targets.get(case.id) in (None, target[:2])]
-        reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in meant]
-        given = [case for case, why in zip(meant, reasons, strict=True) if not why]
+        named = target.runner in run.header.arguments.runners
+        reasons = [suite.leaves_out(case, target.runner, target.device, named) for case in cases]
+        given = [case for case, why in zip(cases, reasons, strict=True) if not why]
         if doubtful := [c.id for c in given if suite.needs_a_new_graph(c, target.runner)]:
             distinct = Distinct(engine, target, given)
             work.if_new |= {(case, target): distinct for case in doubtful}

@@ -31,8 +31,6 @@ class Suite:
     only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # For each reason, how many cases could not be made.
     skipped: Mapping[str, int] = field(default_factory=dict)
-    # For the ids that bring their own runner and device and get no other, those two.
-    own_targets: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""

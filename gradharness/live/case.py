@@ -59,12 +59,7 @@ def live_case(
     if packed.device in settings.autocast_dtypes():
         calls = tuple(mode.removesuffix(AUTOCAST) + AUTOCAST for mode in options.calls)
         packed = replace(packed, options=replace(packed.options, calls=calls))
-    loading = [
-        "from gradharness.live.unpack import unpack",
-        "",
-        f"fn, make_inputs = unpack(__file__, {search_path()!r}, globals())",
-    ]
-    case = case_of(packed, "What was given to gradharness.check", loading)
+    case = case_of(packed, "What was given to gradharness.check", loading_lines())
     file = (scratch if out is None else out) / f"{folder.OBJECTS_STEM}.py"
     return Live(replace(case, id=name, path=os.path.abspath(file)), packed.device, packed_at)
 
@@ -94,7 +89,15 @@ def case_of(packed: Packed, what: str, loading: Sequence[str]) -> Case:
     )
 
 
-def search_path() -> list[str]:
+def loading_lines() -> list[str]:
+    return [
+        "from gradharness.live.unpack import unpack",
+        "",
+        f"fn, make_inputs = unpack(__file__, {_search_path()!r}, globals())",
+    ]
+
+
+def _search_path() -> list[str]:
     """Where the caller's own modules lie."""
     folders = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
     own = (entry for entry in folders if not entry.startswith(code.installed_folders()))

@@ -57,7 +57,8 @@ def installed_folders() -> tuple[str, ...]:
 class Code:
     """Serves one pickle."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_source: bool = True) -> None:
+        self._with_source = with_source
         self.functions: list[types.FunctionType] = []
         self._stand_ins: dict[int, _StandIn] = {}
         self._importable: dict[str, bool] = {}
@@ -117,12 +118,13 @@ class Code:
             return None
         self.functions.append(fn)
         code, home = fn.__code__, self._home(fn.__globals__)
-        named = {k: fn.__globals__[k] for k in _global_names(code) if k in fn.__globals__}
+        named = {k: fn.__globals__[k] for k in global_names(code) if k in fn.__globals__}
         if not isinstance(home, _StandIn):
             # Its import gives the rest. pytest's rewritten asserts name modules that it does not.
             named = {k: value for k, value in named.items() if isinstance(value, types.ModuleType)}
         if code.co_filename not in self._lines:
-            self._lines[code.co_filename] = linecache.getlines(code.co_filename, fn.__globals__)
+            lines = linecache.getlines(code.co_filename, fn.__globals__)
+            self._lines[code.co_filename] = lines if self._with_source else []
         attributes = {name: getattr(fn, name) for name in _ATTRIBUTES}
         state = attributes, named, _packages_used(code, named), self._lines[code.co_filename]
         return _new_function, (code, home, fn.__closure__), state, None, None, _fill_function
@@ -178,7 +180,8 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-def _global_names(code: types.CodeType) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def global_names(code: types.CodeType) -> list[str]:
     return [
         instruction.argval
         for inner in _codes(code)

@@ -24,7 +24,7 @@ from gradharness.core.errors import InputError
 from gradharness.core.options import TABLES, Options
 from gradharness.core.text import is_literal
 from gradharness.live import code, settings, tensors, wrappers
-from gradharness.live.unpack import Payload, has_own_state, kept, watched
+from gradharness.live.unpack import Payload, has_own_state, watched
 from gradharness.worker.state import distributed
 from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.walk import Place, is_container
@@ -44,19 +44,24 @@ class Packed:
     # With the settings that were in force; and a sentence for each thing that did not go along.
     options: Options
     omitted: tuple[str, ...]
-    # The objects that a later file may refer to, by id, each with its place in `Payload.kept`.
-    kept: dict[int, tuple[int, Any]]
 
 
-def pack(fn: Callable[..., Any], inputs: Any, path: Path, options: Options | None = None) -> Packed:
+def pack(
+    fn: Callable[..., Any],
+    inputs: Any,
+    path: Path,
+    options: Options | None = None,
+    is_watched: bool = False,
+) -> Packed:
+    """A watched program may use any one GPU, and the text of its files stays where it is."""
     try:
         state = watched(fn, inputs)
     except InvalidCase as error:
         raise InputError(str(error)) from None
     in_force, options = settings.in_force(), options or Options.read({})
     options = replace(options, torch_config=in_force.config | options.torch_config)
-    device = _device(state)
-    sender = _Sender()
+    device = _device(state, is_watched)
+    sender = _Sender(code.Code(with_source=not is_watched))
     with torch.no_grad():
         whole = ((place, t) for place, t in state.tensors.items() if not wrappers.is_shard(t))
         prints = {place.access: tensors.fingerprint(tensor) for place, tensor in whole}
@@ -81,7 +86,6 @@ def pack(fn: Callable[..., Any], inputs: Any, path: Path, options: Options | Non
         switches=switches,
         autocast=settings.autocast_dtypes(),
         sharded=wrappers.sharded(state),
-        kept=_Kept(sender, state),  # type: ignore[arg-type]
     )
     sender.send(payload, state, path)
     reached = (value for _, value in state.objects.values())
@@ -89,43 +93,12 @@ def pack(fn: Callable[..., Any], inputs: Any, path: Path, options: Options | Non
     sources = sorted(set(_sources([*functions, *sender.code.functions])))
     digest = hashlib.sha256(repr((sources, prints)).encode()).hexdigest()[:24]
     omitted = (*in_force.lost, *wrappers.left_out(state))
-    return Packed(device, sorted(sender.modules), sources, digest, options, omitted, sender.kept)
-
-
-def pack_more(packed: Packed, value: Any, state: State, path: Path) -> str:
-    """A later file, in which the models and code of the first are only referred to.
-
-    `state` is what the value reaches, whose device is returned.
-    """
-    device = _device(state)
-    _Sender(packed.kept).send(value, state, path)
-    return device
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """Pickled last, when it is known which objects have gone."""
-
-    sender: "_Sender"
-    state: State
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        lasting = {*self.state.objects, *map(id, self.state.tensors.values())}
-        found = [
-            value
-            for key, value in self.sender.sent.items()
-            if key in lasting or isinstance(value, type | types.FunctionType)
-        ]
-        self.sender.kept.update({id(value): (at, value) for at, value in enumerate(found)})
-        return list, (found,)
+    return Packed(device, sorted(sender.modules), sources, digest, options, omitted)
 
 
 class _Sender:
-    def __init__(self, earlier: dict[int, tuple[int, Any]] | None = None) -> None:
-        self._earlier = earlier or {}
-        self.kept: dict[int, tuple[int, Any]] = {}
-        self.sent: dict[int, Any] = {}
-        self.code = code.Code()
+    def __init__(self, sent_code: code.Code) -> None:
+        self.code = sent_code
         self.modules: set[str] = set()
         # When pickling fails, this is what it failed on.
         self.latest: object = None
@@ -152,9 +125,7 @@ class _Sender:
             torch.save(payload, file, pickle_module=module, pickle_protocol=tensors.PROTOCOL)
 
     def _reduce(self, value: Any) -> tuple[Any, ...] | None:
-        self.latest = self.sent[id(value)] = value
-        if id(value) in self._earlier and value is not kept:
-            return kept, (self._earlier[id(value)][0],)
+        self.latest = value
         if wrapped := wrappers.reduce(value):
             return wrapped
         if isinstance(value, torch.Tensor):
@@ -249,9 +220,10 @@ def _is_setting(value: object) -> bool:
     return True
 
 
-def _device(state: State) -> str:
+def _device(state: State, any_index: bool) -> str:
     for place, tensor in state.tensors.items():
-        if tensor.device.type not in runner_names.DEVICES or tensor.device.index:
+        is_elsewhere = tensor.device.index and not any_index
+        if tensor.device.type not in runner_names.DEVICES or is_elsewhere:
             raise InputError(
                 f"{place.name} is on {tensor.device}. A check runs on the CPU or on cuda:0, which "
                 "stands for any one GPU."

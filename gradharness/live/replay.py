@@ -1,4 +1,4 @@
-"""In the worker: makes again the calls that `recording.py` wrote."""
+"""Reads the recordings in run folders from before `watch` checked calls in place."""
 
 import ast
 import contextlib
@@ -29,20 +29,6 @@ class Step:
 
 def step_file(case_file: str | Path, step: int) -> Path:
     return Path(case_file).with_name(f"call-{step}{unpack.SUFFIX}")
-
-
-def lasting(args: Sequence[Any], kwargs: dict[str, Any]) -> types.SimpleNamespace:
-    """The inputs without their data, which leaves the models and optimizers.
-
-    The data gives way to `()`, since None would be recorded as a value to set before the call.
-    """
-
-    def kept(value: Any) -> Any:
-        return value if callable(value) or isinstance(value, torch.optim.Optimizer) else ()
-
-    return types.SimpleNamespace(
-        args=tuple(map(kept, args)), kwargs={name: kept(value) for name, value in kwargs.items()}
-    )
 
 
 class Replay:

@@ -29,11 +29,7 @@ def reduce(tensor: torch.Tensor) -> Reduced | None:
     """As `__reduce__` would give, or None if the tensor's own loses nothing."""
     if torch.nn.parameter.is_lazy(tensor):
         return None
-    hooks = [
-        (register, hook)
-        for name, register in _HOOKS.items()
-        for hook in (getattr(tensor, name) or {}).values()
-    ]
+    hooks = hooks_of(tensor)
     if tensor.is_leaf and not hooks and not tensor.is_inference():
         return None
     base = tensor._base
@@ -47,6 +43,15 @@ def reduce(tensor: torch.Tensor) -> Reduced | None:
     else:
         make = _non_leaf, (tensor.detach(),)
     return _grad_on, make, (hooks, tensor.retains_grad), None, None, _finish
+
+
+def hooks_of(tensor: torch.Tensor) -> list[tuple[str, Any]]:
+    """Each with the name of the method that registers it."""
+    return [
+        (register, hook)
+        for name, register in _HOOKS.items()
+        for hook in (getattr(tensor, name) or {}).values()
+    ]
 
 
 def copied(value: Any, kept: Iterable[Any]) -> Any:

@@ -40,7 +40,7 @@ class Payload:
     switches: Sequence[tuple[Callable[..., Any], dict[str, Any]]] = ()
     autocast: Mapping[str, torch.dtype] | None = None
     sharded: Sequence[tuple[torch.nn.Module, dict[str, Any]]] = ()
-    # What later files refer to. It comes last.
+    # In a recording of an earlier release's `watch`, what the files of its calls refer to.
     kept: Sequence[Any] = ()
 
 
@@ -48,14 +48,21 @@ class _Sent(State):
     """Without what an object leaves out of its own pickle, as a Lightning module its trainer."""
 
     def _reached_by_object(self, place: Place, value: Any) -> Reached:
-        dropped: set[int] = set()
-        # An optimizer and DDP are not pickled by their own methods.
-        if has_own_state(value) and not str(type(value).__module__).startswith("torch."):
-            with contextlib.suppress(Exception):  # it is pickling's to report
-                sent = value.__getstate__()
-                dropped = {id(v) for k, v in vars(value).items() if sent.get(k) is None}
+        dropped = {id(vars(value)[name]) for name in left_out_of_pickle(value)}
         reached = super()._reached_by_object(place, value)
-        return ((at, held) for at, held in reached if held is None or id(held) not in dropped)
+        return ((at, held) for at, held in reached if id(held) not in dropped)
+
+
+def left_out_of_pickle(value: Any) -> list[str]:
+    """The attributes that its own `__getstate__` drops."""
+    # An optimizer and DDP are not pickled by their own methods.
+    if has_own_state(value) and not str(type(value).__module__).startswith("torch."):
+        with contextlib.suppress(Exception):  # it is pickling's to report
+            sent = value.__getstate__()
+            return [
+                k for k, held in vars(value).items() if held is not None and sent.get(k) is None
+            ]
+    return []
 
 
 def has_own_state(value: object) -> bool:
@@ -132,7 +139,7 @@ def kept(index: int) -> Any:
 
 def _resizable(storage: Any, device: str) -> Any:
     """One from torch.load cannot grow, and a `resize_` that fails leaves its tensor too long."""
-    return storage.clone() if device == "cpu" else None
+    return storage.clone() if device == "cpu" else storage.cuda()  # a worker sees only one GPU
 
 
 def _fresh_each_call(

@@ -73,7 +73,8 @@ def facts(finding: Finding, run: Run) -> Iterator[str]:
         yield f"and so {symptom} in: {_names(places)}"
     yield from where(finding.location)
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
-    yield f"blamed on: {finding.target.runner} ({ladder})"
+    if ladder or not finding.witness.name:  # only a replay can tell which compiler it is
+        yield f"blamed on: {finding.target.runner} ({ladder})"
     yield from _diagnosis(finding)
     if (known := finding.known).name:
         yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()

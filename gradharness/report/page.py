@@ -14,7 +14,7 @@ from gradharness.core.text import counted
 from gradharness.report import overview
 from gradharness.report.advice import excerpt
 from gradharness.report.gaps import gaps
-from gradharness.report.sections import findings, headline, heat, legend, results
+from gradharness.report.sections import checks, findings, headline, heat, legend, results
 from gradharness.report.tables import Tables
 from gradharness.repro.prove import instead
 from gradharness.store.run import Run
@@ -30,6 +30,8 @@ def render(run: Run, tables: Tables, scripts: dict[str, str], out: Path) -> str:
         headline=headline.headline(run, listing),
         legend=legend,
         listing=listing,
+        checks=checks.cards(run),
+        frame=checks,
         scripts=scripts,
         excerpt=excerpt,
         instead=lambda finding: instead(finding, run, out),

@@ -10,7 +10,8 @@ from dataclasses import dataclass, fields
 
 import pandas as pd
 
-from gradharness.core.result import Extent, Result
+from gradharness.core.result import Extent, Result, Watched
+from gradharness.report import checked
 from gradharness.report.grouped import groups
 from gradharness.report.operators import operators
 from gradharness.store.presence import presence
@@ -30,21 +31,21 @@ class Tables:
     mismatches: pd.DataFrame
     findings: pd.DataFrame
     not_run: pd.DataFrame
+    checks: pd.DataFrame
 
 
 def build(run: Run) -> Tables:
     results = run.ordered_results
     not_run = pd.DataFrame([(case, *target) for case, target in run.not_run], columns=_KEY)
-    return Tables(
-        _results(run, results), _calls(results), _mismatches(run, results), _findings(run), not_run
-    )
+    compared = _results(run, results), _calls(results), _mismatches(run, results)
+    return Tables(*compared, _findings(run), not_run, _checks(run))
 
 
 def as_csv(tables: Tables) -> Iterator[tuple[str, bytes]]:
     """Each file's name and contents."""
     for field in fields(tables):
         frame: pd.DataFrame = getattr(tables, field.name).copy()
-        if frame.empty and field.name == "not_run":
+        if frame.empty and field.name in ("not_run", "checks"):
             continue
         for column in frame:
             if not pd.api.types.is_numeric_dtype(frame[column]):
@@ -82,12 +83,32 @@ def _results(run: Run, results: list[Result]) -> pd.DataFrame:
             result.outcome.seconds,
             math.nan if result.outcome.resolution is None else result.outcome.resolution,
             *_extent(result.outcome.extent),
+            *_counts(result.outcome.in_program),
         )
         for result in results
     )
     columns = [*_KEY, "torch", "status", "detail", "seconds", "resolution"]
-    frame = pd.DataFrame(rows, columns=[*columns, "graphs", "graph_breaks", "compiled_share"])
-    return frame.astype({"graphs": "Int64", "graph_breaks": "Int64", "compiled_share": float})
+    columns += ["graphs", "graph_breaks", "compiled_share", "calls_made", "calls_checked"]
+    counts = dict.fromkeys(["graphs", "graph_breaks", "calls_made", "calls_checked"], "Int64")
+    return pd.DataFrame(rows, columns=columns).astype({**counts, "compiled_share": float})
+
+
+def _counts(watched: Watched | None) -> tuple[int | None, int | None]:
+    return (watched.calls_made, watched.calls_checked) if watched else (None, None)
+
+
+def _checks(run: Run) -> pd.DataFrame:
+    rows = (
+        (
+            *(result.case, watched.rank, c.call, c.ambient, c.reason, str(c.scope), c.status),
+            *(c.where, c.error, c.eager_error, c.resolution),
+        )
+        for result, watched in checked.watched(run)
+        for c in watched.checks
+    )
+    numbers = ["error", "eager_error", "resolution"]
+    columns = ["case", "rank", "call", "ambient", "reason", "scope", "status", "where", *numbers]
+    return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(numbers, float))
 
 
 def _extent(extent: Extent | None) -> tuple[int | None, int | None, float | None]:
@@ -137,7 +158,7 @@ def _findings(run: Run) -> pd.DataFrame:
             str(finding.known.label),
             finding.grad_related,
             len(group.cases),
-            f"repros/{finding.id}.py",
+            f"repros/{finding.id}.py" if finding.has_repro else "",
             finding.known.link,
             str(finding.symptom),
             " ".join(finding.trigger) or "nothing special",

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gradharness.core.result import Status
-from gradharness.core.text import counted, percent, printable
-from gradharness.report import advice
+from gradharness.core.result import FAILING, Status
+from gradharness.core.text import counted, printable
+from gradharness.report import advice, checked
 from gradharness.report.gaps import gaps
 from gradharness.report.grouped import Group, groups, sections
 from gradharness.report.operators import operators
@@ -35,7 +35,7 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     if run.results:
         yield ""
         yield from status_counts(run, tables).to_string().splitlines()
-    yield from _section("Checked", _checked_lines(run), most=3 * _MOST_LINES)
+    yield from _section("Checked", _checked_lines(run), most=6 * _MOST_LINES)
     broken = {r.outcome.detail for r in run.results.values() if r.outcome.status is Status.INVALID}
     yield from _section("Broken case files", sorted(broken))
     yield from _section("Not tested", _gap_lines(run), most=3 * _MOST_LINES)
@@ -87,17 +87,17 @@ def _finding_line(run: Run, group: Group) -> str:
 
 def _checked_lines(run: Run) -> list[str]:
     """For each thing that a watched program compiled, how far its verdict reaches."""
-    lines = []
-    for result in run.ordered_results if run.header.arguments.watched else ():
-        outcome, parts = result.outcome, []
-        if outcome.calls:
-            modes = ", ".join(dict.fromkeys(call.ambient for call in outcome.calls))
-            parts.append(f"{counted(len(outcome.calls), 'call')} ({modes})")
-        if extent := outcome.extent:
-            parts += [counted(extent.graphs, "graph"), counted(len(extent.breaks), "graph break")]
-            parts += [f"{percent(extent.share)} compiled"] if extent.share is not None else []
-        lines.append(f"{result.case}: {outcome.status}; {', '.join(parts) or outcome.detail}")
-    return lines
+    results = run.ordered_results if run.header.arguments.watched else []
+    # What differs comes first, since the list is cut short.
+    results.sort(key=lambda result: result.outcome.status not in FAILING)
+    return [
+        line
+        for result in results
+        for line in (
+            f"{result.case}: {result.outcome.status}",
+            *(f"  {sentence}" for sentence in checked.sentences(result.outcome)),
+        )
+    ]
 
 
 def _gap_lines(run: Run) -> list[str]:

@@ -76,4 +76,9 @@ def unusable(run: Run) -> list[str]:
         reasons += [f"{field} {name} compared nothing" for name in named if name not in used]
     if asked.watched and not run.cases:
         reasons.append("the program compiled nothing")
+    if unchecked := run.review.unchecked if run.review else []:
+        more = f" and {len(unchecked) - 3:,} more" if len(unchecked) > 3 else ""
+        reasons.append(f"compiled and called, but not judged: {', '.join(unchecked[:3])}{more}")
+    if any(r.outcome.in_program and r.outcome.in_program.calls_made for r in results):
+        return reasons  # the baseline accepts whatever else went unchecked
     return reasons or ([] if compared else ["nothing was compared"])

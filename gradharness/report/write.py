@@ -48,13 +48,13 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
     for name, data in tables.as_csv(built):
         files.write(name, data)
     (out / "repros").mkdir(exist_ok=True)
-    for finding in (group.first for group in groups(run)):
+    for finding in (group.first for group in groups(run) if group.first.has_repro):
         text = finding.repro.script or script.script(finding.smallest, run)
         if warning := prove.instead(finding, run, out):
             text = f"{script.comment(warning)}\n{text}"
             file, is_absent = prove.case_file(finding, out)
             if is_absent:
-                write(f"repros/{file.name}", prove.case_text(finding.witness))
+                write(f"repros/{file.name}", prove.case_text(finding.to_run_again.witness))
         scripts[finding.id] = text
         write(f"repros/{finding.id}.py", text)
         write(f"repros/{finding.id}.md", draft(finding.smallest, run, text, warning))

@@ -55,6 +55,7 @@ def confirmed(engine: Engine, run: Run, finding: Finding) -> Repro:
 
 def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:
     """The file that shows the fault under `gradharness run`, and whether it has to be written."""
+    finding = finding.to_run_again
     if os.path.isfile(finding.witness.path) and not finding.witness.variation:
         return Path(finding.witness.path), False
     return out / "repros" / f"{finding.id}-case.py", True
@@ -73,6 +74,8 @@ def case_text(case: Case) -> str:
 
 def instead(finding: Finding, run: Run, out: Path) -> str:
     """What to tell the reader of a repro that did not show its fault, or nothing."""
+    if not finding.has_repro:
+        return f"There is no repro: {'; '.join(finding.witness.omitted)}."
     if finding.repro.confirmed is not Confirmed.NO:
         return ""
     asked, (runner, device, env) = run.header.arguments, finding.target

@@ -59,6 +59,8 @@ class _File(_Marked):
     id_scheme: int
     findings: list[_Accepted]
     coverage: list[_Covered]
+    # Earlier releases wrote none.
+    unchecked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,15 @@ class Baseline:
     id_scheme: int
     # For the id of each finding that a later torch was seen not to have, that torch.
     fixed_in: dict[str, str] = field(default_factory=dict)
+    # By name, what a watched program compiled and could not be judged.
+    unchecked: frozenset[str] = frozenset()
 
     @property
     def digest(self) -> str:
         """Equal for baselines that accept the same, wherever and however their files were saved."""
         accepted = sorted((finding.id, finding.target) for finding in self.findings)
         parts = [accepted, sorted(self.coverage), *sorted(self.fixed_in.items())]
+        parts += sorted(self.unchecked)
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
@@ -85,10 +90,15 @@ def from_run(run: Run) -> Baseline:
         fixes[name].append(presence(run, alike).first_fixed.partition("+")[0])
     return Baseline(
         [finding for finding in run.findings if finding.present],
-        {key for key, result in run.results.items() if result.outcome.status in COMPARED},
+        {
+            (run.cases[result.case].lasting_id, result.target)
+            for result in run.results.values()
+            if result.outcome.status in COMPARED
+        },
         run.header.id_scheme,
         # A fix on one device says nothing of another that had the fault.
         {name: max(versions, key=Version) for name, versions in fixes.items() if all(versions)},
+        frozenset(case.lasting_id for case in run.unjudged),
     )
 
 
@@ -100,7 +110,8 @@ def write(baseline: Baseline, path: Path) -> None:
             raise InputError(f"--out {error}. It was left as it is.") from error
     findings = sorted(baseline.findings, key=lambda finding: (finding.target, finding.id))
     accepted = [_stored(f, baseline.fixed_in.get(f.id, ""), path.parent) for f in findings]
-    file = _File(FORMAT, baseline.id_scheme, accepted, _grouped(baseline.coverage))
+    coverage, unchecked = _grouped(baseline.coverage), tuple(sorted(baseline.unchecked))
+    file = _File(FORMAT, baseline.id_scheme, accepted, coverage, unchecked)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A full disk must not cost the old baseline.
     partial = path.with_name(f".{path.name}.{os.getpid()}")
@@ -124,7 +135,7 @@ def load(path: Path) -> Baseline:
     }
     findings = [_restored(old, path.parent) for old in file.findings]
     fixed_in = {old.finding: old.fixed_in for old in file.findings if old.fixed_in}
-    return Baseline(findings, coverage, file.id_scheme, fixed_in)
+    return Baseline(findings, coverage, file.id_scheme, fixed_in, frozenset(file.unchecked))
 
 
 def _document(path: Path) -> Any:
@@ -147,8 +158,12 @@ def _set_fields(record: Any) -> dict[str, Any]:
 
 def _stored(finding: Finding, fixed_in: str, folder: Path) -> _Accepted:
     witness = finding.witness
+    if witness.watched:  # a baseline is shared, and only the program itself can show it again
+        why = "it is a call of a watched program"
+        witness = Case(witness.lasting_id, "", Origin.USER, name=witness.name, omitted=(why,))
     # Only a user's case can have neighbours to import.
-    path = os.path.relpath(witness.path, folder) if witness.origin is Origin.USER else ""
+    has_file = witness.origin is Origin.USER and witness.path
+    path = os.path.relpath(witness.path, folder) if has_file else ""
     return _Accepted(
         *(finding.id, *finding.target, finding.title, finding.severity),
         finding.trigger,

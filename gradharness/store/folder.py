@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from io import FileIO
@@ -23,7 +24,7 @@ from gradharness.store.run import Header, Run
 # Where `check` leaves the objects that its repros load.
 OBJECTS_STEM = "repros/objects"
 
-# Where `watch` leaves the recordings that its findings rest on.
+# Where `watch --keep-data` leaves the calls that differed.
 RECORDINGS = "repros/recordings"
 # What releases before journal format 3 wrote, which kept no list of it.
 _EARLIER_FILES = re.compile(
@@ -90,6 +91,15 @@ def check_run_folder(folder: Path) -> None:
             f"--out {folder} holds {name}, which is not from a gradharness run. "
             "Nothing was changed; name an empty or new folder."
         )
+
+
+def check_writable(folder: Path) -> None:
+    """Before a long wait for results. An earlier run there is left as it is."""
+    try:
+        with locked(folder), tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(b"\n")
+    except OSError as error:
+        raise InputError(f"--out {folder} cannot be written: {error.strerror}") from error
 
 
 @contextlib.contextmanager

@@ -113,9 +113,24 @@ def _read(folder: Path, wanted: Callable[[bytes], bool]) -> Run:
     if run is None:
         raise InputError(f"{folder / NAME}: empty")
     run.findings = [migrations.with_script(finding, folder) for finding in run.findings]
+    run.findings = [_moved_to(folder, finding) for finding in run.findings]
     if was_damaged:
         _drop_orphans(run)
     return run
+
+
+def _moved_to(folder: Path, finding: Finding) -> Finding:
+    """A witness of pickled objects lies in the run's folder, wherever that is now."""
+
+    def moved(case: Case) -> Case:
+        _, found, rest = case.path.rpartition("/repros/")
+        file = folder.absolute() / "repros" / rest
+        return replace(case, path=str(file)) if found and file.with_suffix(".pt").exists() else case
+
+    if smaller := finding.location.smaller:
+        smaller = replace(smaller, witness=moved(smaller.witness))
+    location = replace(finding.location, smaller=smaller)
+    return replace(finding, witness=moved(finding.witness), location=location)
 
 
 def evaluations(folder: Path) -> Iterator[Evaluation]:

@@ -168,6 +168,7 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
         unmet=union(row for review in reviews for row in review.unmet if row[0] not in ids),
         stale=union(row for review in reviews for row in review.stale if row[0] not in names),
         not_run=[each for review in reviews for each in review.not_run],
+        unchecked=[case for review in reviews for case in review.unchecked],
         warnings=list(dict.fromkeys(warnings)),
         missing=[
             *_missing(parts),

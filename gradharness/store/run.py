@@ -81,6 +81,8 @@ class Review:
     # False if a run that went into a merge was interrupted.
     triaged: bool = True
     not_run: list[NotRun] = field(default_factory=list)
+    # What a watched program called and was not judged, unless the baseline has it so.
+    unchecked: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,16 @@ class Run:
             result
             for result in self.results.values()
             if not (result.outcome.status in UNTESTED and self.cases[result.case].optional)
+        ]
+
+    @property
+    def unjudged(self) -> list[Case]:
+        """What a watched program compiled and called, and of which no number was judged."""
+        return [
+            self.cases[result.case]
+            for result in self.ordered_results
+            if result.outcome.in_program and result.outcome.in_program.calls_made
+            if result.outcome.status in UNTESTED
         ]
 
     @property

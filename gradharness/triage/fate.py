@@ -17,6 +17,8 @@ def fate(finding: Finding, outcome: Outcome) -> Fate:
     symptoms = {mismatch.symptom for mismatch in outcome.mismatches}
     if finding.symptom in symptoms:
         return Fate.PRESENT
+    if not finding.has_repro:  # its witness has never been seen to show it
+        return Fate.UNTESTED
     if symptoms - {mismatch.symptom for mismatch in finding.outcome.mismatches}:
         return Fate.CHANGED
     return Fate.FIXED if _would_have_shown(finding, outcome) else Fate.UNTESTED

@@ -75,7 +75,7 @@ class Grouping:
         ]
         if case.origin is not Origin.GENERATED:
             has_history = bool(result.outcome.replay.history)
-            causes = [_cause_in_file(fault, seen, has_history) for fault in seen]
+            causes = [cause_in_file(fault, seen, has_history) for fault in seen]
             if case.variation:
                 varied = Variations(self._evaluate, self.faults_of, self.shrunk)
                 return varied.faults(causes, result.target)
@@ -162,7 +162,7 @@ def _is_basic(witness: Witness) -> bool:
     return all(construct.basic for construct in used(witness.program))
 
 
-def _cause_in_file(fault: Fault, seen: list[Fault], has_history: bool) -> Fault:
+def cause_in_file(fault: Fault, seen: list[Fault], has_history: bool) -> Fault:
     """In a file, which cannot be shrunk, a symptom folds into a cause seen in the same call.
 
     In a history, all that went before is still there.

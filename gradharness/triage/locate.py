@@ -26,7 +26,12 @@ def locate(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Findin
 
     own = list(filter(is_narrowed, findings))
     found = dict(track("narrowing", engine.map(located, own), len(own))) if own else {}
-    return merged([replace(f, location=found[f]) if f in found else f for f in findings], run)
+    return [replace(f, location=found[f]) if f in found else f for f in findings]
+
+
+def standing_alone(evaluate: Evaluate, finding: Finding) -> Finding:
+    """With the whole of its witness written out as a file, if that still shows the fault."""
+    return replace(finding, location=Location(smaller=_Search(evaluate, finding, "").whole_alone()))
 
 
 def is_narrowed(finding: Finding) -> bool:
@@ -34,20 +39,6 @@ def is_narrowed(finding: Finding) -> bool:
     is_own = finding.witness.is_users
     is_slow = finding.symptom.aspect == "timeout" or finding.symptom.kind == IN_EAGER
     return is_own and not is_slow and not os.environ.get(SKIP_NARROWING_VARIABLE)
-
-
-def merged(findings: Sequence[Finding], run: Run) -> list[Finding]:
-    """One program may compile a line several times: in each step, in each block, on each rank."""
-    order = {name: at for at, name in enumerate(run.cases)}
-    kept: dict[object, Finding] = {}
-    for finding in sorted(findings, key=lambda f: order[f.witness.id] if f.witness.watched else 0):
-        key: object = finding.id, finding.target
-        if finding.witness.watched and finding.location.source:
-            key = finding.location.source, finding.target
-        first = kept.setdefault(key, finding)
-        if first is not finding:
-            kept[key] = replace(first, members=tuple(sorted({*first.members, *finding.members})))
-    return list(kept.values())
 
 
 class _Search:
@@ -75,6 +66,9 @@ class _Search:
         file = Path(line.file)
         file = file.relative_to(self._folder) if file.is_relative_to(self._folder) else file
         return replace(found, source=f"{file}:{line.number}", what=what, excerpt=line.excerpt)
+
+    def whole_alone(self) -> Smaller | None:
+        return self._repro(self._whole, self._survey(self._whole.witness))
 
     def _smallest(self, parts: Sequence[Part]) -> Part | None:
         """One of each class first, from the smallest up, since those are quick to compile."""
@@ -142,7 +136,8 @@ class _Search:
             alone = Case(shown.witness.id, survey.standalone, Origin.USER, trial=True)
             if found := self._shown(case_source.with_calls(alone, shown.outcome.replay.calls)):
                 return found
-        return None if shown is self._whole else shown
+        # A larger one that stands alone is of more use than a part that needs the user's data.
+        return self._finding.location.smaller or (None if shown is self._whole else shown)
 
     def _shown(self, case: Case) -> Smaller | None:
         """With the finding's symptom, or with one that leads to it."""

@@ -110,14 +110,26 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
         f"shrinking {f.id} ran out of its {f'{limits.SHRINK_STEPS} ' * (not f.witness.variation)}"
         "steps, so its witness may not be the smallest, and it may be another finding's fault"
         for f in present
-        if not f.minimal
+        if not f.minimal and not f.witness.name
     ]
+    warnings += [
+        f"the budget of --narrow ran out while {f.id} was being narrowed"
+        for f in present
+        if not f.minimal and f.witness.name
+    ]
+    accepted = baseline.unchecked if baseline else frozenset()
+    unchecked = [case.id for case in run.unjudged if case.lasting_id not in accepted]
     if baseline is None:
-        return Review(stale=stale, warnings=warnings)
+        return Review(stale=stale, warnings=warnings, unchecked=unchecked)
+    # Several blocks of a watched program can have one name, and only some of them be judged.
+    judged = (r for r in run.results.values() if r.outcome.status not in UNTESTED)
+    accepted &= {run.cases[result.case].lasting_id for result in judged}
     lost = sorted(
         [result.case, *result.target, str(result.outcome.status)]
         for result in run.answerable
-        if result.outcome.status in UNTESTED and (result.case, result.target) in baseline.coverage
+        if result.outcome.status in UNTESTED
+        if (name := run.cases[result.case].lasting_id, result.target) in baseline.coverage
+        if name not in accepted
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
     then = "" if expected.accepts_spread else ", and only --accept-spread accepts others' findings"
@@ -132,7 +144,7 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     ]
     # Only what the run's own cases meet can fail it, so no entry makes a regression of these.
     reproduced = [replace(f, state=State.ACCEPTED) for f in labelled(run, reproduced, expected)]
-    return Review(lost, rest, stale, warnings, reproduced=reproduced)
+    return Review(lost, rest, stale, warnings, reproduced=reproduced, unchecked=unchecked)
 
 
 def _shown_again(old: Finding) -> Mismatch | None:

@@ -5,136 +5,220 @@ Each is patched only once the program imports it, since a program may set up its
 
 import functools
 import inspect
+import json
 import os
-import threading
+import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wrapt
 
 from gradharness.core import conventions
+from gradharness.core.watch_log import Orders
 from gradharness.watch import places
 
-if TYPE_CHECKING:
-    from gradharness.watch.watcher import Watcher
-
-
-class _Thread(threading.local):
-    # Whether it is inside something that is watched, whose check covers all that it calls.
-    is_inside = False
-
-
-_thread = _Thread()
 # Where each context was made. Lightning applies a model's to its steps, long after that.
 _contexts: weakref.WeakKeyDictionary[Any, places.Place | None] = weakref.WeakKeyDictionary()
-_exported: "weakref.WeakKeyDictionary[Any, Watcher]" = weakref.WeakKeyDictionary()
+_exports: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 @functools.cache
 def install() -> None:
-    if not os.environ.get(conventions.WORKER_VARIABLE):
-        places.environ_at_start.update(os.environ)
-        wrapt.register_post_import_hook(_hook_compile, "torch._dynamo.eval_frame")
-        wrapt.register_post_import_hook(_hook_export, "torch.export")
-        wrapt.register_post_import_hook(_hook_thunder, "thunder")
+    """The orders are read now, since the program may clear its environment."""
+    if os.environ.get(conventions.WORKER_VARIABLE):
+        return
+    orders = Orders(**json.loads(os.environ[conventions.WATCH_VARIABLE]))
+    for hook, module in (
+        (_hook_compile, "torch._dynamo.eval_frame"),
+        (_hook_export, "torch.export"),
+        (_hook_thunder, "thunder"),
+    ):
+        wrapt.register_post_import_hook(functools.partial(hook, orders), module)
 
 
-def _hook_compile(frames: Any) -> None:
+def _hook_compile(orders: Orders, frames: Any) -> None:
     """Private, in 2.6 and later: a copy of a compiled module never meets torch.compile."""
     apply = frames.OptimizeContext.__call__
 
     def applying(context: Any, fn: Any) -> Any:
-        made = apply(context, fn)
+        _stop_if_in_eager()
         if context not in _contexts:
-            _contexts[context] = (
-                None if context.export or _thread.is_inside else places.of_compile()
-            )
+            _contexts[context] = None if context.export else places.of_compile()
+        place = _contexts[context]
+        made = apply(context, fn)
         # For a module or a class, torch has come here with its call already.
-        if (place := _contexts[context]) is None or not inspect.isfunction(made):
+        if place is None or _is_inside() or not inspect.isfunction(made):
             return made
-        from gradharness.watch import watcher
+        from gradharness.watch import compilers, watcher
+        from gradharness.watch.eager.saved_call import Call
+        from gradharness.worker.state import compiled
 
-        return _watched(made, watcher.of_compile(place, made, context), context)
+        _hook_graphs()
+        original = compiled.original(made)
+        found = watcher.of(orders, place, original, compilers.of_compile(context))
+        return _watched(made, found, lambda *given: Call(original, *given), context)
 
     frames.OptimizeContext.__call__ = applying
 
 
-def _hook_export(module: Any) -> None:
+@functools.cache
+def _hook_graphs() -> None:
+    """Private, in 2.6 and later: a backend that is wrapped is no longer the program's."""
+    from torch._dynamo.output_graph import OutputGraph
+
+    from gradharness.watch import watcher
+    from gradharness.watch.graphs import Graph
+    from gradharness.worker.runners.graphs import listen_for_breaks
+
+    listen_for_breaks()
+    compile_graph: Any = OutputGraph.call_user_compiler
+
+    @functools.wraps(compile_graph)
+    def compiling(output: Any, captured: Any, *inputs: Any) -> Any:
+        # What is compiled ahead of time has to be the backend's own object.
+        if not _is_inside() or output.export or getattr(output, "package", None):
+            return compile_graph(output, captured, *inputs)
+        graph = Graph(captured)
+        compiled = compile_graph(output, captured, *inputs)
+
+        def running(*args: Any) -> Any:
+            call = watcher.thread.call
+            return call.run_graph(graph, compiled, args) if call else compiled(*args)
+
+        return running
+
+    OutputGraph.call_user_compiler = compiling  # type: ignore[assignment, method-assign]
+
+
+@functools.cache
+def _hook_backward() -> None:
+    """Private, in 2.6 and later: no hook on a node hears of an error in it."""
+    import torch
+
+    from gradharness.watch import tape
+    from gradharness.watch.unseen import skipped, without_dynamo
+
+    run_backward: Any = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    close_all, raised = without_dynamo(tape.close_all), without_dynamo(tape.backward_raised)
+
+    @skipped
+    @functools.wraps(run_backward)
+    def running(*args: Any, **kwargs: Any) -> Any:
+        compiler = sys.modules.get("torch._dynamo.compiled_autograd")
+        if getattr(compiler, "compiled_autograd_enabled", False):  # it would capture our hooks
+            close_all("compiled autograd ran the backward")
+        try:
+            return run_backward(*args, **kwargs)
+        except Exception as error:
+            raised(error)
+            raise
+
+    torch.autograd._engine_run_backward = running  # type: ignore[attr-defined]
+
+
+def _hook_export(orders: Orders, module: Any) -> None:
     export, to_module = module.export, module.ExportedProgram.module
 
     @functools.wraps(export)
     def exporting(*args: Any, **kwargs: Any) -> Any:
-        if _thread.is_inside or (place := places.of_compile()) is None:
+        _stop_if_in_eager()
+        try:
+            given = inspect.signature(export).bind(*args, **kwargs)
+        except TypeError:  # export has its own error for that, and for the rest
             return export(*args, **kwargs)
-        from gradharness.watch import watcher
-
-        given = inspect.signature(export).bind(*args, **kwargs)
         given.apply_defaults()
-        found, inputs, keywords = watcher.of_export(place, given)
-        if not isinstance(inputs, tuple):  # export has its own error for that
+        place = None if _is_inside() else places.of_compile()
+        if place is None or not isinstance(given.arguments["args"], tuple):
             return export(*args, **kwargs)
-        program = _watched(lambda *_, **__: export(*args, **kwargs), found)(*inputs, **keywords)
-        found.follows_model = False
-        _exported[program] = found
+        from gradharness.watch import compilers, exports, watcher
+
+        _hook_backward()
+        name = watcher.name_of(given.arguments["mod"])
+        found = watcher.Watcher(orders, place, name, compilers.of_export(given))
+        followed = exports.Export(found, given)
+        program = followed.run(lambda: export(*args, **kwargs), to_module)
+        _exports[program] = followed
         return program
 
     @functools.wraps(to_module)
     def as_module(program: Any, *args: Any, **kwargs: Any) -> Any:
         made = to_module(program, *args, **kwargs)
         # On its class, which is its own, so that no copy or saved file has the watcher in it.
-        if (found := _exported.get(program)) and "__call__" in vars(cls := type(made)):
-            cls.__call__ = _watched(cls.__call__, found, skipped=1)
+        if (followed := _exports.get(program)) and "__call__" in vars(cls := type(made)):
+
+            def twin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+                return followed.eager_twin(args[0], args[1:], kwargs)
+
+            cls.__call__ = _watched(cls.__call__, followed.watcher, twin)
         return made
 
     module.export, module.ExportedProgram.module = exporting, as_module
 
 
-def _hook_thunder(thunder: Any) -> None:
+def _hook_thunder(orders: Orders, thunder: Any) -> None:
     jit = thunder.jit
 
     @functools.wraps(jit)
     def jitting(fn: Any, /, **keywords: Any) -> Any:
+        _stop_if_in_eager()
         made = jit(fn, **keywords)
-        if _thread.is_inside or (place := places.of_compile()) is None:
+        if _is_inside() or (place := places.of_compile()) is None:
             return made
-        from gradharness.watch import watcher
+        from gradharness.watch import compilers, watcher
+        from gradharness.watch.eager.saved_call import Call
 
-        found = watcher.of_thunder(place, fn, keywords)
+        found = watcher.of(orders, place, fn, compilers.of_thunder(keywords))
         if inspect.isfunction(made):
-            return _watched(made, found)
-        made._forward_fn = _watched(made._forward_fn, found)  # what a ThunderModule calls
+            return _watched(made, found, lambda *given: Call(fn, *given))
+        # Which is what a ThunderModule calls.
+        made._forward_fn = _watched(made._forward_fn, found, lambda *given: Call(fn, *given))
         return made
 
     thunder.jit = jitting
 
 
 def _watched(
-    compiled: Callable[..., Any], watcher: "Watcher", context: Any = None, skipped: int = 0
+    compiled: Callable[..., Any], found: Any, twin: Callable[..., Any], context: Any = None
 ) -> Callable[..., Any]:
-    """`skipped` is how many of the first arguments are no inputs."""
-    from torch._C._dynamo.eval_frame import set_eval_frame
-    from torch._dynamo.eval_frame import skip_code
-    from torch.compiler import is_dynamo_compiling
+    """`twin` makes the eager call of the arguments and the keywords."""
+    from torch.compiler import is_compiling, is_dynamo_compiling
 
+    from gradharness.watch import watcher
+    from gradharness.watch.eager import threads
+    from gradharness.watch.unseen import skipped, without_dynamo
+
+    @without_dynamo
+    def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if threads.here.is_ours:
+            fn, args, kwargs = twin(args, kwargs)
+            return fn(*args, **kwargs)
+        if is_compiling():  # as when it is traced for an export
+            return compiled(*args, **kwargs)
+        return found.call(functools.partial(compiled, *args, **kwargs), twin(args, kwargs))
+
+    @skipped
     @functools.wraps(compiled)
     def watched(*args: Any, **kwargs: Any) -> Any:
         context  # noqa: B018 - `state.compiled` knows a compiled function by this in its closure
-        if is_dynamo_compiling() or _thread.is_inside:
+        if is_dynamo_compiling() or watcher.thread.call:
             return compiled(*args, **kwargs)
-        _thread.is_inside = True
-        try:
-            # Or else dynamo, if it is on, would compile the watcher.
-            callback = set_eval_frame(None)
-            try:
-                watcher.note(args[skipped:], kwargs)
-            finally:
-                set_eval_frame(callback)
-            return compiled(*args, **kwargs)
-        finally:
-            _thread.is_inside = False
+        return call(args, kwargs)
 
-    skip_code(watched.__code__)  # type: ignore[attr-defined]
+    _hook_backward()
     if "_torchdynamo_wrapper_id" in vars(watched):  # by which torch knows that it may unwrap it
         vars(watched)["_torchdynamo_wrapper_id"] = id(watched)
     return watched
+
+
+def _is_inside() -> bool:
+    """Of a watched call. Before the first is made, neither of these modules is loaded."""
+    watcher = sys.modules.get("gradharness.watch.watcher")
+    return getattr(getattr(watcher, "thread", None), "call", None) is not None
+
+
+def _stop_if_in_eager() -> None:
+    """A compile there would show in the program's caches."""
+    threads: Any = sys.modules.get("gradharness.watch.eager.threads")
+    if getattr(getattr(threads, "here", None), "is_ours", False):
+        threads.stop(threads.COMPILES)

@@ -8,9 +8,6 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-# So that what the program itself sets can be told from what it was started with.
-environ_at_start: dict[str, str] = {}
-
 # The way from a program to a hook.
 _ON_THE_WAY = ("torch", "torch.compiler", "torch._dynamo.eval_frame", "torch.nn.modules.module")
 # They compile as a part of their own work, as eager does for torch.cond.
@@ -22,7 +19,8 @@ _COMPILERS = (
 
 
 class Place(NamedTuple):
-    name: str
+    file: str
+    line: int
     # False where no line of the user's asked for it, as when a library compiles as it is imported.
     is_users: bool
 
@@ -40,9 +38,9 @@ def of_compile() -> Place | None:
         if file.startswith("<frozen"):
             break
         if not file.startswith(_installed()):
-            return Place(f"{_short(file)}:{line}", True)
+            return Place(_short(file), line, True)
     _, file, line = frames[0]
-    return Place(f"{_short(file)}:{line}", False)
+    return Place(_short(file), line, False)
 
 
 def _installed() -> tuple[str, ...]:

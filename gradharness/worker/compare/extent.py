@@ -1,11 +1,9 @@
-"""How much of a case ran compiled, and the words for what did not."""
+"""How much of a case ran compiled."""
 
 from gradharness.core.result import Extent
-from gradharness.core.text import counted, percent
 from gradharness.worker.compare.build import Build, Job
 
 _MOST_BREAKS = 100
-_SHOWN_BREAKS = 5
 
 
 def measure(job: Job, builds: list[Build]) -> Extent | None:
@@ -16,23 +14,6 @@ def measure(job: Job, builds: list[Build]) -> Extent | None:
     breaks = tuple(dict.fromkeys(place for seen in calls for place in seen.breaks))
     graphs = max(seen.graphs for seen in calls)
     return Extent(graphs, breaks[:_MOST_BREAKS], _share(builds, bool(breaks)))
-
-
-def shortfall(extent: Extent) -> list[str]:
-    """A sentence unless all of it ran compiled in one graph, or none of it did."""
-    if not extent.graphs or not (extent.breaks or extent.share not in (None, 1)):
-        return []
-    graphs = counted(extent.graphs, "graph")
-    text = f"it ran as {graphs}"
-    if extent.share is not None:
-        text = f"{percent(extent.share)} of eager's operations ran compiled, in {graphs}"
-    if extent.breaks:
-        shown = (f"{at} ({why})" for at, _, why in (b.partition(": ") for b in extent.breaks))
-        places = ", ".join(list(shown)[:_SHOWN_BREAKS]) + ", ..." * (
-            len(extent.breaks) > _SHOWN_BREAKS
-        )
-        text += f", with {counted(len(extent.breaks), 'graph break')}: {places}"
-    return [text]
 
 
 def _share(builds: list[Build], has_breaks: bool) -> float | None:

@@ -14,7 +14,7 @@ from gradharness.worker.compare import excerpt
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.compare.aspects.record import Difference, Reached
 from gradharness.worker.compare.numerics import Judge, Rounding, Tolerance
-from gradharness.worker.compare.references import References
+from gradharness.worker.compare.rounding_runs import RoundingRuns
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state.snapshot import Snapshot, aligned
 
@@ -31,7 +31,7 @@ class Pair:
     actual: Observation
     options: Options
     # What tells rounding from a fault. Without them, only the tolerance does.
-    references: References | None = None
+    references: RoundingRuns | None = None
     # False where the numbers have a reason to differ: other random draws, or other state.
     numbers: bool = True
     # Whether the source reads a mode, so that a scalar 0 or 1 among the outputs is a probe.
@@ -48,7 +48,7 @@ class Pair:
 
     def mismatches(self) -> list[Mismatch]:
         reached = self.reached
-        for_inference = self.references is not None and self.references.side.for_inference
+        for_inference = self.references is not None and self.references.for_inference
         return [
             _mismatch(self.expected, aspect.name, found)
             for aspect in ASPECTS
@@ -125,7 +125,7 @@ class Pair:
         expected, actual, true, *rest = aligned([want, got, exact or want, *pairs, *nudged])
         moved, twins = rest[: len(pairs) : 2], rest[1 : len(pairs) : 2]
         samples = [*zip(moved, twins, strict=True), *((run, true) for run in rest[len(pairs) :])]
-        alike = against_actual and self._outputs_alike
+        alike = against_actual and self.outputs_alike
         rounding = Rounding(true if exact else None, samples, moved, alike)
         return Judge(
             expected, self.tolerance(want), rounding, actual if against_actual else None
@@ -144,7 +144,7 @@ class Pair:
         if not (expected.is_floating_point() or expected.is_complex()):
             # Whole numbers may be too large for the float64 in which the others are judged.
             wrong = (expected != actual).reshape(-1)
-            exact = self._in_float64(group, where)
+            exact = self.in_float64(group, where)
             if exact and exact.fits(getattr(self.expected, group)[where]) and not self._is_strict:
                 true = aligned([exact])[0].reshape(-1)
                 wrong &= true != actual.reshape(-1) if true.shape == wrong.shape else True
@@ -163,7 +163,7 @@ class Pair:
     def _is_strict(self) -> bool:
         return self.options.rtol == self.options.atol == 0
 
-    def _in_float64(self, group: str, where: str) -> Snapshot | None:
+    def in_float64(self, group: str, where: str) -> Snapshot | None:
         call = self.references.exact.get(self.expected.call) if self.references else None
         seen: Snapshot | None = getattr(call, group, {}).get(where)
         return seen
@@ -173,7 +173,7 @@ class Pair:
         want, got = (getattr(side, group)[where].form for side in (self.expected, self.actual))
         if want == got or self._is_strict or _DECIMAL.sub("", want) != _DECIMAL.sub("", got):
             return False
-        exact = self._in_float64(group, where)
+        exact = self.in_float64(group, where)
         numbers = (
             list(_DECIMAL.finditer(text)) for text in (want, got, exact.form if exact else want)
         )
@@ -189,7 +189,7 @@ class Pair:
         return True
 
     @functools.cached_property
-    def _outputs_alike(self) -> bool:
+    def outputs_alike(self) -> bool:
         total = differing = 0
         for _, want, got in self.paired("outputs"):
             if want.dtype.is_floating_point and got.fits(want):

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from gradharness.core import limits
 from gradharness.core.case import Origin
+from gradharness.worker.compare.rounding_runs import Calls, RoundingRuns
 from gradharness.worker.observe import randomness
 from gradharness.worker.observe.side import (
     Nudge,
@@ -19,40 +19,27 @@ from gradharness.worker.observe.side import (
 from gradharness.worker.state.load import InvalidCase
 
 Observer = Callable[[Side], Transcript]
-Calls = dict[int, Observation]
 
-# At each level of effort, how many runs on moved inputs are made beside a float64 run of their own,
-# and how many with float32 numbers moved in their last place.
-_EFFORT = ((0, 0), (2, 0), (8, 8))
-_EFFORT_IF_LARGE = ((0, 0), (1, 2))
 _FREED = "backward through the graph a second time"
 _OWN_PARTS = "parts that it compiles itself were not compared"
 
 
-class References:
+class References(RoundingRuns):
     def __init__(self, side: Side, observer: Observer) -> None:
         self._observer = observer
         self.notes: list[str] = []
         self.uncompared: list[str] = []
         self.side, self.eager = self._first(side)
         self.calls = self.eager.observations
-        self.is_large = self.eager.replay.elements > limits.SAMPLED_ELEMENTS
-        self._effort = list(_EFFORT_IF_LARGE if self.is_large else _EFFORT)
-        if side.case.origin is Origin.GENERATED and "bfloat16" not in side.case.source:
-            del self._effort[1:]  # in float32 they have no step near which rounding could matter
-        self.level = 0
-        # Pairs of a run and its float64 twin, and the runs with float32 numbers moved.
-        self.pairs: list[tuple[Calls, Calls]] = []
-        self.nudged: list[Calls] = []
+        # In float32 a generated program has no step near which rounding could matter.
+        is_smooth = side.case.origin is Origin.GENERATED and "bfloat16" not in side.case.source
+        super().__init__(self.eager.replay.elements, is_smooth)
+        self.for_inference, self.is_pinned = side.for_inference, side.pinned
+        self.is_generated = bool(side.case.program)
 
     @functools.cached_property
     def again(self) -> list[Observation]:
         return self._observer(self.side).observations
-
-    @functools.cached_property
-    def exact(self) -> Calls:
-        """The calls that ran in float64 with the same random numbers as in eager."""
-        return self._run(wide=True)
 
     @functools.cached_property
     def operations(self) -> dict[int, int]:
@@ -68,19 +55,6 @@ class References:
     def _counted(self, bare: bool) -> dict[int, int]:
         counted = self._observer(replace(self.side, counted=True, bare=bare)).observations
         return {seen.call: seen.operations for seen in counted if seen.operations is not None}
-
-    def sample_more(self) -> bool:
-        """Goes to the next level of effort, if there is one."""
-        if self.level + 1 == len(self._effort):
-            return False
-        self.level += 1
-        pairs, nudged = self._effort[self.level]
-        # Without a float64 twin, a moved run would pass the move off as an error.
-        for seed in range(len(self.pairs), pairs if self.exact else 0):
-            nudge = Nudge(seed, coarse=True)
-            self.pairs.append((self._run(nudge), self._run(nudge, wide=True)))
-        self.nudged += [self._run(Nudge(seed)) for seed in range(len(self.nudged), nudged)]
-        return True
 
     def lacks_float64(self, call: int) -> bool:
         """Whether its float64 run has had other random numbers by then, and is no reference."""

@@ -32,10 +32,10 @@ def measure(pairs: Sequence[Pair]) -> Sensitivity:
     """Of the pairs whose numbers were compared."""
     found = Sensitivity()
     for groups in (_RESULTS, ("state", "values")):
-        tensors = [(pair, *entry) for pair in pairs for entry in _judged(pair, groups)]
+        tensors = [(pair, *entry) for pair in pairs for entry in judged(pair, groups)]
         for pair, group, where, want in tensors:
             runs = pair.references
-            unsampled = runs and not (runs.level or runs.is_large or runs.side.case.program)
+            unsampled = runs and not (runs.level or runs.is_large or runs.is_generated)
             few = unsampled and want.dtype.is_floating_point and want.elements < _FEW
             if runs and few and _INEXACT < pair.judge(group, where)[0].noise < 1:
                 runs.sample_more()
@@ -52,7 +52,7 @@ def measure(pairs: Sequence[Pair]) -> Sensitivity:
     coarse = (
         pair.judge(group, where)[0].resolution()
         for pair in pairs
-        for group, where, _ in _judged(pair, _RESULTS)
+        for group, where, _ in judged(pair, _RESULTS)
         if (group, where) in found.noise
     )
     found.resolution = max(filter(None, coarse), default=None)
@@ -87,7 +87,8 @@ def has_numbers(pair: Pair) -> bool:
     )
 
 
-def _judged(pair: Pair, groups: Sequence[str]) -> Iterator[tuple[str, str, Snapshot]]:
+def judged(pair: Pair, groups: Sequence[str]) -> Iterator[tuple[str, str, Snapshot]]:
+    """The tensors whose numbers are compared, each as its group, its name and eager's."""
     for group in groups:
         if pair.numbers and pair.reached >= (
             Reached.BACKWARD if group == "gradients" else Reached.RETURN
@@ -102,7 +103,7 @@ def _resolution(pair: Pair, group: str, where: str, want: Snapshot, least: float
     if not (want.dtype.is_floating_point or want.dtype.is_complex):
         return None if want.is_zero else 0.0
     runs = pair.references
-    if not (runs and runs.side.case.program and not runs.level and want.data is not None):
+    if not (runs and runs.is_generated and not runs.level and want.data is not None):
         return _unless_noise(pair.judge(group, where)[0], least)
     exact = getattr(runs.exact.get(pair.expected.call), group, {}).get(where)
     key = want.dtype, str([data.tolist() for data in aligned([*filter(None, (want, exact))])])

@@ -13,7 +13,7 @@ from gradharness.core.result import (
 )
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Build, Comparison, Job
-from gradharness.worker.compare.extent import measure, shortfall
+from gradharness.worker.compare.extent import measure
 from gradharness.worker.compare.resolution import has_numbers
 from gradharness.worker.observe.side import Observation, in_step
 from gradharness.worker.runners.as_compiled import AsCompiled, backend_of
@@ -54,7 +54,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
     uncompared = list(dict.fromkeys(why for each in comparisons for why in each.uncompared))
     extent = measure(job, builds)
     if extent and job.case.is_written:
-        uncompared[:0] = [*shortfall(extent), *job.case.omitted]
+        uncompared[:0] = [*extent.shortfall, *job.case.omitted]
     notes = [*uncompared, *dict.fromkeys(note for each in comparisons for note in each.notes)]
     # A named history raises in eager only where it sets out to.
     eager_errors = [
@@ -156,7 +156,7 @@ def _replay(
         compile_keywords=tuple(f"{k}={v!r}" for k, v in runner.keywords(options).items()),
         backend=backend_of(options, has_parts) if isinstance(runner, AsCompiled) else "",
         drew=any(call.drew for call in expected),
-        pinned=any(each and each.side.pinned for each in runs),
+        pinned=any(each and each.is_pinned for each in runs),
         has_compiled_parts=has_parts,
         returns_tensors=all(seen.kind == "tensor" for seen in outputs.values()),
         outputs=roots if outputs else None,

@@ -60,7 +60,8 @@ class Session:
             self.loaded.options = replace(self.loaded.options, backward=False)
         if side.own_changes is not None:
             self.loaded.check_keywords()
-        self.surveyor = Surveyor(self.loaded) if side.case.origin is Origin.SURVEY else None
+        is_survey = side.case.origin is Origin.SURVEY
+        self.surveyor = Surveyor(self.loaded, side.case.watched) if is_survey else None
         if self.surveyor:
             self._callee = self.surveyor.call
 

@@ -8,6 +8,7 @@ import builtins
 import inspect
 import keyword
 import linecache
+import math
 import re
 import sys
 import types
@@ -46,9 +47,18 @@ class _Unspellable(Exception):
     pass
 
 
-def standalone(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> str:
-    """Nothing if some of it cannot be written as code. It has no CALLS."""
-    writer = _Writer(getattr(fn, "__name__", ""))
+def standalone(
+    fn: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: Options,
+    is_private: bool = False,
+) -> str:
+    """Nothing if some of it cannot be written as code. It has no CALLS.
+
+    With `is_private`, even the smallest tensors are drawn anew.
+    """
+    writer = _Writer(getattr(fn, "__name__", ""), is_private)
     try:
         with torch.random.fork_rng(range(torch.cuda.is_initialized())), torch.no_grad():
             return writer.case(fn, args, kwargs, options)
@@ -57,7 +67,8 @@ def standalone(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: 
 
 
 class _Writer:
-    def __init__(self, entry: str) -> None:
+    def __init__(self, entry: str, is_private: bool) -> None:
+        self._is_private = is_private
         self._imports = {"import torch": None}
         self._code: list[str] = []
         self._objects: list[str] = []
@@ -95,7 +106,7 @@ class _Writer:
         if id(value) in self._names:
             return self._names[id(value)]
         if isinstance(value, torch.Tensor):
-            return _tensor(value)
+            return _tensor(value, self._is_private)
         if isinstance(value, torch.nn.Module):
             return self._named(value, hint, self._module(value))
         if isinstance(value, types.MethodType):
@@ -133,7 +144,7 @@ class _Writer:
             name: self._spell(v, name) for name, v in (module._modules | module._parameters).items()
         }
         for name, buffer in module._buffers.items():
-            held[name] = "None" if buffer is None else f"torch.nn.Buffer({_tensor(buffer)})"
+            held[name] = "None" if buffer is None else f"torch.nn.Buffer({self._spell(buffer)})"
         plain = {name: v for name, v in vars(module).items() if name not in _MODULE_INTERNALS}
         # What a library's code reads is not known.
         bases = type(module).__mro__[:-2]
@@ -286,7 +297,7 @@ def _constructor(module: torch.nn.Module) -> str:
     return text + ".requires_grad_(False)" * any(not p.requires_grad for p in parameters)
 
 
-def _tensor(tensor: torch.Tensor) -> str:
+def _tensor(tensor: torch.Tensor, is_private: bool) -> str:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout is not torch.strided:
         raise _Unspellable
     if tensor.is_nested or tensor.is_quantized or tensor.is_complex() or tensor.is_meta:
@@ -294,16 +305,20 @@ def _tensor(tensor: torch.Tensor) -> str:
     shape, dtype = list(tensor.shape), f", dtype={tensor.dtype}" * (tensor.dtype != torch.float32)
     if not tensor.numel():
         text = f"torch.empty({shape}{dtype})"
-    elif tensor.numel() <= _WRITTEN_OUT and tensor.isfinite().all():
+    elif tensor.numel() <= _WRITTEN_OUT and tensor.isfinite().all() and not is_private:
         rounded = re.sub(
             r"\d+\.\d+", lambda number: f"{float(number[0]):#.4g}", str(tensor.tolist())
         )
         text = f"torch.tensor({rounded}{dtype})"
     elif tensor.is_floating_point():
         low, high = (float(end) for end in tensor.float().nan_to_num().clamp(-1e4, 1e4).aminmax())
+        if is_private:  # the ends of a range are two of its numbers
+            size = 10.0 ** math.ceil(math.log10(max(-low, high) or 1))
+            low, high = -size if low < 0 else size / 10, size if high >= 0 else -size / 10
         text = f"torch.empty({shape}{dtype}).uniform_({low:.3g}, {high:.3g})"
     else:
-        text = f"torch.randint({int(tensor.min())}, {int(tensor.max()) + 1}, {shape}{dtype})"
+        first = min(0, int(tensor.min())) if is_private else int(tensor.min())
+        text = f"torch.randint({first}, {int(tensor.max()) + 1}, {shape}{dtype})"
     if isinstance(tensor, torch.nn.Parameter):
         return f"torch.nn.Parameter({text}{', requires_grad=False' * (not tensor.requires_grad)})"
     return text + (".requires_grad_()" + ".clone()" * (not tensor.is_leaf)) * tensor.requires_grad

@@ -42,8 +42,8 @@ _Where = tuple[str, int]
 
 
 class Surveyor:
-    def __init__(self, loaded: LoadedCase) -> None:
-        self._loaded = loaded
+    def __init__(self, loaded: LoadedCase, is_private: bool) -> None:
+        self._loaded, self._is_private = loaded, is_private
         self._calls = 0
         self._modes: dict[tuple[str, int], list[tuple[int, str]]] = defaultdict(list)
         # All of the last call.
@@ -61,7 +61,7 @@ class Surveyor:
         self._open: list[int] = []
         self._entries: Counter[int] = Counter()
         self._again = functools.partial(_in_mode, modes.current(), fn, args, kwargs)
-        self._standalone = standalone(fn, args, kwargs, self._loaded.options)
+        self._standalone = standalone(fn, args, kwargs, self._loaded.options, self._is_private)
         with contextlib.ExitStack() as stack:
             stack.enter_context(calling.around_modules(self._in_module))
             stack.enter_context(_Operations(self._note_operation))

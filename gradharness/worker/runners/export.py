@@ -76,7 +76,7 @@ class Export(Runner):
         keywords: dict[str, Any] = subject.options.torch_export | {"strict": self.strict}
         with subject.state.preserved():
             program = torch.export.export(module, subject.args, subject.kwargs, **keywords)
-            defects = tuple(_empty_submodules(program.graph_module))
+            defects = tuple(empty_submodules(program.graph_module))
             return Compiled.whole(in_same_training_mode(subject, self._varied(program)), defects)
 
     def _varied(self, program: ExportedProgram) -> Callable[..., Any]:
@@ -95,7 +95,7 @@ class Export(Runner):
         self, module: torch.nn.Module, inputs: tuple[Any, ...]
     ) -> tuple[ExportedProgram, tuple[str, ...]]:
         program = torch.export.export(module, inputs, strict=self.strict)
-        return program, tuple(_empty_submodules(program.graph_module))
+        return program, tuple(empty_submodules(program.graph_module))
 
 
 class StrictExport(Export):
@@ -140,7 +140,7 @@ def _is_true_copy(copy: object, original: object) -> bool:
     )
 
 
-def _empty_submodules(root: torch.fx.GraphModule) -> Iterator[str]:
+def empty_submodules(root: torch.fx.GraphModule) -> Iterator[str]:
     for graph_module in root.modules():
         if not isinstance(graph_module, torch.fx.GraphModule):
             continue

@@ -25,8 +25,8 @@ class Graphs:
         self.digests: list[str] = []
         self._executions = 0
         self._ran: set[object] = set()
-        _listen()
-        _breaks.clear()
+        listen_for_breaks()
+        take_breaks()
 
     def wrap(self, graph: Callable[..., Any]) -> Callable[..., Any]:
         def counted(*args: Any, **kwargs: Any) -> Any:
@@ -49,11 +49,22 @@ class Graphs:
 
     @property
     def breaks(self) -> tuple[str, ...]:
-        return tuple(f"{place}: {reason}" for place, reason in _breaks.items())
+        return _listed()
+
+
+def take_breaks() -> tuple[str, ...]:
+    """Those since this was last asked."""
+    listed = _listed()
+    _breaks.clear()
+    return listed
+
+
+def _listed() -> tuple[str, ...]:
+    return tuple(f"{place}: {reason}" for place, reason in _breaks.items())
 
 
 @functools.cache
-def _listen() -> None:
+def listen_for_breaks() -> None:
     """Private, in 2.6 and later: `explain` compiles by itself, and the log gives only text."""
     from torch._dynamo import output_graph, symbolic_convert
 

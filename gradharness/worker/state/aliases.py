@@ -25,7 +25,7 @@ def aliases(named: Iterable[tuple[str, torch.Tensor]]) -> dict[tuple[str, str], 
         by_storage[storage].append((name, tensor))
     found = {}
     for group in (group for group in by_storage.values() if len(group) > 1):
-        spans = sorted((_span(tensor), name, tensor) for name, tensor in dict(group).items())
+        spans = sorted((span(tensor), name, tensor) for name, tensor in dict(group).items())
         for at, ((_, end), name, tensor) in enumerate(spans):
             later = spans[at + 1 : at + 1 + _NEIGHBOURS]
             for _, other_name, other in itertools.takewhile(lambda s: s[0][0] < end, later):  # noqa: B023
@@ -35,7 +35,7 @@ def aliases(named: Iterable[tuple[str, torch.Tensor]]) -> dict[tuple[str, str], 
     return found
 
 
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
+def span(tensor: torch.Tensor) -> tuple[int, int]:
     """Its first byte in its storage, and the one after its last."""
     if not has_storage(tensor):
         return 0, 1
@@ -46,7 +46,7 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
 
 def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Of two whose spans meet."""
-    (start, end), (other_start, other_end) = _span(first), _span(second)
+    (start, end), (other_start, other_end) = span(first), span(second)
     if not second.numel():
         return False
     if start == other_start or first.is_contiguous() or max(end, other_end) > _EXACT_BYTES:
@@ -56,7 +56,7 @@ def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
         size = tensor.element_size()
         strides = [stride * size for stride in tensor.stride()]
-        return marks.as_strided([*tensor.shape, size], [*strides, 1], _span(tensor)[0])
+        return marks.as_strided([*tensor.shape, size], [*strides, 1], span(tensor)[0])
 
     bytes_of(first).fill_(True)
     return bool(bytes_of(second).any())

@@ -21,6 +21,7 @@ _UNTRACKED = "does not require grad"
 # A trace quotes the whole Python stack that it was made under, before it says what went wrong.
 _TRACED_FRAME = re.compile(r"^\S.*\.py\(\d+\): [\w<>]+\n", re.MULTILINE)
 _OWN_MODULES = {f"{__package__}.{name}" for name in ("restore", "snapshot", "walk", "watched")}
+_NO_MEMORY = re.compile(r"^OutOfMemoryError|out of memory|can't allocate memory|bad_alloc")
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 
@@ -56,6 +57,12 @@ def is_from_triton_interpreter(error: BaseException) -> bool:
         frame.f_globals.get("__name__") == "triton.runtime.interpreter"
         for link in chain(error)
         for frame, _ in traceback.walk_tb(link.__traceback__)
+    )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return any(
+        isinstance(link, MemoryError) or _NO_MEMORY.search(text_of(link)) for link in chain(error)
     )
 
 

@@ -77,7 +77,7 @@ class Snapshot:
 
 def aligned(snapshots: Sequence[Snapshot]) -> list[torch.Tensor]:
     """Their numbers, element for element. Of sparse ones, those where any has an entry."""
-    tensors = [data for seen in snapshots if (data := seen.data) is not None]
+    tensors = [data.cpu() for seen in snapshots if (data := seen.data) is not None]
     if not (dims := [tensor.sparse_dim() for tensor in tensors if tensor.is_sparse]):
         return tensors
     tensors = [
@@ -113,8 +113,9 @@ def leaves(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
 
 
 def snapshot(
-    place: Place, value: Any, spill: Spill, observers: Observers | None = None
+    place: Place, value: Any, spill: Spill | None, observers: Observers | None = None
 ) -> Snapshot:
+    """Without `spill` a tensor's numbers are not copied, and must be read before they change."""
     access = place.access
     if isinstance(value, torch.Tensor):
         return _of_tensor(access, value, spill, observers or {})
@@ -192,7 +193,9 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
-def _of_tensor(access: str, tensor: torch.Tensor, spill: Spill, observers: Observers) -> Snapshot:
+def _of_tensor(
+    access: str, tensor: torch.Tensor, spill: Spill | None, observers: Observers
+) -> Snapshot:
     if torch.nn.parameter.is_lazy(tensor):
         return Snapshot("plain", "an uninitialised tensor", access)
     shape = _nested_shape(tensor) if tensor.is_nested else None
@@ -201,9 +204,9 @@ def _of_tensor(access: str, tensor: torch.Tensor, spill: Spill, observers: Obser
         form += f" on {tensor.device.type}"
     properties = {name: observe(tensor) for name, observe in observers.items()}
     data = contents(tensor)
-    numbers = (
-        None if data is None else data.to("cpu", copy=True) if data.is_sparse else spill.keep(data)
-    )
+    numbers: torch.Tensor | Spilled | None = data
+    if data is not None and spill is not None:
+        numbers = data.to("cpu", copy=True) if data.is_sparse else spill.keep(data)
     # One whose numbers had to be converted keeps its own tolerance, if it is a float at all.
     is_float = data is not None and (data.is_floating_point() or data.is_complex())
     own = is_float and (tensor.is_floating_point() or tensor.is_complex())

@@ -185,7 +185,7 @@ class State:
             yield from children(place, fn)
         in_case = module.startswith("gradharness_case_")
         scope = "" if in_case else f"__import__('sys').modules[{module!r}]."
-        yield from self._named(fn.__globals__, _names(code), Place("", scope), set())
+        yield from self._named(fn.__globals__, code_names(code), Place("", scope), set())
 
     def _named(
         self, namespace: dict[str, Any], names: list[str], prefix: Place, entered: set[int]
@@ -271,7 +271,7 @@ def _called_names(cls: type) -> frozenset[str]:
             method = getattr(method, "__func__", method)
             if isinstance(method, types.FunctionType):
                 code = getattr(inspect.unwrap(method), "__code__", method.__code__)
-                names += [named for named in _names(code) if named not in names]
+                names += [named for named in code_names(code) if named not in names]
     return frozenset(names)
 
 
@@ -287,8 +287,8 @@ def is_plumbing(value: object) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: types.CodeType) -> list[str]:
-    nested = (_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
+def code_names(code: types.CodeType) -> list[str]:
+    nested = (code_names(const) for const in code.co_consts if isinstance(const, types.CodeType))
     return list(dict.fromkeys([*code.co_names, *(name for names in nested for name in names)]))
 
 

@@ -1,0 +1,72 @@
+"""The findings of a watched program. They rest on what its own calls did, and on no replay."""
+
+import hashlib
+import json
+from collections import defaultdict
+from dataclasses import replace
+
+from gradharness.core.finding import Finding, Member, State
+from gradharness.core.result import Mismatch, Result
+from gradharness.store.baseline import Baseline
+from gradharness.store.run import Run
+from gradharness.triage import symptoms, titles
+from gradharness.triage.grouping import Fault, cause_in_file
+
+
+def findings(run: Run, baseline: Baseline | None) -> list[Finding]:
+    """The most pressing first. One stands for a fault in every block and on every rank."""
+    groups: dict[tuple[str, str], list[tuple[Result, int, Mismatch]]] = defaultdict(list)
+    for result in run.ordered_results:
+        watched, name = result.outcome.in_program, run.cases[result.case].name
+        states = {check.call: check.state for check in watched.checks} if watched else {}
+        for position, cause in enumerate(_causes(run, result)):
+            runner = result.target.runner.partition("+")[0]
+            identity = json.dumps([runner, str(cause.symptom), name, states[cause.call]])
+            digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
+            groups[f"gh-{digest}", result.target.device].append((result, position, cause))
+    found = [_finding(run, name, members) for (name, _), members in groups.items()]
+    found = [replace(finding, state=_state(finding, baseline)) for finding in found]
+    return sorted(found, key=lambda finding: (not finding.fails_run, finding.severity.rank))
+
+
+def _causes(run: Run, result: Result) -> list[Mismatch]:
+    """For each mismatch, the one that accounts for it in the same call, or else itself.
+
+    Each call is checked from the state that it really had, so none inherits from an earlier one.
+    """
+    case = run.cases[result.case]
+    by_call: dict[int, dict[Fault, Mismatch]] = defaultdict(dict)
+    faults = [Fault(case, m.call, m.symptom, result.target) for m in result.outcome.mismatches]
+    for fault, mismatch in zip(faults, result.outcome.mismatches, strict=True):
+        by_call[fault.call].setdefault(fault, mismatch)
+    return [by_call[f.call][cause_in_file(f, list(by_call[f.call]), False)] for f in faults]
+
+
+def _finding(run: Run, name: str, members: list[tuple[Result, int, Mismatch]]) -> Finding:
+    result, _, mismatch = members[0]
+    case, outcome = run.cases[result.case], result.outcome
+    harms = (symptoms.severity(each.outcome.mismatches[at].symptom) for each, at, _ in members)
+    in_its_call = tuple(other for other in outcome.mismatches if other.call == mismatch.call)
+    return Finding(
+        id=name,
+        title=titles.title(case, mismatch, ()),
+        target=result.target,
+        symptom=mismatch.symptom,
+        trigger=(),
+        severity=min(harms, key=lambda severity: severity.rank),
+        grad_related=True,
+        witness=case,
+        outcome=replace(outcome, calls=(), mismatches=in_its_call, in_program=None),
+        mismatch=mismatch,
+        members=tuple(Member(each.case, each.target.runner, at) for each, at, _ in members),
+    )
+
+
+def _state(finding: Finding, baseline: Baseline | None) -> State:
+    """Whichever compiler a replay has blamed. An accepted fault may not come to do more harm."""
+    key = finding.id, *finding.target[1:]
+    for old in baseline.findings if baseline else ():
+        if (old.id, *old.target[1:]) == key:
+            is_worse = finding.severity.rank < old.severity.rank
+            return State.REGRESSION if is_worse else State.ACCEPTED
+    return State.NEW

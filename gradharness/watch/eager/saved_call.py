@@ -1,0 +1,107 @@
+"""A function, its arguments and all that they reach, as they were just before a call."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from gradharness.live.tensors import hooks_of
+from gradharness.watch.eager import tensors
+from gradharness.watch.eager.objects import Copier
+from gradharness.watch.eager.tensors import Change, SavedTensor
+
+
+class Call(NamedTuple):
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Copy:
+    call: Call
+    # Each tensor in it with what it was made from; and the ids of its functions' globals.
+    tensors: list[tuple[torch.Tensor, SavedTensor]]
+    namespaces: set[int]
+
+
+class SavedCall:
+    def __init__(self, call: Call) -> None:
+        self.originals: list[tuple[torch.Tensor, SavedTensor]] = []
+        self._copier = Copier(self._saving)
+        self._parts = self._copier.whole((call.fn, call.args, call.kwargs))
+        # So that a walk over the original can be held to what was copied.
+        self.uncopied, self.globals = self._copier.uncopied, self._copier.globals
+        self.code = self._copier.code
+        tensors.keep_numbers(self.originals)
+        self._tensors = [saved for _, saved in self.originals]
+        self.elements = sum(saved.elements for saved in self._tensors if not saved.is_gradient)
+        self.device = "cuda" if any(t.device.type == "cuda" for t in self._tensors) else "cpu"
+
+    def after_call(self) -> Callable[[torch.Tensor], bool]:
+        """Lets go of the program's tensors. Returns a test for one that is new or has changed."""
+        changed = tensors.drop_unchanged(self.originals)
+        same = {id(tensor): tensor for tensor, _ in self.originals if id(tensor) not in changed}
+        self.originals = []
+        return lambda tensor: id(tensor) not in same
+
+    def keep_only_forward(self) -> None:
+        """For the wait until backward, which starts from no `.grad` and runs no tensor's hooks."""
+        for saved in self._tensors:
+            saved.grad, saved.hooks = None, []
+        self._tensors = [saved for saved in self._tensors if not saved.is_gradient]
+
+    @contextlib.contextmanager
+    def copy(
+        self,
+        change: Change | None = None,
+        replace: Callable[[Any], Any] = lambda _: NotImplemented,
+    ) -> Iterator[Copy]:
+        """It is emptied afterwards. `replace` may give something else for any object."""
+        made: list[tuple[torch.Tensor, SavedTensor]] = []
+        numbers_of = tensors.copying(change)
+
+        def restoring(copier: Copier, value: Any) -> Any:
+            if type(value) is not SavedTensor:
+                return replace(value)
+            made.append((tensor := value.restored(numbers_of), value))
+            copier.later(functools.partial(_finish, tensor, value, copier))
+            return tensor
+
+        copier = Copier(restoring)
+        try:
+            yield Copy(Call(*copier.whole(self._parts)), made, copier.namespaces)
+        finally:
+            copier.clear()
+            made.clear()
+            numbers_of.cache_clear()  # type: ignore[attr-defined]
+
+    def clear(self) -> None:
+        self._copier.clear()
+        self.originals, self._tensors, self._parts = [], [], ()
+
+    def _saving(self, copier: Copier, value: Any) -> Any:
+        if not issubclass(type(value), torch.Tensor):
+            return NotImplemented
+        self.originals.append((value, saved := SavedTensor(value, len(self.originals))))
+
+        def fill() -> None:
+            saved.attributes = copier(dict(vars(value))) if saved.has_own_attributes else {}
+            saved.hooks = [(register, copier(hook)) for register, hook in hooks_of(value)]
+            if value.is_leaf and value.grad is not None:
+                saved.grad = copier(value.grad)
+                saved.grad.is_gradient = True
+
+        copier.later(fill)
+        return saved
+
+
+def _finish(tensor: torch.Tensor, saved: SavedTensor, copier: Copier) -> None:
+    vars(tensor).update({name: copier(value) for name, value in saved.attributes.items()})
+    if saved.grad is not None:
+        tensor.grad = copier(saved.grad).to(tensor.dtype)
+    for register, hook in saved.hooks if tensor.requires_grad else ():
+        getattr(tensor, register)(copier(hook))

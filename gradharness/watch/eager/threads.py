@@ -1,0 +1,111 @@
+"""A check's work runs on a thread of its own, while the program's thread waits.
+
+A new thread has none of the program's saved-tensor hooks, dispatch modes or dynamo callbacks, and
+whatever it leaks ends with it. Python runs signal handlers on the main thread only, so the
+program's own handlers run as usual, and their exceptions are never taken for the check's.
+"""
+
+import contextlib
+import contextvars
+import os
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NoReturn, TypeVar
+
+import torch
+
+from gradharness.worker.state.failure import describe, headline, is_out_of_memory
+
+Answer = TypeVar("Answer")
+
+NO_ROOM = "the check would not fit in memory"
+COMPILES = "eager would have to compile a part of it, as it does torch.cond and flex_attention"
+
+
+class Stopped(BaseException):
+    """Eager may not go on. It is no Exception, so that the function's own handlers let it pass."""
+
+
+class _Here(threading.local):
+    is_ours = False
+    # Why the run on this thread was stopped, in case the function catches that all the same.
+    stopped = ""
+
+
+here = _Here()
+# Set while the program is on its way out of a wait, as after Ctrl-C.
+cancelled = threading.Event()
+_turn = threading.Lock()
+
+
+def stop(reason: str) -> NoReturn:
+    here.stopped = here.stopped or reason
+    raise Stopped(reason)
+
+
+def attempt(work: Callable[[], object]) -> str:
+    """For the program's threads. Returns why the work failed, or nothing."""
+    problems = []
+
+    def in_turn() -> None:
+        with _turn:
+            try:
+                work()
+            except BaseException as error:  # noqa: BLE001 - none may reach the program
+                problems.append(explain(error))
+
+    if (ended := _started(in_turn)) is None:
+        return NO_ROOM
+    try:
+        ended.result()
+    except BaseException:
+        cancelled.set()
+        ended.result()  # it may have the program's random state to put back
+        cancelled.clear()
+        raise
+    return "".join(problems)
+
+
+def on_new_thread(work: Callable[[], Answer]) -> Answer:
+    """For work that `attempt` runs."""
+    return (_started(work) or stop(NO_ROOM)).result()
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, Stopped):
+        return str(error)
+    if is_out_of_memory(error):
+        return NO_ROOM
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(last.filename)}:{last.lineno}"
+    return f"the check failed at {place}: {headline(describe(error))}"
+
+
+def _started(work: Callable[[], Answer]) -> "Future[Answer] | None":
+    ended: Future[Answer] = Future()
+    stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+
+    def run() -> None:
+        here.is_ours = True
+        try:
+            if stream is not None:
+                torch.cuda.set_stream(stream)  # which also selects its device
+            ended.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
+            ended.set_exception(error)
+
+    context = contextvars.copy_context()
+    with contextlib.suppress(RuntimeError):  # the system has no room for another thread
+        threading.Thread(target=context.run, args=(run,), name="gradharness", daemon=True).start()
+        return ended
+    return None
+
+
+def _after_fork() -> None:
+    global _turn
+    _turn = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,204 @@
+"""The eager runs that one call of the program is judged against, each on a copy of its own."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradharness.watch import observing
+from gradharness.watch.eager import draws, threads
+from gradharness.watch.eager.guard import Guard
+from gradharness.watch.eager.inductor_stream import InductorStream
+from gradharness.watch.eager.operators import Dtypes, Operators
+from gradharness.watch.eager.saved_call import Copy, SavedCall
+from gradharness.watch.eager.surroundings import Surroundings
+from gradharness.watch.eager.tensors import Change
+from gradharness.worker.compare.rounding_runs import Calls, RoundingRuns
+from gradharness.worker.observe import widening
+from gradharness.worker.observe.session import note_modes
+from gradharness.worker.observe.side import Nudge, Observation
+from gradharness.worker.state import failure, modes
+from gradharness.worker.state.backward import backward
+
+# What an object raises that is not quite its original. A model's own checks raise other things.
+_OF_A_POOR_COPY = (AttributeError, KeyError, NameError, ReferenceError, RecursionError, TypeError)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that it takes to run a call again."""
+
+    saved: SavedCall
+    # Those of the arguments, if the function's signature does not have them.
+    names: Sequence[str]
+    call: int
+    surroundings: Surroundings
+    # What the program's call changed, whose numbers have to be compared.
+    changed: set[tuple[str, str]] = field(default_factory=set)
+    # None for eager's own random numbers.
+    stream: InductorStream | None = None
+    # By result, what the program's backward sent to it. None before that.
+    cotangents: Mapping[str, torch.Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class EagerRun:
+    seen: Observation
+    operations: int
+    # The generators that it used, as it left them; and the size of each random operator's result.
+    random: draws.RandomStates
+    drawn: list[int]
+    drawn_as_inductor: int
+    # Why it may rightly differ from the program's call.
+    doubt: str
+    # Whether its backward ran another one inside, as a reentrant checkpoint does.
+    has_inner_backward: bool
+
+
+class Reference(RoundingRuns):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe.saved.elements)
+        self.recipe = recipe
+        self._dtypes: Dtypes = {}
+        self._needed = set(recipe.changed)
+        self.eager = self.again()
+
+    def again(self) -> EagerRun:
+        return threads.on_new_thread(functools.partial(self._on_a_copy, None, False))
+
+    def _run(self, nudge: Nudge | None = None, wide: bool = False) -> Calls:
+        change = self._change(nudge, wide)
+        run = threads.on_new_thread(functools.partial(self._on_a_copy, change, wide))
+        is_alike = bool(run.seen.failure) == bool(self.eager.seen.failure)
+        return (
+            {}
+            if draws.moved(run.random, self.eager.random) or not is_alike
+            else {run.seen.call: run.seen}
+        )
+
+    def _change(self, nudge: Nudge | None, wide: bool) -> Change:
+        seeds = itertools.count(nudge.seed << 32 if nudge else 0)
+
+        def change(numbers: torch.Tensor, is_weight: bool) -> torch.Tensor:
+            if nudge:
+                widening.nudge([numbers], next(seeds) + nudge.seed, nudge.coarse)
+            # A large model's weights are widened by each operator, and so never all at once.
+            if wide and not (is_weight and self.is_large):
+                widening.widen([numbers])
+            return numbers
+
+        return change
+
+    def _on_a_copy(self, change: Change | None, wide: bool) -> EagerRun:
+        recipe = self.recipe
+        seen = Observation(recipe.call, recipe.surroundings.ambient)
+        # Or a backward on a GPU would wait for the very thread that the program's is running on.
+        torch.autograd.set_multithreading_enabled(False)
+        with recipe.saved.copy(change) as copy:
+            observer = observing.Observer(copy.call, recipe.names, recipe.saved, copy.tensors)
+            sources = _Sources(observer)
+            loan = draws.Loan(recipe.surroundings.random)
+            guard = Guard(copy.namespaces, loan)
+            copies = (tensor for tensor, _ in copy.tensors)
+            operators = Operators(copies, loan, recipe.stream, self._dtypes, wide)
+            try:
+                if draws.has_generator_of_python(recipe.saved.uncopied.values()):
+                    loan.take(draws.PYTHON)
+                with recipe.surroundings.entered(), operators:
+                    seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
+                    fn, args, kwargs = copy.call
+                    output = self._guarded(guard, seen, "call", lambda: fn(*args, **kwargs), change)
+                    note_modes(seen)
+                random, operations = loan.states(), operators.count
+                drawn = list(operators.drawn), operators.as_inductor
+                self._record(observer, seen, output, copy, is_plain=change is None)
+                doubt = sources.doubt()
+                if recipe.cotangents is not None and seen.returned:
+                    with operators:
+                        work = sources.backward(observer.results, recipe.cotangents)
+                        self._guarded(guard, seen, "backward", work, change)
+                    seen.state, seen.values, seen.gradients = {}, {}, sources.gradients()
+            finally:
+                loan.give_back()
+            doubt = guard.doubt or doubt
+            return EagerRun(seen, operations, random, *drawn, doubt, guard.backwards > 1)
+
+    def _guarded(
+        self, guard: Guard, seen: Observation, stage: str, work: Any, change: Change | None
+    ) -> Any:
+        result = None
+        try:
+            with guard.entered():
+                result = work()
+        except Exception as error:  # noqa: BLE001 - it is the program's code
+            seen.failure = observing.failure_of(stage, error)
+            if failure.is_out_of_memory(error):
+                threads.stop(threads.NO_ROOM)
+            if change is None and isinstance(error, _OF_A_POOR_COPY):
+                guard.doubt = f"on copies, eager raises {failure.headline(seen.failure.message)}"
+        if threads.here.stopped:
+            threads.stop(threads.here.stopped)
+        return result
+
+    def _record(
+        self,
+        observer: observing.Observer,
+        seen: Observation,
+        output: Any,
+        copy: Copy,
+        is_plain: bool,
+    ) -> None:
+        """Only what either side changed keeps its numbers, so the copies of weights can go."""
+        sources = {id(tensor): saved for tensor, saved in copy.tensors}
+
+        def is_changed(tensor: torch.Tensor) -> bool:
+            if not is_plain or self.recipe.cotangents is not None:
+                return False
+            return id(tensor) not in sources or not sources[id(tensor)].is_held_by(tensor)
+
+        self._needed |= observer.record(seen, output, is_changed, self._needed)
+        seen.written |= {name for group, name in self._needed if group == "state"}
+
+
+class _Sources:
+    """The tensors of a copy that can get a gradient, from just before its call."""
+
+    def __init__(self, observer: observing.Observer) -> None:
+        tracked = observing.tracked(observer.state)
+        self._places = {name: place for name, (place, _) in tracked.items()}
+        self._inputs = [name for name, (_, tensor) in tracked.items() if not tensor.is_leaf]
+        self._leaves = {name: _leaf_behind(tensor) for name, (_, tensor) in tracked.items()}
+
+    def doubt(self) -> str:
+        if any(self._leaves[name].grad is not None for name in self._inputs):
+            return "its own backward goes on into a graph from before the call"
+        return ""
+
+    def backward(
+        self, results: Mapping[str, torch.Tensor], cotangents: Mapping[str, torch.Tensor]
+    ) -> Any:
+        for leaf in self._leaves.values():
+            leaf.grad = None
+            # The program's gradients are read before any hook of the tensor's has seen them.
+            for hooks in (leaf._backward_hooks, leaf._post_accumulate_grad_hooks):
+                (hooks or {}).clear()
+        names = [name for name in cotangents if name in results]
+        names = [name for name in names if results[name].shape == cotangents[name].shape]
+        sent = [cotangents[name].to(results[name].dtype, copy=True) for name in names]
+        starts = list(zip((results[name] for name in names), sent, strict=True))
+        return functools.partial(backward, starts)
+
+    def gradients(self) -> dict[str, Any]:
+        found = {name: leaf.grad for name, leaf in self._leaves.items() if leaf.grad is not None}
+        return observing.gradients(found, self._places)
+
+
+def _leaf_behind(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that is no leaf hangs on one leaf of its own."""
+    node: Any = tensor.grad_fn
+    while node is not None and not hasattr(node, "variable"):
+        node = next(parent for parent, _ in node.next_functions if parent is not None)
+    return tensor if node is None else node.variable

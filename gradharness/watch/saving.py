@@ -1,0 +1,69 @@
+"""Writes a call that differed as a case, so that workers can narrow it once the program has ended."""
+
+import os
+import sys
+import tempfile
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gradharness.core.case import Case
+from gradharness.core.options import Options
+from gradharness.live.case import case_of, loading_lines
+from gradharness.live.pack import pack
+from gradharness.live.unpack import SUFFIX
+from gradharness.watch.eager.objects import Untouchable
+from gradharness.watch.eager.saved_call import SavedCall
+from gradharness.watch.eager.surroundings import Surroundings
+
+# A shorter argument is a setting, such as the name of an activation, and no key or path.
+_SHORTEST_SECRET = 8
+
+
+def save(
+    saved: SavedCall,
+    surroundings: Surroundings,
+    modes: Sequence[str],
+    tables: dict[str, Any],
+    parent: Path,
+) -> Case:
+    """`modes` are those of the calls to make, since a stale graph shows only after a change."""
+    file = Path(tempfile.mkdtemp(dir=parent), "case.py")
+    private = _from_outside() - {text for code in saved.code for text in _constants(code)}
+
+    def cleaned(value: Any) -> Any:
+        if type(value) is Untouchable:
+            return None
+        return (
+            "" if type(value) is str and any(text in value for text in private) else NotImplemented
+        )
+
+    with saved.copy(replace=cleaned) as copy, surroundings.entered():
+        fn, args, kwargs = copy.call
+        options = Options.read(tables | {"CALLS": tuple(modes)})
+        inputs = types.SimpleNamespace(args=args, kwargs=kwargs)
+        packed = pack(fn, inputs, file.with_suffix(SUFFIX), options, is_watched=True)
+    case = case_of(packed, "A call of a watched program", loading_lines())
+    return replace(case, path=str(file), watched=True, trial=True, omitted=())
+
+
+def _from_outside() -> set[str]:
+    """The program's arguments and environment, which a model's configuration may hold."""
+    arguments = (
+        word.partition("=")[2] or word for word in sys.argv[1:] if word[:1] != "-" or "=" in word
+    )
+    texts = {*arguments, *os.environ.values()}
+    return {text for text in texts if len(text) >= _SHORTEST_SECRET}
+
+
+def _constants(code: types.CodeType) -> Iterator[object]:
+    waiting: list[object] = [code]
+    while waiting:
+        if isinstance(value := waiting.pop(), types.CodeType):
+            waiting += (*value.co_consts, *value.co_names)
+        elif isinstance(value, tuple | frozenset):
+            waiting += value
+        else:
+            yield value
