@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -133,7 +134,10 @@ class Reference(RoundingRuns):
         try:
             with guard.entered():
                 result = work()
-        except Exception as error:  # noqa: BLE001 - it is the program's code
+        except Exception as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if str(frame.f_globals.get("__name__")).startswith("gradharness.watch.eager."):
+                raise  # it is ours, and must not pass for eager's
             seen.failure = observing.failure_of(stage, error)
             if failure.is_out_of_memory(error):
                 threads.stop(threads.NO_ROOM)

@@ -41,7 +41,7 @@ class InductorStream:
         if name not in _OPERATORS or any(not t.is_cpu for t in args if isinstance(t, torch.Tensor)):
             return None
         if name == "bernoulli_.float":
-            return self._dropout_mask(args[0], 1 - args[1])
+            return self._dropout_mask(args[0], 1 - (*args, 0.5)[1])
         state = torch.get_rng_state()
         result = own()
         torch.set_rng_state(state)
