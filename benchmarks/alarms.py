@@ -5,7 +5,7 @@ import functools
 import re
 from collections import Counter, defaultdict
 
-from benchmarks import models
+from benchmarks import models, watched_models
 from benchmarks.measure import judge
 from gradharness.core.result import Outcome, Status
 
@@ -21,7 +21,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--runner", action="append")
     options = parser.parse_args(arguments)
     statuses, resolutions = Counter(), defaultdict(dict)
-    work = functools.partial(_outcomes, options.runner, options.seeds)
+    work = functools.partial(
+        _under_watch if options.watch else _outcomes, options.runner, options.seeds
+    )
     for name, precision, runner, outcomes in models.each_model(options, work):
         statuses.update(str(outcome.status) for outcome in outcomes)
         worst = max(outcome.resolution or 0 for outcome in outcomes)
@@ -52,3 +54,18 @@ def _outcomes(
             outcomes = [model.evaluate(runner, seed) for seed in range(seeds)]
         rows.append((model.name, model.precision, runner, outcomes))
     return rows
+
+
+def _under_watch(
+    named: list[str] | None, seeds: int, model: models.Model
+) -> list[tuple[str, str, str, list[Outcome]]]:
+    """Here the runners are backends of torch.compile, with torch's own settings."""
+    return [
+        (
+            model.name,
+            model.precision,
+            name,
+            [watched_models.trained(model, name, s) for s in range(seeds)],
+        )
+        for name in named or RUNNERS
+    ]

@@ -71,6 +71,32 @@ def _in_one_gradient(change):
     return lambda run: functools.partial(fault, run)
 
 
+def _in_one_gradient_by_a_node(change):
+    """The same for `watch`, to which a hook on a weight is the program's own and no compiler's."""
+
+    def fault(run, *args):
+        trained = (a for a in args if isinstance(a, torch.nn.Parameter) and a.requires_grad)
+        weight = next((a for a in trained if a.ndim > 1), None)
+        outputs = run(*args)
+        waiting = [t.grad_fn for t in outputs if torch.is_tensor(t) and t.grad_fn]
+        for node in waiting:
+            parents = [parent for parent, _ in node.next_functions]
+            waiting += [
+                parent for parent in dict.fromkeys(parents) if parent and parent not in waiting
+            ]
+            at = [getattr(parent, "variable", None) is weight for parent in parents]
+            if weight is not None and any(at):
+                node.register_hook(functools.partial(_changed_at, change, at))
+        return outputs
+
+    return lambda run: functools.partial(fault, run)
+
+
+def _changed_at(change, places, gradients, _):
+    pairs = zip(gradients, places, strict=True)
+    return tuple(change(g) if is_there and g is not None else g for g, is_there in pairs)
+
+
 def _one_element(tensor, value):
     place = torch.arange(tensor.numel()).view(tensor.shape) == tensor.numel() // 2
     return torch.where(place, value, tensor)
@@ -104,12 +130,18 @@ AROUND |= {
     "cotangent_read_as_contiguous": _in_cotangents(
         lambda g: g if 0 in g.stride() else g.as_strided(g.shape, torch.empty(g.shape).stride())
     ),
-    "one_gradient_halved": _in_one_gradient(lambda g: g / 2),
-    "one_gradient_flipped": _in_one_gradient(lambda g: g.flip(0)),
-    "one_gradient_clipped": _in_one_gradient(lambda g: g.minimum(g.max() / 2)),
-    "one_gradient_noisy": _in_one_gradient(_noisy),
-    "gradient_element_wrong": _in_one_gradient(_off_by_the_largest),
-    "gradient_element_infinite": _in_one_gradient(lambda g: _one_element(g, torch.inf)),
+}
+_OF_ONE_GRADIENT = {
+    "one_gradient_halved": lambda g: g / 2,
+    "one_gradient_flipped": lambda g: g.flip(0),
+    "one_gradient_clipped": lambda g: g.minimum(g.max() / 2),
+    "one_gradient_noisy": _noisy,
+    "gradient_element_wrong": _off_by_the_largest,
+    "gradient_element_infinite": lambda g: _one_element(g, torch.inf),
+}
+AROUND |= {name: _in_one_gradient(change) for name, change in _OF_ONE_GRADIENT.items()}
+UNDER_WATCH = {
+    name: _in_one_gradient_by_a_node(change) for name, change in _OF_ONE_GRADIENT.items()
 }
 
 

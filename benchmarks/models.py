@@ -66,6 +66,7 @@ def parser(prog: str) -> argparse.ArgumentParser:
     parser.add_argument("models", nargs="*", help="by default, all whose packages are installed")
     parser.add_argument("--precision", action="append", choices=PRECISIONS)
     parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--watch", action="store_true", help="as training runs under `watch`")
     return parser
 
 
@@ -81,9 +82,14 @@ def each_model(options: argparse.Namespace, work: Callable[["Model"], list]) -> 
             print(f"  {name} is left out, since it needs {', '.join(extras)}")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "torch._inductor.compile_fx"])
-    with ProcessPoolExecutor(options.jobs, context, configure, max_tasks_per_child=1) as pool:
+    start = _on_one_thread if options.watch else configure
+    with ProcessPoolExecutor(options.jobs, context, start, max_tasks_per_child=1) as pool:
         for rows in pool.map(work, chosen):
             yield from rows
+
+
+def _on_one_thread() -> None:
+    torch.set_num_threads(1)
 
 
 class Model:

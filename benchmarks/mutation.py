@@ -5,14 +5,14 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
 import torch
 
-from benchmarks import faults, models
+from benchmarks import faults, models, watched_models
 from benchmarks.measure import judge
-from gradharness.core.result import FAILING, Status
+from gradharness.core.result import FAILING, Outcome, Status
 from gradharness.worker.runners import Runner, Subject
 from gradharness.worker.state import modes
 from gradharness.worker.state.load import LoadedCase
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
     # The other compilers' graphs are no longer the ones that these faults edit.
     names = options.fault or [*faults.AROUND, *(faults.WITHIN if options.on == "dynamo" else ())]
     verdicts, idle = Counter(), set(names)
-    work = functools.partial(_verdicts, options.on, names)
+    work = functools.partial(_under_watch if options.watch else _verdicts, options.on, names)
     for model, fault, verdict, why in models.each_model(options, work):
         verdicts[verdict] += 1
         idle -= {fault} if verdict != HARMLESS else set()
@@ -53,25 +53,43 @@ def _verdicts(on: str, names: list[str], model: models.Model) -> list[tuple[str,
         sound = dict(_direct(model, runner))
         for planted.name in names:
             outcome = model.evaluate(on)
-            why = f"{outcome.status}, with a resolution of {outcome.resolution}"
-            found = {(m.site, m.actual) for m in outcome.mismatches} - anyway
-            if outcome.status in FAILING and found:
-                verdict = REPORTED
-            else:
-                size, where = _change(sound, dict(_direct(model, runner)))
-                why += f"; it changes {where} by {size:.2g}"
-                verdict = MISSED if size else HARMLESS
-                if size and outcome.status is Status.INCONCLUSIVE:
-                    verdict = str(outcome.status)
-                elif size and outcome.status in FAILING:
-                    verdict = "a mismatch without the fault too, and no other with it"
-                elif 0 < size < (outcome.resolution or 0):
-                    verdict = "below the resolution"
-            rows.append((str(model), planted.name, verdict, why))
+            change = lambda: _change(sound, dict(_direct(model, runner)))  # noqa: E731
+            rows.append((str(model), planted.name, *_verdict(outcome, anyway, change)))
     return rows
 
 
-def _switching(backend, planted, graph, inputs):
+def _under_watch(on: str, names: list[str], model: models.Model) -> list[tuple[str, str, str, str]]:
+    planted, rows = SimpleNamespace(name=None), []
+    sound_backend = torch._dynamo.lookup_backend("eager" if on == "dynamo" else on)
+
+    def backend(graph, inputs):
+        return _switching(sound_backend, planted, graph, inputs, faults.UNDER_WATCH)
+
+    runs = watched_models.with_each_fault(model, backend, planted, [None, *names])
+    without, sound = next(runs)
+    anyway = {(m.site, m.actual) for m in without.mismatches}
+    for name, (outcome, seen) in zip(names, runs, strict=True):
+        change = functools.partial(_change, sound, seen)
+        rows.append((str(model), name, *_verdict(outcome, anyway, change)))
+    return rows
+
+
+def _verdict(outcome: Outcome, anyway: set, change: Callable) -> tuple[str, str]:
+    why = f"{outcome.status}, with a resolution of {outcome.resolution}"
+    if outcome.status in FAILING and {(m.site, m.actual) for m in outcome.mismatches} - anyway:
+        return REPORTED, why
+    size, where = change()
+    why += f"; it changes {where} by {size:.2g}"
+    if size and outcome.status is Status.INCONCLUSIVE:
+        return str(outcome.status), why
+    if size and outcome.status in FAILING:
+        return "a mismatch without the fault too, and no other with it", why
+    if 0 < size < (outcome.resolution or 0):
+        return "below the resolution", why
+    return MISSED if size else HARMLESS, why
+
+
+def _switching(backend, planted, graph, inputs, in_their_place=()):
     """One compile serves every fault, since which is planted is looked up as the graph runs."""
     compiled = backend(graph, inputs)
 
@@ -79,7 +97,7 @@ def _switching(backend, planted, graph, inputs):
     def with_fault(name):
         if name in faults.WITHIN:
             return faults.WITHIN[name](torch.fx.GraphModule(graph, copy.deepcopy(graph.graph)))
-        return faults.AROUND[name](compiled) if name else compiled
+        return (faults.AROUND | dict(in_their_place))[name](compiled) if name else compiled
 
     return lambda *args: with_fault(planted.name)(*args)
 

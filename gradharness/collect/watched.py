@@ -113,6 +113,9 @@ def _status(calls: Sequence[CallEntry]) -> Status:
     # Evaluation that agrees says nothing of training whose numbers could not be judged.
     if any(Status.INCONCLUSIVE in met and Status.AGREE not in met for met in by_state.values()):
         return Status.INCONCLUSIVE
+    unjudged = (call for call in calls if call.check.status == Status.INCONCLUSIVE)
+    if any(watch_log.OTHER_DRAWS in note for call in unjudged for note in call.notes):
+        return Status.INCONCLUSIVE
     if Status.AGREE in statuses:
         return Status.AGREE
     return Status.NOT_COMPILED if statuses == {Status.NOT_COMPILED} else Status.UNSUPPORTED

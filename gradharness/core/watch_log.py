@@ -10,6 +10,7 @@ from gradharness.core.result import CheckedCall, Mismatch
 # compiled object. The counts are mapped into memory, so they are right even if it is killed.
 LOG_NAME, COUNTS_NAME = "log.jsonl", "counts"
 COUNT_TYPE: Final = "q"
+OTHER_DRAWS = "its random numbers cannot be shown to be eager's"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import functools
 import signal
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import torch
 
 from gradharness.core.options import Options
 from gradharness.core.result import AUTOGRAD_CHECK
+from gradharness.core.watch_log import OTHER_DRAWS
 from gradharness.watch import judging, observing, tape
 from gradharness.watch.compilers import Compiler
 from gradharness.watch.eager import draws, inductor_stream, threads
@@ -140,14 +142,19 @@ class Check:
         reference, verdict = self._with_the_same_draws(recipe, paired, ending.doubt, is_late)
         eager = reference.eager
         if eager.seen.failure and verdict.is_in_doubt and not ending.error:
-            threads.stop(eager.doubt or judging.OTHER_DRAWS)
+            threads.stop(eager.doubt or OTHER_DRAWS)
         self.progress.verdicts += (verdict,)
         self.progress.operations, self.progress.eager_raised = (
             eager.operations,
             bool(eager.seen.failure),
         )
         if seen.returned and eager.seen.returned and not verdict.is_in_doubt:
-            self._recipe, self._sums = replace(reference.recipe, changed=set()), _sums(eager.seen)
+            self._recipe, self._sums = (
+                replace(
+                    reference.recipe, changed=set(), writes_no_weight=reference.writes_no_weight
+                ),
+                _sums(eager.seen),
+            )
             self._is_alike = Pair(eager.seen, seen, _OPTIONS).outputs_alike
             listening = tape.Tape(results, self._sources, made, self._heard)
             self._has_python_nodes = listening.has_python_nodes
@@ -171,7 +178,8 @@ class Check:
 
         streams: list[inductor_stream.InductorStream | None] = [None]
         if inductor_stream.is_possible() and self._compiler.may_be_inductor:
-            streams.append(inductor_stream.InductorStream())
+            at = 1 if sys.modules["torch._inductor.config"].fallback_random else 0
+            streams.insert(at, inductor_stream.InductorStream())
         before, doubted, differing = recipe.surroundings.random, [], []
         for stream in streams:
             reference = Reference(replace(recipe, stream=stream))
@@ -189,7 +197,7 @@ class Check:
         if differing:
             return min(differing, key=lambda each: len(each[1].mismatches))
         # Numbers that agree show by themselves that the draws were the same.
-        tried = [judged(reference, judging.OTHER_DRAWS) for reference in doubted]
+        tried = [judged(reference, OTHER_DRAWS) for reference in doubted]
         return min(tried, key=lambda each: each[1].is_in_doubt)
 
     def _heard(self, backward: tape.Backward | str) -> None:
@@ -235,17 +243,9 @@ class Check:
                 and seen.is_zero
             )
         }
-
-        def paired(eager: Observation) -> tuple[Observation, Observation]:
-            sides = (
-                replace(
-                    side, gradients={n: s for n, s in side.gradients.items() if n not in ignored}
-                )
-                for side in (eager, actual)
-            )
-            return next(sides), next(sides)
-
-        verdict = judging.judge(reference, paired, _FOR_BACKWARD, doubt)
+        for side in (eager, actual):
+            side.gradients = {n: seen for n, seen in side.gradients.items() if n not in ignored}
+        verdict = judging.judge(reference, lambda eager: (eager, actual), _FOR_BACKWARD, doubt)
         notes = tuple(note.replace("numbers were", "gradients were", 1) for note in verdict.notes)
         self.progress.verdicts += (replace(verdict, notes=notes, is_in_doubt=False),)
         self.progress.has_gradients |= not verdict.is_in_doubt

@@ -8,6 +8,7 @@ import torch
 
 from gradharness.core.options import Options
 from gradharness.core.result import Mismatch
+from gradharness.core.watch_log import OTHER_DRAWS
 from gradharness.watch.eager import draws
 from gradharness.watch.reference import EagerRun, Reference
 from gradharness.worker.compare import resolution
@@ -15,7 +16,6 @@ from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state.snapshot import Snapshot, aligned
 
-OTHER_DRAWS = "its random numbers cannot be shown to be eager's"
 WITH_FALLBACK = "they are with torch._inductor.config.fallback_random = True"
 _GROUPS = ("outputs", "gradients", "state", "values")
 # These hold whatever numbers a call had.
@@ -142,12 +142,18 @@ def _distance(pair: Pair, group: str, where: str, is_mismatch: bool) -> Distance
 
 def _relative(expected: Snapshot, actual: Snapshot) -> float:
     """Infinite if a number is finite on one side only."""
+    if expected.is_identical(actual):
+        return 0.0
     size = gap = 0.0
     for want, got in zip(
         *(t.reshape(-1).split(_CHUNK) for t in aligned([expected, actual])), strict=True
     ):
-        wide = torch.promote_types(want.dtype, torch.float64)
-        want, difference = want.to(wide), got.to(wide) - want
+        # Two numbers that are close have an exact difference in their own precision.
+        dtype = torch.promote_types(
+            want.dtype if want.is_floating_point() or want.is_complex() else torch.float64,
+            torch.float32,
+        )
+        want, difference = want.to(dtype), got.to(dtype) - want.to(dtype)
         if not math.isfinite(part := float(difference.norm())):
             is_same = (want == got) | (want.isnan() & got.isnan())
             want = want.where(want.isfinite(), 0)

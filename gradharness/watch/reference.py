@@ -3,27 +3,30 @@
 import functools
 import itertools
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from gradharness.watch import observing
-from gradharness.watch.eager import draws, threads
+from gradharness.watch.eager import draws, memory, threads
 from gradharness.watch.eager.guard import Guard
 from gradharness.watch.eager.inductor_stream import InductorStream
 from gradharness.watch.eager.operators import Dtypes, Operators
 from gradharness.watch.eager.saved_call import Copy, SavedCall
 from gradharness.watch.eager.surroundings import Surroundings
-from gradharness.watch.eager.tensors import Change
+from gradharness.watch.eager.tensors import Copying
 from gradharness.worker.compare.rounding_runs import Calls, RoundingRuns
 from gradharness.worker.observe import widening
 from gradharness.worker.observe.session import note_modes
 from gradharness.worker.observe.side import Nudge, Observation
 from gradharness.worker.state import failure, modes
 from gradharness.worker.state.backward import backward
+from gradharness.worker.state.snapshot import version_of
 
+# Apart for each run, so that no two move a tensor alike.
+_SEEDS = 1_000_003
 # What an object raises that is not quite its original. A model's own checks raise other things.
 _OF_A_POOR_COPY = (AttributeError, KeyError, NameError, ReferenceError, RecursionError, TypeError)
 
@@ -39,6 +42,7 @@ class Recipe:
     surroundings: Surroundings
     # What the program's call changed, whose numbers have to be compared.
     changed: set[tuple[str, str]] = field(default_factory=set)
+    writes_no_weight: bool = False
     # None for eager's own random numbers.
     stream: InductorStream | None = None
     # By result, what the program's backward sent to it. None before that.
@@ -65,62 +69,70 @@ class Reference(RoundingRuns):
         self.recipe = recipe
         self._dtypes: Dtypes = {}
         self._needed = set(recipe.changed)
+        # Known once eager has run on copies of them. It is not given the program's own before that.
+        self.writes_no_weight = recipe.writes_no_weight
         self.eager = self.again()
 
     def again(self) -> EagerRun:
         return threads.on_new_thread(functools.partial(self._on_a_copy, None, False))
 
     def _run(self, nudge: Nudge | None = None, wide: bool = False) -> Calls:
-        change = self._change(nudge, wide)
-        run = threads.on_new_thread(functools.partial(self._on_a_copy, change, wide))
+        if self.is_large:
+            memory.give_back()
+        run = threads.on_new_thread(functools.partial(self._on_a_copy, nudge, wide))
         is_alike = bool(run.seen.failure) == bool(self.eager.seen.failure)
-        return (
-            {}
-            if draws.moved(run.random, self.eager.random) or not is_alike
-            else {run.seen.call: run.seen}
-        )
+        has_other_draws = draws.moved(run.random, self.eager.random)
+        return {run.seen.call: run.seen} if is_alike and not has_other_draws else {}
 
-    def _change(self, nudge: Nudge | None, wide: bool) -> Change:
-        seeds = itertools.count(nudge.seed << 32 if nudge else 0)
+    def _copying(self, nudge: Nudge | None, wide: bool, lent: list[torch.Tensor]) -> Copying:
+        """`lent` gets the weights that this run reads where they lie."""
+        seeds = itertools.count()
 
-        def change(numbers: torch.Tensor, is_weight: bool) -> torch.Tensor:
+        def copying(numbers: torch.Tensor, is_programs: bool) -> torch.Tensor:
+            # A large model's are widened by each operator, and so never all at once.
+            if is_programs and self.is_large and self.writes_no_weight and not nudge:
+                lent.append(numbers)
+                return numbers
+            numbers = memory.copy_of(numbers)
             if nudge:
-                widening.nudge([numbers], next(seeds) + nudge.seed, nudge.coarse)
-            # A large model's weights are widened by each operator, and so never all at once.
-            if wide and not (is_weight and self.is_large):
+                widening.nudge([numbers], nudge.seed * _SEEDS + next(seeds), nudge.coarse)
+            if wide:
                 widening.widen([numbers])
             return numbers
 
-        return change
+        return copying
 
-    def _on_a_copy(self, change: Change | None, wide: bool) -> EagerRun:
+    def _on_a_copy(self, nudge: Nudge | None, wide: bool) -> EagerRun:
         recipe = self.recipe
         seen = Observation(recipe.call, recipe.surroundings.ambient)
         # Or a backward on a GPU would wait for the very thread that the program's is running on.
         torch.autograd.set_multithreading_enabled(False)
-        with recipe.saved.copy(change) as copy:
+        is_plain, lent = not (nudge or wide), list[torch.Tensor]()
+        with recipe.saved.copy(self._copying(nudge, wide, lent)) as copy:
             observer = observing.Observer(copy.call, recipe.names, recipe.saved, copy.tensors)
             sources = _Sources(observer)
             loan = draws.Loan(recipe.surroundings.random)
             guard = Guard(copy.namespaces, loan)
             copies = (tensor for tensor, _ in copy.tensors)
-            operators = Operators(copies, loan, recipe.stream, self._dtypes, wide)
+            operators = Operators(copies, lent, loan, recipe.stream, self._dtypes, wide)
             try:
                 if draws.has_generator_of_python(recipe.saved.uncopied.values()):
                     loan.take(draws.PYTHON)
                 with recipe.surroundings.entered(), operators:
                     seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
                     fn, args, kwargs = copy.call
-                    output = self._guarded(guard, seen, "call", lambda: fn(*args, **kwargs), change)
+                    output = self._guarded(
+                        guard, seen, "call", lambda: fn(*args, **kwargs), is_plain
+                    )
                     note_modes(seen)
                 random, operations = loan.states(), operators.count
                 drawn = list(operators.drawn), operators.as_inductor
-                self._record(observer, seen, output, copy, is_plain=change is None)
+                self._record(observer, seen, output, copy, is_plain)
                 doubt = sources.doubt()
                 if recipe.cotangents is not None and seen.returned:
                     with operators:
                         work = sources.backward(observer.results, recipe.cotangents)
-                        self._guarded(guard, seen, "backward", work, change)
+                        self._guarded(guard, seen, "backward", work, is_plain)
                     seen.state, seen.values, seen.gradients = {}, {}, sources.gradients()
             finally:
                 loan.give_back()
@@ -128,7 +140,7 @@ class Reference(RoundingRuns):
             return EagerRun(seen, operations, random, *drawn, doubt, guard.backwards > 1)
 
     def _guarded(
-        self, guard: Guard, seen: Observation, stage: str, work: Any, change: Change | None
+        self, guard: Guard, seen: Observation, stage: str, work: Any, is_plain: bool
     ) -> Any:
         result = None
         try:
@@ -141,7 +153,7 @@ class Reference(RoundingRuns):
             seen.failure = observing.failure_of(stage, error)
             if failure.is_out_of_memory(error):
                 threads.stop(threads.NO_ROOM)
-            if change is None and isinstance(error, _OF_A_POOR_COPY):
+            if is_plain and isinstance(error, _OF_A_POOR_COPY):
                 guard.doubt = f"on copies, eager raises {failure.headline(seen.failure.message)}"
         if threads.here.stopped:
             threads.stop(threads.here.stopped)
@@ -159,11 +171,19 @@ class Reference(RoundingRuns):
         sources = {id(tensor): saved for tensor, saved in copy.tensors}
 
         def is_changed(tensor: torch.Tensor) -> bool:
+            nonlocal is_weight_written
             if not is_plain or self.recipe.cotangents is not None:
                 return False
-            return id(tensor) not in sources or not sources[id(tensor)].is_held_by(tensor)
+            saved = sources.get(id(tensor))
+            if saved and saved.is_held_by(tensor):
+                return False
+            is_weight_written |= bool(saved and saved.is_parameter)
+            return True
 
+        # One that is written with the numbers that it had counts too.
+        is_weight_written = any(s.is_parameter and version_of(t) > 1 for t, s in copy.tensors)
         self._needed |= observer.record(seen, output, is_changed, self._needed)
+        self.writes_no_weight |= is_plain and seen.returned and not is_weight_written
         seen.written |= {name for group, name in self._needed if group == "state"}
 
 
@@ -183,7 +203,7 @@ class _Sources:
 
     def backward(
         self, results: Mapping[str, torch.Tensor], cotangents: Mapping[str, torch.Tensor]
-    ) -> Any:
+    ) -> Callable[[], None]:
         for leaf in self._leaves.values():
             leaf.grad = None
             # The program's gradients are read before any hook of the tensor's has seen them.

@@ -11,6 +11,7 @@ CHANGE_OF_STATE = "change of state"
 EVERY = "every"
 NEW_GRAPH = "new graph"
 AFTER_NEW_GRAPH = "after a new graph"
+AFTER_UNCHECKED = "after an unchecked call"
 NOT_FINITE = "not finite"
 RAISED = "raised"
 

@@ -168,6 +168,12 @@ class Tape:
                 continue
             if edge == _UNKNOWN:
                 self._pass.doubt = "a gradient goes to a tensor that is not among those it reaches"
+            elif self._left == {at} and self._edges[at].count(edge) == 1 and isinstance(edge, str):
+                # It is judged before autograd goes on, so it needs no copy.
+                so_far = self._pass.gradients.get(edge)
+                self._pass.gradients[edge] = (
+                    gradient.detach() if so_far is None else _sum(so_far, gradient)
+                )
             elif isinstance(edge, str):
                 self._pass.gradients[edge] = _sum(self._pass.gradients.get(edge), gradient)
             else:
@@ -189,8 +195,9 @@ def backward_raised(error: BaseException) -> None:
 
 def _sum(so_far: torch.Tensor | None, gradient: torch.Tensor) -> torch.Tensor:
     """In memory of its own, since autograd reuses that of a gradient which nobody else holds."""
-    memory.claim(gradient.numel() * gradient.element_size() if gradient.is_cpu else 0)
-    return gradient.detach().clone() if so_far is None else so_far + gradient.detach()
+    if so_far is None:
+        return memory.copy_of(gradient.detach())
+    return so_far + gradient.detach() if so_far.is_sparse else so_far.add_(gradient.detach())
 
 
 def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -86,6 +86,7 @@ class Watcher:
         self._tensors: list[weakref.ref[torch.Tensor]] = []
         # Why the last calls could not be run whole; and the errors that have been checked.
         self.stops: list[str] = []
+        self.ran_whole = False
         self.errors: set[type] = set()
         # The ambient modes so far, in order; and the last call's report, if it was checked.
         self.ambients: dict[str, None] = {}
@@ -205,7 +206,7 @@ class _Running:
         self._graphs: list[Graph] = []
         self._checked_runs: Counter[Graph] = Counter()
         self._whole: Check | None = None
-        self._checks_graphs = False
+        self._checks_graphs = self._has_new_graph = False
 
     def run(self, compiled: Callable[[], Any], graph_defects: tuple[str, ...] = ()) -> Any:
         watcher = self._watcher
@@ -242,7 +243,7 @@ class _Running:
         is_due = self._checks_graphs and self._checked_runs[graph] < limits.WATCHED_GRAPH_RUNS
         if self._obstacle or not self._is_followed or not (graph.is_new or is_due):
             return compiled(*args)
-        graph.is_new = False
+        self._has_new_graph, graph.is_new = self._has_new_graph or graph.is_new, False
         self._checked_runs[graph] += 1
         report = self._reported(self._start.surroundings.ambient, schedule.NEW_GRAPH)
         check = Check(
@@ -275,7 +276,8 @@ class _Running:
         if not report.problem or not watcher.compiler.has_graphs:
             report.problem = ""
             self._whole = Check(self._call, self._number, watcher.compiler)
-        self._checks_graphs = not self._whole or bool(self._whole.progress.problem or watcher.stops)
+        # Whether eager can run the whole call is known only afterwards, when it is too late for them.
+        self._checks_graphs = not (self._whole and self._whole.saved and watcher.ran_whole)
 
     def _after(self, ending: Ending) -> None:
         watcher, ambient = self._watcher, self._start.surroundings.ambient
@@ -303,12 +305,14 @@ class _Running:
             whole.after_call(self._start, ending, is_late)
             whole.listener = functools.partial(report.write, self._saver(whole.saved))
             why = whole.progress.problem or ("" if report.is_whole else "its numbers are in doubt")
-            watcher.stops = [*watcher.stops[-1:], why] if why else []
+            watcher.stops, watcher.ran_whole = [*watcher.stops[-1:], why] if why else [], not why
+            if why and self._graphs and not report.parts:
+                watcher.schedule.owed = schedule.AFTER_UNCHECKED
         for _, progress in report.parts:
             progress.is_dropped = report.is_whole and not progress.verdicts[1:]
         if not self._reason and report.parts and not report.is_whole:
             watcher.schedule.owed = schedule.AFTER_NEW_GRAPH
-        if self._checked_runs and self._number:
+        if self._has_new_graph and self._number:
             watcher.look_into(self._call)  # a new graph may stand for new modules
         report.graphs, report.is_over = report.graphs or self._graphs, True
         breaks = (*report.entry.breaks, *take_breaks())

@@ -71,6 +71,8 @@ class Untouchable:
         return self.__cls  # type: ignore[no-any-return]
 
     def __getattr__(self, *_: object, **__: object) -> Any:
+        if "distributed" in self.__cls.__module__:
+            stop("it runs DDP or FSDP, which would talk to other ranks")
         stop(f"it uses a {self.__cls.__name__}, which cannot be copied")
 
     __setattr__ = __call__ = __bool__ = __len__ = __iter__ = __next__ = __getattr__

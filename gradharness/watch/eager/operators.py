@@ -13,13 +13,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gradharness.watch.eager import draws, memory
+from gradharness.watch.eager import draws, in_float64, memory
 from gradharness.watch.eager.inductor_stream import InductorStream
 from gradharness.watch.eager.threads import stop
-from gradharness.worker.state import modes
 from gradharness.worker.state.snapshot import has_storage
 
-_NARROW = (torch.float16, torch.bfloat16, torch.float32)
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor", "symm_mem")
 # The product of its inputs' sizes bounds an operator's result. Above this, the result is sized.
 _MAY_BE_HUGE = 1 << 28
@@ -46,15 +44,18 @@ class Operators(TorchDispatchMode):
     def __init__(
         self,
         copies: Iterable[torch.Tensor],
+        lent: Iterable[torch.Tensor],
         loan: draws.Loan,
         stream: InductorStream | None,
         dtypes: Dtypes,
         is_wide: bool,
     ) -> None:
-        """With `is_wide`, each operator computes in float64, whatever the code casts to."""
+        """Those of the `copies` that lie in `lent` memory are only to be read.
+
+        With `is_wide`, each operator computes in float64, whatever the code casts to."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._loan, self._stream, self._dtypes, self._is_wide = loan, stream, dtypes, is_wide
-        self._own = _storages(copies)
+        self._own, self._lent = _storages(copies), _storages(lent)
         self._is_in_custom = False
         self.count = 0
         # How many elements each random operator made; and how many of those drew as Inductor does.
@@ -75,7 +76,9 @@ class Operators(TorchDispatchMode):
         if facts.is_collective:
             stop("it exchanges data with other ranks")
         written = [args[at] if at < len(args) else kwargs.get(name) for at, name in facts.written]
-        if not _storages([*_tensors(written), *(t for t in given if t.requires_grad)]) <= self._own:
+        targets = _storages(_tensors(written)) if written else set()
+        trained = _storages(t for t in given if t.requires_grad)
+        if targets & self._lent or not targets | trained <= self._own:
             stop("it writes to or trains a tensor that could not be copied")
         if facts.is_view:
             result = func(*args, **kwargs)
@@ -97,7 +100,9 @@ class Operators(TorchDispatchMode):
         is_random = facts.is_random and _may_draw(facts, args, kwargs)
         is_wide = self._is_wide and not self._is_in_custom
         if not (is_random or facts.is_custom):
-            return _widened(func, facts, args, kwargs) if is_wide else func(*args, **kwargs)
+            if is_wide:
+                return in_float64.run(func, facts.name, dict(facts.written), args, kwargs)
+            return func(*args, **kwargs)
         # Float64 would draw other numbers, and a custom kernel may have no code for it.
         key = func, *(t.shape for t in given if not t.is_nested)
         dtypes = self._dtypes.setdefault(key, [t.dtype for t in given])
@@ -111,7 +116,9 @@ class Operators(TorchDispatchMode):
             if (cast := narrow[id(tensor)]) is not tensor and not cast.equal(tensor.to(cast.dtype)):
                 tensor.copy_(cast)
         originals = {id(narrow[id(t)]): t for t in given}
-        return tree_map_only(torch.Tensor, lambda t: originals.get(id(t), _wide(t)), result)
+        return tree_map_only(
+            torch.Tensor, lambda t: originals.get(id(t), in_float64.widened(t)), result
+        )
 
     def _random(self, func: Any, facts: _Facts, args: Any, kwargs: Any) -> Any:
         self._loan.take(draws.TORCH)
@@ -161,24 +168,6 @@ def _may_draw(facts: _Facts, args: Any, kwargs: Any) -> bool:
     if (at := facts.dropout_at) is not None:
         return bool(args[at] if at < len(args) else kwargs.get("dropout_p"))
     return kwargs.get("generator") is None
-
-
-def _widened(func: Any, facts: _Facts, args: Any, kwargs: Any) -> Any:
-    if facts.name == "_to_copy" and modes.in_backward() and not torch.is_grad_enabled():
-        return func(*args, **kwargs)  # autograd insists on the dtype of a weight for its gradient
-    kept = {at for at, _ in facts.written}
-    args = [value if at in kept else _wide(value) for at, value in enumerate(args)]
-    if kwargs.get("dtype") in _NARROW:
-        kwargs = kwargs | {"dtype": torch.float64}
-    result = func(*args, **kwargs)
-    return result if facts.written or not isinstance(result, torch.Tensor) else _wide(result)
-
-
-def _wide(value: Any) -> Any:
-    if isinstance(value, torch.Tensor) and value.dtype in _NARROW:
-        memory.claim(value.numel() * 8 if value.is_cpu else 0)
-        return value.to(torch.float64)
-    return list(map(_wide, value)) if type(value) is list else value
 
 
 def _claim_ahead(func: Any, args: Any, kwargs: Any) -> None:

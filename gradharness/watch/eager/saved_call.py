@@ -11,7 +11,7 @@ import torch
 from gradharness.live.tensors import hooks_of
 from gradharness.watch.eager import tensors
 from gradharness.watch.eager.objects import Copier
-from gradharness.watch.eager.tensors import Change, SavedTensor
+from gradharness.watch.eager.tensors import Copying, SavedTensor
 
 
 class Call(NamedTuple):
@@ -57,12 +57,12 @@ class SavedCall:
     @contextlib.contextmanager
     def copy(
         self,
-        change: Change | None = None,
+        copying: Copying = tensors.own_copy,
         replace: Callable[[Any], Any] = lambda _: NotImplemented,
     ) -> Iterator[Copy]:
         """It is emptied afterwards. `replace` may give something else for any object."""
         made: list[tuple[torch.Tensor, SavedTensor]] = []
-        numbers_of = tensors.copying(change)
+        numbers_of = tensors.block_by_block(copying)
 
         def restoring(copier: Copier, value: Any) -> Any:
             if type(value) is not SavedTensor:

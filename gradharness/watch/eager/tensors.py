@@ -13,9 +13,9 @@ from gradharness.watch.eager.threads import stop
 from gradharness.worker.state.aliases import span
 from gradharness.worker.state.snapshot import contents, has_storage
 
-# Changes the numbers of a copy, for a run that measures rounding. It is told whether they are
-# weights that the call left as they were.
-Change = Callable[[torch.Tensor, bool], torch.Tensor]
+# Makes the numbers of a copy from the saved ones. It is told whether those are the program's own
+# memory, as they are for the weights that a call has left alone.
+Copying = Callable[[torch.Tensor, bool], torch.Tensor]
 
 # A copy keeps its place within this many bytes, since a kernel may be chosen by alignment.
 _ALIGNMENT = 64
@@ -62,7 +62,7 @@ class SavedTensor:
         self.block: _Block | None = None
         self._clone: torch.Tensor | None = None
         if not _is_plain(tensor):
-            self._clone = _cloned(tensor.detach())
+            self._clone = memory.copy_of(tensor.detach())
         elif contents(tensor) is None:
             stop("it reaches a tensor whose memory has been freed")
         else:
@@ -89,7 +89,7 @@ class SavedTensor:
         with torch.inference_mode(self._is_inference):
             if self.block is None:
                 assert self._clone is not None
-                data = _cloned(self._clone)
+                data = memory.copy_of(self._clone)
             else:
                 data = self._in(numbers_of(self.block))
             if not self._is_leaf:
@@ -130,7 +130,7 @@ def keep_numbers(pairs: Iterable[tuple[torch.Tensor, SavedTensor]]) -> None:
         storage = sharing[0][0].untyped_storage()
         end = min(max(last for _, last in spans), storage.nbytes())
         block = _Block(storage, min(start, end), max(0, end - start), dtype)
-        block.kept = _cloned(block.numbers())
+        block.kept = memory.copy_of(block.numbers())
         for _, saved in sharing:
             saved.block = block
 
@@ -156,14 +156,17 @@ def drop_unchanged(pairs: Iterable[tuple[torch.Tensor, SavedTensor]]) -> set[int
     return changed
 
 
-def copying(change: Change | None) -> Callable[[_Block], torch.Tensor]:
+def own_copy(numbers: torch.Tensor, _: bool) -> torch.Tensor:
+    return memory.copy_of(numbers)
+
+
+def block_by_block(copying: Copying) -> Callable[[_Block], torch.Tensor]:
     """For `restored`, in one run."""
 
     @functools.cache
     def numbers_of(block: _Block) -> torch.Tensor:
         with torch.inference_mode(False):
-            numbers = _cloned(block.numbers())
-            return change(numbers, block.kept is None) if change else numbers
+            return copying(block.numbers(), block.kept is None)
 
     return numbers_of
 
@@ -186,9 +189,3 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _layout(tensor: torch.Tensor) -> tuple[torch.dtype, torch.Size, tuple[int, ...], int]:
     return tensor.dtype, tensor.shape, tensor.stride(), int(tensor.storage_offset())
-
-
-def _cloned(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_cpu and has_storage(tensor):
-        memory.claim(tensor.nbytes)
-    return tensor.clone()

@@ -5,7 +5,6 @@ whatever it leaks ends with it. Python runs signal handlers on the main thread o
 program's own handlers run as usual, and their exceptions are never taken for the check's.
 """
 
-import contextlib
 import contextvars
 import os
 import threading
@@ -56,34 +55,14 @@ def attempt(work: Callable[[], object]) -> str:
             except BaseException as error:  # noqa: BLE001 - none may reach the program
                 problems.append(explain(error))
 
-    if (ended := _started(in_turn)) is None:
-        return NO_ROOM
     try:
-        ended.result()
-    except BaseException:
-        cancelled.set()
-        ended.result()  # it may have the program's random state to put back
-        cancelled.clear()
-        raise
+        on_new_thread(in_turn)
+    except Stopped as error:
+        return str(error)
     return "".join(problems)
 
 
 def on_new_thread(work: Callable[[], Answer]) -> Answer:
-    """For work that `attempt` runs."""
-    return (_started(work) or stop(NO_ROOM)).result()
-
-
-def explain(error: BaseException) -> str:
-    if isinstance(error, Stopped):
-        return str(error)
-    if is_out_of_memory(error):
-        return NO_ROOM
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{os.path.basename(last.filename)}:{last.lineno}"
-    return f"the check failed at {place}: {headline(describe(error))}"
-
-
-def _started(work: Callable[[], Answer]) -> "Future[Answer] | None":
     ended: Future[Answer] = Future()
     stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
 
@@ -96,11 +75,32 @@ def _started(work: Callable[[], Answer]) -> "Future[Answer] | None":
         except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
             ended.set_exception(error)
 
-    context = contextvars.copy_context()
-    with contextlib.suppress(RuntimeError):  # the system has no room for another thread
-        threading.Thread(target=context.run, args=(run,), name="gradharness", daemon=True).start()
-        return ended
-    return None
+    thread = threading.Thread(
+        None, contextvars.copy_context().run, "gradharness", [run], daemon=True
+    )
+    try:
+        thread.start()
+    except RuntimeError:
+        raise Stopped(NO_ROOM) from None
+    try:
+        ended.exception()
+    except BaseException:  # from a signal handler of the program's
+        cancelled.set()
+        thread.join()  # it may have the program's random state to put back
+        cancelled.clear()
+        raise
+    thread.join()
+    return ended.result()
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, Stopped):
+        return str(error)
+    if is_out_of_memory(error):
+        return NO_ROOM
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(last.filename)}:{last.lineno}"
+    return f"the check failed at {place}: {headline(describe(error))}"
 
 
 def _after_fork() -> None:

@@ -7,6 +7,7 @@ would hide.
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -158,23 +159,38 @@ class Judge:
 
     def _by_rank(self, error: torch.Tensor) -> int | None:
         """The n-th largest error is held to eager's (n/4)-th, so a few flips excuse only a few."""
+        own, scale = self._bounds
+        excess = error.where(error > own, 0) / scale
+        # The largest error alone settles most, and then nothing has to be sorted.
+        count, worst = int(excess.count_nonzero()), int(excess.argmax())
+        if not count:
+            return None
+        if excess[worst] > self._allowed_by_rank(1)[0]:
+            return worst
+        return worst if (excess.topk(count).values > self._allowed_by_rank(count)).any() else None
+
+    @functools.cached_property
+    def _bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each element, the error that eager's own there excuses, and the scale of its errors."""
         # Rounding error grows with an element's own size and, where terms cancel, with the
         # tensor's typical size.
         sizes = self._x.abs()
         typical = sizes[: self._bulk][sizes[: self._bulk] > 0]
-        scale = sizes + (float(typical.median()) if len(typical) else 1.0)
-        noise = self._errors.abs()
-        own = noise.amax(0) * _CLEARLY
+        own = self._errors.abs().amax(0) * _CLEARLY
         if self._moves and self.noise > _COARSE and not self._alike:
             own = own.maximum(torch.stack(self._moves).amax(0) * 2)
-        ranked, order = (error.where(error > own, 0) / scale).sort(descending=True)
-        levels = (noise / scale).sort(descending=True).values.square().mean(0).sqrt()
-        if self._alike and (nonzero := int(levels.count_nonzero())):
+        return own, sizes + (float(typical.median()) if len(typical) else 1.0)
+
+    def _allowed_by_rank(self, count: int) -> torch.Tensor:
+        """For that many of the largest errors, in falling order."""
+        noise = self._errors.abs() / self._bounds[1]
+        nonzero = int(noise.count_nonzero(1).max()) if self._alike else 0
+        needed = max((count + 3) // 4, nonzero // 8 + 1)
+        levels = noise.topk(needed).values.square().mean(0).sqrt()
+        if nonzero:
             levels = levels.clamp(max=_SURELY * float(levels[nonzero // 8]))
-        levels = levels[torch.arange(len(levels)) // 4]
-        if self._is_loose:
-            levels = levels * (_SURELY / _CLEARLY)
-        return int(order[0]) if (ranked > _allowed(levels)).any() else None
+        levels = levels[torch.arange(count) // 4]
+        return _allowed(levels * (_SURELY / _CLEARLY) if self._is_loose else levels)
 
     def _is_scaled(self, got: torch.Tensor, error: torch.Tensor) -> bool:
         """Whether the slope lies off the span from the float64 result's to eager's."""
@@ -238,7 +254,7 @@ def _elements(
         return None, None
     # Among those that are not zero, as nearly all of an embedding's gradient is.
     step = int(expected.count_nonzero()) // _SAMPLE | 1
-    fair = torch.cat([start + part.nonzero()[::step, 0] for start, (part,) in _chunks(expected)])
+    fair = torch.cat([start + _every_nonzero(part, step) for start, (part,) in _chunks(expected)])
     fair = fair if len(fair) else torch.arange(_WORST)
     typical = float(expected.reshape(-1)[fair].abs().nan_to_num(0, 0).median()) or 1.0
     worst = [fair[:0]]
@@ -246,15 +262,31 @@ def _elements(
         found = []
         for start, (a, b) in _chunks(one, other):
             a, b = (part.to(torch.promote_types(b.dtype, torch.float32)) for part in (a, b))
-            error = ((a - b).abs() / (b.abs() + typical)).nan_to_num_(math.inf)
-            error.masked_fill_((a == b) | (a.isnan() & b.isnan()), 0)
-            sizes, places = error.topk(min(_WORST, len(error)))
+            error = (a - b).abs().div_(b.abs().add_(typical))
+            if not error.amax().isfinite():
+                error.nan_to_num_(math.inf).masked_fill_((a == b) | (a.isnan() & b.isnan()), 0)
+            sizes, places = _largest(error)
             found.append((sizes, places + start))
         sizes, places = map(torch.cat, zip(*found, strict=True))
         worst.append(places[sizes.topk(_WORST).indices])
     extra = torch.cat(worst).unique()
     bulk = len(fair) * (2 if expected.is_complex() else 1)
     return torch.cat([fair, extra[~torch.isin(extra, fair)]]), bulk
+
+
+def _every_nonzero(part: torch.Tensor, step: int) -> torch.Tensor:
+    is_dense = part.count_nonzero() == len(part)
+    return torch.arange(0, len(part), step) if is_dense else part.nonzero()[::step, 0]
+
+
+def _largest(errors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """As `topk`, but several times faster: they all lie in the rows whose maxima are largest."""
+    if len(errors) % _WORST or len(errors) <= _WORST**2:
+        return errors.topk(min(_WORST, len(errors)))
+    rows = errors.view(-1, _WORST).amax(1).topk(_WORST).indices
+    places = (rows[:, None] * _WORST + torch.arange(_WORST)).view(-1)
+    sizes, among = errors[places].topk(_WORST)
+    return sizes, places[among]
 
 
 def _chunks(*tensors: torch.Tensor) -> Iterator[tuple[int, tuple[torch.Tensor, ...]]]:

@@ -60,7 +60,7 @@ class Snapshot:
 
     @property
     def is_zero(self) -> bool:
-        return self.numbers is not None and not aligned([self])[0].any()
+        return self.numbers is not None and not aligned([self])[0].count_nonzero()
 
     def fits(self, other: "Snapshot") -> bool:
         """Whether both have numbers, and in the same shape."""

@@ -38,9 +38,7 @@ def a_wrong_rate():
 @scene
 def seeds_beside_eagers_own_draws():
     """inconclusive"""
-    step = torch.compile(
-        lambda x: functional.dropout(x + x.new_empty(99).bernoulli_())
-    )
+    step = torch.compile(lambda x: functional.dropout(x + x.new_empty(99).bernoulli_()))
     return step(torch.arange(99.0)).sum()
 
 
