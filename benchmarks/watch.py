@@ -37,7 +37,8 @@ def main(arguments: list[str]) -> None:
             for side in zip(*turns, strict=True)
         )
         for label, side in (("alone", alone), ("watched", watched)):
-            sizes = f"{side.peak_bytes / MIB:,.0f} MiB of memory, {side.disk_bytes / MIB:.1f} MiB of disk"
+            held, written = side.peak_bytes / MIB, side.disk_bytes / MIB
+            sizes = f"{held:,.0f} MiB of memory, {written:.1f} MiB of disk"
             print(f"  {name} {label}: {side.seconds:.0f} s, {sizes}")
         judge(f"{name}: time over its own", watched.seconds / alone.seconds, most=TARGETS[name])
         judge(f"{name}: peak memory over its own", watched.peak_bytes / alone.peak_bytes, most=2)

@@ -70,7 +70,7 @@ def with_each_fault(
 
     def go_on(name: str | None, answer: IO[bytes]) -> None:
         planted.name = name
-        with mock.patch.object(os, "getpid", lambda: pid):  # or its schedule would start anew
+        with mock.patch.object(os, "getpid", return_value=pid):  # or its schedule would start anew
             seen = dict(training)
         torch.save((_outcome(), seen), answer)
         answer.flush()

@@ -1,4 +1,4 @@
-"""Runs a watched program as a shell would. Every signal reaches it once, and nothing here ends it."""
+"""Runs a watched program as a shell would. Each signal reaches it once, and it is never ended."""
 
 import contextlib
 import json

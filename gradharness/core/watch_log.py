@@ -51,8 +51,6 @@ class CallEntry:
     notes: tuple[str, ...] = ()
     eager_raised: bool = False
     raised: bool = False
-    # Whether eager gave any numbers that could have been judged.
-    has_numbers: bool = False
     # The serial numbers of the graphs that it ran, and of those among them that were checked.
     graphs: tuple[int, ...] = ()
     graphs_checked: tuple[int, ...] = ()

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from gradharness.core import limits
 from gradharness.core.case import Case
-from gradharness.core.result import UNCHECKED, CheckedCall, Mismatch, Scope, Status
+from gradharness.core.result import UNCHECKED, Mismatch, Scope, Status
 from gradharness.core.watch_log import CallEntry
 from gradharness.watch import judging, log
-from gradharness.watch.check import Progress
 from gradharness.watch.eager import threads
 from gradharness.watch.graphs import Graph
+from gradharness.watch.judging import Progress
 from gradharness.worker.state.failure import headline
 
-ONLY_GRAPHS = "only its graphs were checked, since"
+_ONLY_GRAPHS = "only its graphs were checked, since"
 
 
 @dataclass
@@ -39,7 +39,13 @@ class CallReport:
     @property
     def is_whole(self) -> bool:
         """Whether eager ran the whole call, and had nothing to doubt."""
-        return any(p.verdicts and not p.verdicts[0].is_in_doubt for p in self.whole)
+        verdicts = self.whole[-1].verdicts if self.whole else ()
+        return bool(verdicts) and not verdicts[0].is_in_doubt
+
+    def close(self, problem: str = "", save: Callable[[], Case] | None = None) -> None:
+        """Once the call has ended. Its backward is yet to come."""
+        self.problem, self.is_over = problem or self.problem, True
+        self.write(save)
 
     def write(self, save: Callable[[], Case] | None = None) -> None:
         if not self.is_over:  # as in a backward inside the call
@@ -71,19 +77,8 @@ class CallReport:
         resolutions = [v.resolution for v in verdicts if v.resolution is not None]
         by_graphs = [graph for graph, progress in self.parts if progress.verdicts]
         has_whole = any(progress.verdicts for progress in self.whole)
-        is_doubted = any(
-            p.verdicts[0].is_in_doubt for p in ran if not by_graphs or p not in self.whole
-        )
         has_numbers = any(verdict.has_numbers for verdict in verdicts)
-        status: str = Status.AGREE
-        if any(m.aspect == "exception" and "raises" in m.kind for m in mismatches):
-            status = Status.ERROR
-        elif mismatches:
-            status = Status.MISMATCH
-        elif self.status or not ran:
-            status = self.status or UNCHECKED
-        elif is_doubted or (has_numbers and not resolutions):
-            status = Status.INCONCLUSIVE
+        status = self._status(ran, mismatches, is_blind=has_numbers and not resolutions)
         worst = judging.worst_of(verdict.worst for verdict in verdicts)
         check = replace(
             self.entry.check,
@@ -110,16 +105,31 @@ class CallReport:
             mismatches=mismatches,
             notes=tuple(dict.fromkeys(self._notes(bool(by_graphs), verdicts))),
             eager_raised=any(progress.eager_raised for progress in ran),
-            has_numbers=has_numbers,
             graphs=_serials(self.graphs),
             graphs_checked=_serials(self.graphs if has_whole else by_graphs),
             operations=self._operations(),
             is_zero=is_zero,
         )
 
+    def _status(self, ran: list[Progress], mismatches: Sequence[Mismatch], is_blind: bool) -> str:
+        if any(m.aspect == "exception" and "raises" in m.kind for m in mismatches):
+            return Status.ERROR
+        if mismatches:
+            return Status.MISMATCH
+        if self.status or not ran:
+            return self.status or UNCHECKED
+        # Where the whole is in doubt, its graphs may not be.
+        deciding = [progress for progress in ran if progress not in self.whole] or ran
+        is_doubted = any(progress.verdicts[0].is_in_doubt for progress in deciding)
+        return (
+            Status.INCONCLUSIVE if is_blind or (is_doubted and not self.is_whole) else Status.AGREE
+        )
+
     def _notes(self, has_graphs: bool, verdicts: Sequence[judging.Verdict]) -> Iterator[str]:
         for problem in filter(None, [self.problem, *(p.problem for p in self.whole)]):
-            yield f"{ONLY_GRAPHS} {problem}" if has_graphs else f"a call was not checked: {problem}"
+            yield (
+                f"{_ONLY_GRAPHS} {problem}" if has_graphs else f"a call was not checked: {problem}"
+            )
         for _, progress in self.parts:
             if progress.problem and not progress.is_dropped:
                 yield f"a graph was not checked: {progress.problem}"
@@ -131,10 +141,6 @@ class CallReport:
         if not (self.whole and (every := self.whole[0].operations) and inside) or None in inside:
             return None
         return every, min(every, sum(filter(None, inside)))
-
-
-def first_entry(index: int, call: int, ambient: str, state: str, reason: str) -> CallEntry:
-    return CallEntry(index, CheckedCall(call, ambient, state, reason, Scope.CALL, UNCHECKED))
 
 
 def _serials(graphs: Sequence[Graph]) -> tuple[int, ...]:

@@ -1,12 +1,14 @@
 """How something was compiled: which runner stands for that, and with which keywords."""
 
 import inspect
+import signal
+import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.worker.runners.base import Refusal
-from gradharness.worker.state import compiled
+from gradharness.worker.state import compiled, failure
 
 # The program has asked for it, by a limit or a stance.
 _NO_RECOMPILE = Refusal(r"^FailOnRecompileLimitHit|fail_on_recompile")
@@ -46,6 +48,14 @@ class Compiler:
         refusals += export.Export.refusals if self.is_tracer else ()
         refusals += thunder.Thunder.refusals if not self.same_random else ()
         return any(each.fits(error, stage) for each in refusals for stage in each.stages)
+
+
+def is_the_compilers(error: BaseException) -> bool:
+    """Not one from a signal handler or from a lack of memory, which eager cannot be asked about."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    frames = (f for link in failure.chain(error) for f, _ in traceback.walk_tb(link.__traceback__))
+    return not (failure.is_out_of_memory(error) or any(frame.f_code in codes for frame in frames))
 
 
 def of_compile(context: Any) -> Compiler:

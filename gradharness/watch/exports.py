@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from gradharness.watch import watcher
+from gradharness.watch import calls, watcher
 from gradharness.watch.eager import threads
 from gradharness.watch.eager.objects import Copier
 from gradharness.watch.eager.saved_call import Call, SavedCall
 from gradharness.worker.observe.session import OUTPUT
 from gradharness.worker.runners.export import empty_submodules
-from gradharness.worker.state import backward
+from gradharness.worker.state import backward, modes
 from gradharness.worker.state.snapshot import leaves
 
 
@@ -42,7 +42,7 @@ class Export:
             program = export()
         except Exception as error:
             with contextlib.suppress(Exception):
-                self.watcher.call(_raising(error), example)
+                calls.make(self.watcher, _raising(error), example)
             raise
         self._try_out(program, to_module, example)
         return program
@@ -67,17 +67,20 @@ class Export:
             def copy() -> None:
                 parts = (to_module(program), self.model, *example[1:])
                 saved = SavedCall(Call(abs, parts, {}))
-                stack.callback(saved.clear)
                 made.extend(stack.enter_context(saved.copy()).call.args)
                 made.append(tuple(empty_submodules(program.graph_module)))
 
             if problem := threads.attempt(copy):
-                self.watcher.skip(problem)
+                number, reason = self.watcher.count(example)
+                self.watcher.report_unchecked(number, modes.current(), reason, problem)
                 return
             module, model, args, kwargs, defects = made
             with _unnoticed():
-                output = self.watcher.call(
-                    lambda: module(*args, **kwargs), Call(model, args, kwargs), defects
+                output = calls.make(
+                    self.watcher,
+                    lambda: module(*args, **kwargs),
+                    Call(model, args, kwargs),
+                    defects,
                 )
                 with torch.inference_mode(False):
                     backward.backward(backward.roots(leaves(OUTPUT, output), strided=False))

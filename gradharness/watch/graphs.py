@@ -1,12 +1,15 @@
 """A graph that dynamo has captured, kept as it was before its backend could edit it."""
 
 import copy
+import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import torch
 from torch.fx import GraphModule
+
+from gradharness.watch.eager import threads
 
 _serial = itertools.count()
 # What dynamo spells out in the name of an input, as in `L_self_modules_head_parameters_bias_`.
@@ -16,11 +19,20 @@ _STEPS = re.compile(r"_(?:modules|parameters|buffers)_")
 class Graph:
     def __init__(self, captured: GraphModule) -> None:
         self.serial = next(_serial)
-        self.module = _copied(captured)
-        self.input_names = list(_names(captured))
+        self.eager: Callable[..., Any] = abs
+        self.input_names: list[str] = []
+        if problem := threads.attempt(functools.partial(self._keep, captured)):
+            self.eager = functools.partial(_unavailable, problem)
         self.is_new = True
         # How many operations eager runs for it, once it has.
         self.operations: int | None = None
+
+    def _keep(self, captured: GraphModule) -> None:
+        self.eager, self.input_names = _copied(captured), list(_names(captured))
+
+
+def _unavailable(problem: str, *_: object) -> None:
+    threads.stop(problem)
 
 
 def _copied(captured: GraphModule) -> GraphModule:
@@ -33,7 +45,7 @@ def _copied(captured: GraphModule) -> GraphModule:
     return made
 
 
-def _names(captured: torch.fx.GraphModule) -> Iterator[str]:
+def _names(captured: GraphModule) -> Iterator[str]:
     for node in captured.graph.find_nodes(op="placeholder"):
         name = re.sub(r"^[LG]_", "", str(node.target)).strip("_")
         yield _STEPS.sub(".", name)

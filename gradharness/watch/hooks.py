@@ -67,7 +67,7 @@ def _hook_graphs() -> None:
     """Private, in 2.6 and later: a backend that is wrapped is no longer the program's."""
     from torch._dynamo.output_graph import OutputGraph
 
-    from gradharness.watch import watcher
+    from gradharness.watch import calls
     from gradharness.watch.graphs import Graph
     from gradharness.worker.runners.graphs import listen_for_breaks
 
@@ -76,14 +76,17 @@ def _hook_graphs() -> None:
 
     @functools.wraps(compile_graph)
     def compiling(output: Any, captured: Any, *inputs: Any) -> Any:
-        # What is compiled ahead of time has to be the backend's own object.
-        if not _is_inside() or output.export or getattr(output, "package", None):
+        # What is compiled ahead of time has to be the backend's own object; and a graph of
+        # compiled autograd is a backward, which takes its inputs away as it runs.
+        autograd = sys.modules.get("torch._dynamo.compiled_autograd")
+        is_backward = getattr(autograd, "in_compiled_autograd_region", False)
+        if output.export or getattr(output, "package", None) or is_backward:
             return compile_graph(output, captured, *inputs)
         graph = Graph(captured)
         compiled = compile_graph(output, captured, *inputs)
 
         def running(*args: Any) -> Any:
-            call = watcher.thread.call
+            call = calls.thread.call
             return call.run_graph(graph, compiled, args) if call else compiled(*args)
 
         return running
@@ -184,7 +187,7 @@ def _watched(
     """`twin` makes the eager call of the arguments and the keywords."""
     from torch.compiler import is_compiling, is_dynamo_compiling
 
-    from gradharness.watch import watcher
+    from gradharness.watch import calls
     from gradharness.watch.eager import threads
     from gradharness.watch.unseen import skipped, without_dynamo
 
@@ -195,13 +198,13 @@ def _watched(
             return fn(*args, **kwargs)
         if is_compiling():  # as when it is traced for an export
             return compiled(*args, **kwargs)
-        return found.call(functools.partial(compiled, *args, **kwargs), twin(args, kwargs))
+        return calls.make(found, functools.partial(compiled, *args, **kwargs), twin(args, kwargs))
 
     @skipped
     @functools.wraps(compiled)
     def watched(*args: Any, **kwargs: Any) -> Any:
         context  # noqa: B018 - `state.compiled` knows a compiled function by this in its closure
-        if is_dynamo_compiling() or watcher.thread.call:
+        if is_dynamo_compiling() or calls.thread.call:
             return compiled(*args, **kwargs)
         return call(args, kwargs)
 
@@ -212,9 +215,9 @@ def _watched(
 
 
 def _is_inside() -> bool:
-    """Of a watched call. Before the first is made, neither of these modules is loaded."""
-    watcher = sys.modules.get("gradharness.watch.watcher")
-    return getattr(getattr(watcher, "thread", None), "call", None) is not None
+    """Of a watched call. Until something is compiled, none of the rest is loaded."""
+    calls = sys.modules.get("gradharness.watch.calls")
+    return getattr(getattr(calls, "thread", None), "call", None) is not None
 
 
 def _stop_if_in_eager() -> None:

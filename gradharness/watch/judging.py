@@ -1,14 +1,13 @@
 """Sets the program's observation of a call against eager's, and says how far apart they are."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import torch
 
 from gradharness.core.options import Options
 from gradharness.core.result import Mismatch
-from gradharness.core.watch_log import OTHER_DRAWS
 from gradharness.watch.eager import draws
 from gradharness.watch.reference import EagerRun, Reference
 from gradharness.worker.compare import resolution
@@ -16,7 +15,6 @@ from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state.snapshot import Snapshot, aligned
 
-WITH_FALLBACK = "they are with torch._inductor.config.fallback_random = True"
 _GROUPS = ("outputs", "gradients", "state", "values")
 # These hold whatever numbers a call had.
 _OF_FLAGS = ("requires_grad", "is_inference", "mode_after", "process_state", "graph")
@@ -48,36 +46,39 @@ class Verdict:
     is_zero: dict[str, bool] = field(default_factory=dict)
 
 
-def draws_doubt(run: EagerRun, before: draws.RandomStates, after: draws.RandomStates) -> str:
-    """Nothing if eager has had the random numbers of the program's call, or needed none.
+@dataclass(eq=False)
+class Progress:
+    """What one check has found so far: its forward's verdict first. It holds no tensor."""
+
+    # Why eager could not be run.
+    problem: str = ""
+    verdicts: tuple[Verdict, ...] = ()
+    has_gradients: bool = False
+    eager_raised: bool = False
+    operations: int | None = None
+    device: str = "cpu"
+    # Set once another check has made this one needless.
+    is_dropped: bool = False
+
+
+def has_same_draws(run: EagerRun, before: draws.RandomStates, after: draws.RandomStates) -> bool:
+    """Whether eager, which has drawn, has had the random numbers of the program's call.
 
     A generator that ends in the same state has given the same numbers. It has given them to the
     same operators too, unless some took a seed from it, as Inductor's do, and others their numbers.
     """
     used = draws.moved(before, run.random)
-    if not (used or run.drawn):
-        return ""
-    if used and not draws.moved(before, after):  # the compiled call has left its draws out
-        return ""
+    if used and not draws.moved(before, after):
+        return True  # the compiled call has left its draws out, so no stream could excuse it
     is_mixed = 0 < run.drawn_as_inductor < len(run.drawn)
     # Two numbers take as much from the generator as one seed does.
     may_be_seeds = run.drawn_as_inductor and min(run.drawn) <= 2
-    if not used or is_mixed or may_be_seeds or used & draws.moved(run.random, after):
-        return OTHER_DRAWS
-    return ""
+    return bool(used) and not (is_mixed or may_be_seeds or used & draws.moved(run.random, after))
 
 
-def judge(
-    reference: Reference,
-    paired: Callable[[Observation], tuple[Observation, Observation]],
-    options: Options,
-    doubt: str,
-) -> Verdict:
-    """`paired` gives both sides as they are to be compared, from eager's observation.
-
-    A `doubt` is a reason why they may rightly differ. If they agree all the same, that stands.
-    """
-    pair = Pair(*paired(reference.eager.seen), options, reference)
+def judge(reference: Reference, actual: Observation, options: Options, doubt: str) -> Verdict:
+    """A `doubt` is a reason why the two may rightly differ. If they agree anyway, that stands."""
+    pair = Pair(reference.eager.seen, actual, options, reference)
     found, notes = pair.mismatches(), []
     doubt = doubt or reference.eager.doubt
     doubted = [m for m in found if not _is_certain(m)] if doubt else []

@@ -21,7 +21,10 @@ class NotFinite:
         self._on_the_way: list[tuple[Any, torch.Tensor, Any]] = []
 
     def is_first(self, output: Any, call: Any) -> bool:
-        """For results on a CPU. Those on a GPU are not waited for, and `earlier` has the answer."""
+        """For results on a CPU. Those on a GPU are not waited for, and `earlier` has the answer.
+
+        `call` is what that gives back, and None for a call that is checked anyway.
+        """
         if not self._unmet:
             return False
         has_modes = torch._C._len_torch_dispatch_stack()

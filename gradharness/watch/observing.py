@@ -91,7 +91,7 @@ class Observer:
     ) -> set[tuple[str, str]]:
         """Returns what the call changed, each as its group and its name.
 
-        Of the rest, only what is `needed` keeps its numbers, or all if that is None. None is copied.
+        Of the rest, only what is `needed` keeps its numbers, or all if that is None.
         """
         state, outputs = self._reach(), list(leaves(OUTPUT, output)) if seen.returned else []
         held = _with_gradients(state)

@@ -1,10 +1,11 @@
-"""Writes a call that differed as a case, so that workers can narrow it once the program has ended."""
+"""Writes a call that differed as a case, for workers to narrow once the program has ended."""
 
 import os
+import shutil
 import sys
 import tempfile
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,19 +18,19 @@ from gradharness.live.unpack import SUFFIX
 from gradharness.watch.eager.objects import Untouchable
 from gradharness.watch.eager.saved_call import SavedCall
 from gradharness.watch.eager.surroundings import Surroundings
+from gradharness.watch.eager.threads import stop
 
 # A shorter argument is a setting, such as the name of an activation, and no key or path.
 _SHORTEST_SECRET = 8
 
 
 def save(
-    saved: SavedCall,
-    surroundings: Surroundings,
-    modes: Sequence[str],
-    tables: dict[str, Any],
-    parent: Path,
+    saved: SavedCall, surroundings: Surroundings, tables: dict[str, Any], parent: Path
 ) -> Case:
-    """`modes` are those of the calls to make, since a stale graph shows only after a change."""
+    """`tables` are the case's options."""
+    # At eight bytes a number, and leaving as much again for the program's own checkpoint.
+    if shutil.disk_usage(parent).free < 16 * saved.elements:
+        stop("the disk for temporary files has too little room")
     file = Path(tempfile.mkdtemp(dir=parent), "case.py")
     private = _from_outside() - {text for code in saved.code for text in _constants(code)}
 
@@ -42,7 +43,7 @@ def save(
 
     with saved.copy(replace=cleaned) as copy, surroundings.entered():
         fn, args, kwargs = copy.call
-        options = Options.read(tables | {"CALLS": tuple(modes)})
+        options = Options.read(tables)
         inputs = types.SimpleNamespace(args=args, kwargs=kwargs)
         packed = pack(fn, inputs, file.with_suffix(SUFFIX), options, is_watched=True)
     case = case_of(packed, "A call of a watched program", loading_lines())

@@ -34,6 +34,8 @@ class Backward:
     # The tensors whose gradients were asked for, if that was not all of them.
     wanted: set[str] | None = None
     doubt: str = ""
+    # Such a node may run a backward of its own, whose gradients pass no hook here.
+    has_python_nodes: bool = False
     error: BaseException | None = None
 
 
@@ -84,8 +86,7 @@ class Tape:
         while waiting := list(nodes)[len(self._edges) :]:
             self._edges += [[edge(*each) for each in node.next_functions] for node in waiting]
         self._exits = {at for at, edges in enumerate(self._edges) if str in map(type, edges)}
-        # Such a node may run a backward of its own, whose gradients pass no hook.
-        self.has_python_nodes = any(map(_is_pythons, nodes))
+        self._has_python_nodes = any(map(_is_pythons, nodes))
         self._hooks = [
             hook
             for node, at in nodes.items()
@@ -114,7 +115,7 @@ class Tape:
     def _before_node(self, at: int, arrived: tuple[torch.Tensor | None, ...]) -> None:
         if self._hooks and self._pass is None:
             wanted = None if torch.autograd._is_checkpoint_valid() else set[str]()
-            self._pass = Backward(wanted=wanted, doubt=self._doubt)
+            self._pass = Backward({}, {}, wanted, self._doubt, self._has_python_nodes)
             self._inside: dict[_Slot, torch.Tensor] = {}
             self._left = set(self._exits)
             torch.autograd.Variable._execution_engine.queue_callback(self._end)

@@ -1,4 +1,4 @@
-"""What the page shows of a watched program: each verdict in words, and the difference over the run."""
+"""What the page shows of a watched program: each verdict, and the difference over the run."""
 
 import math
 from collections.abc import Sequence

@@ -3,7 +3,6 @@
 It is a profile function, which Python calls before each function, those written in C too.
 """
 
-import collections
 import contextlib
 import gc
 import io
@@ -13,7 +12,7 @@ import sys
 import time
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -22,6 +21,7 @@ import torch
 from gradharness.core import limits
 from gradharness.live.code import global_names
 from gradharness.watch.eager import draws, threads
+from gradharness.watch.eager.undoing import Undo
 from gradharness.worker.state.watched import code_names, is_library
 
 # Modules of C that reach outside the process, each with its functions that only read.
@@ -39,7 +39,7 @@ _HANDING_ON = (
     *("threading.", "torch.serialization.", "matplotlib.", "tqdm."),
 )
 _ONLY_ASKING = ("current_thread", "main_thread", "name", "ident", "daemon")
-_CONTAINERS = (dict, list, set, collections.deque)
+_STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 
 
 class Guard:
@@ -48,7 +48,7 @@ class Guard:
         self._deadline = time.monotonic() + limits.REFERENCE_SECONDS
         # The code and the functions of C that have been found harmless.
         self._passed: dict[object, object] = {}
-        self._undo: dict[object, Callable[[], bool]] = {}
+        self._undo = Undo()
         # Why eager may rightly give something else than the program's call did.
         self.doubt = ""
         self.backwards = 0
@@ -62,7 +62,7 @@ class Guard:
             finally:
                 sys.settrace(None)
                 sys.setprofile(None)
-                if sum(undo() for undo in self._undo.values()):
+                if self._undo.run():
                     self.doubt = "it changes state that could not be copied"
 
     def _before(self, frame: types.FrameType, event: str, function: Any) -> None:
@@ -73,7 +73,7 @@ class Guard:
                 self._deadline = float("inf")
                 self._stop_if("eager was interrupted, or took too long", frame)
         elif event == "c_call":
-            key = function.__qualname__, function.__module__
+            key = function.__qualname__, getattr(function, "__module__", None)
             if key not in self._passed:
                 self._stop_if(self._in_c(function, key), frame)
 
@@ -92,8 +92,8 @@ class Guard:
         sys.setprofile(self._before)
 
     def _in_c(self, function: Any, key: object) -> str:
-        owner, name = function.__self__, function.__name__
-        module = function.__module__ or type(owner).__module__
+        owner, name = getattr(function, "__self__", None), function.__name__
+        module = getattr(function, "__module__", None) or type(owner).__module__
         if isinstance(owner, io.StringIO | io.BytesIO):  # made by this run, since none is copied
             return ""
         if name not in _OUTSIDE.get(module, {name}) or _WRITERS.match(name):
@@ -107,6 +107,8 @@ class Guard:
             self._loan.take(draws.PYTHON)
         elif module == "time" or getattr(owner, "__module__", "") == "datetime":
             self.doubt = "it reads the clock"
+        elif name == "_profiler_enabled":  # which it is for each thread apart
+            self.doubt = "it asks whether the profiler is on"
         self._passed[key] = None
         return ""
 
@@ -123,57 +125,10 @@ class Guard:
             named = [names[name] for name in global_names(code) if name in names]
             if "random" in code_names(code) or draws.has_generator_of_python(named):
                 self._loan.take(draws.PYTHON)
-            if id(names) not in self._copied and not _is_importing(frame):
-                self._remember(names, global_names(code))
-                for value in (*named, *(frame.f_locals.get(n) for n in code.co_freevars)):
-                    self._remember_contents(value)
+            if not _is_importing(frame):
+                self._undo.note(frame, id(names) in self._copied)
         self._passed[id(code), id(names)] = code, names
         return ""
-
-    def _remember(self, holder: Any, keys: list[Any]) -> None:
-        """Code that was not copied, such as an installed package's, has the program's globals."""
-        for key in keys:
-            if key in holder and (id(holder), key) not in self._undo:
-                self._undo[id(holder), key] = _binding_undoer(holder, key)
-
-    def _remember_contents(self, value: Any) -> None:
-        is_object = not (isinstance(value, types.ModuleType) or callable(value))
-        fields = getattr(value, "__dict__", {}) if is_object else {}
-        held = () if is_library(type(value).__module__) else (fields, *fields.values())
-        for each in (value, *held):
-            is_small = isinstance(each, _CONTAINERS) and len(each) <= limits.REACHED_OBJECTS
-            if is_small and id(each) not in self._undo:
-                self._undo[id(each)] = _contents_undoer(each)
-
-
-def _binding_undoer(holder: dict[Any, Any], key: Any) -> Callable[[], bool]:
-    was = holder[key]
-
-    def undo() -> bool:
-        if has_changed := holder.get(key) is not was:
-            holder[key] = was
-        return has_changed
-
-    return undo
-
-
-def _contents_undoer(holder: Any) -> Callable[[], bool]:
-    def items() -> list[Any]:
-        return [*holder, *holder.values()] if isinstance(holder, dict) else list(holder)
-
-    were = items()
-
-    def undo() -> bool:
-        if has_changed := list(map(id, items())) != list(map(id, were)):
-            holder.clear()
-            if isinstance(holder, dict):
-                for key, value in zip(were, were[len(were) // 2 :], strict=False):
-                    holder[key] = value
-            else:
-                (holder.update if isinstance(holder, set) else holder.extend)(were)
-        return has_changed
-
-    return undo
 
 
 def _is_importing(frame: types.FrameType | None) -> bool:
@@ -217,8 +172,7 @@ def _muted() -> Iterator[None]:
     try:
         with (
             mock.patch.object(logging.Logger, "_log", logging_unless_ours),
-            contextlib.redirect_stdout(_Muted(sys.stdout)),
-            contextlib.redirect_stderr(_Muted(sys.stderr)),
+            mock.patch.multiple(sys, **{name: _Muted(getattr(sys, name)) for name in _STREAMS}),
         ):
             yield
     finally:

@@ -223,7 +223,8 @@ class Copier:
     def _fill_items(self, value: Any, made: Any, native: Any) -> None:
         """By the built-in type's own methods, since a subclass's may do anything."""
         if issubclass(native, dict):
-            items = [(self(key), self(item)) for key, item in list(native.items(value))]
+            given = list(native.items(value))
+            items = [(key if type(key) is str else self(key), self(item)) for key, item in given]
             self._to_hash.append(lambda: [native.__setitem__(made, *item) for item in items])
             if native is collections.defaultdict:
                 made.default_factory = self(value.default_factory)

@@ -12,6 +12,7 @@ from gradharness.live.tensors import hooks_of
 from gradharness.watch.eager import tensors
 from gradharness.watch.eager.objects import Copier
 from gradharness.watch.eager.tensors import Copying, SavedTensor
+from gradharness.worker.state.snapshot import has_storage
 
 
 class Call(NamedTuple):
@@ -31,7 +32,7 @@ class Copy:
 class SavedCall:
     def __init__(self, call: Call) -> None:
         self.originals: list[tuple[torch.Tensor, SavedTensor]] = []
-        self._copier = Copier(self._saving)
+        self._copier = Copier(functools.partial(_saving, self.originals))
         self._parts = self._copier.whole((call.fn, call.args, call.kwargs))
         # So that a walk over the original can be held to what was copied.
         self.uncopied, self.globals = self._copier.uncopied, self._copier.globals
@@ -40,12 +41,19 @@ class SavedCall:
         self._tensors = [saved for _, saved in self.originals]
         self.elements = sum(saved.elements for saved in self._tensors if not saved.is_gradient)
         self.device = "cuda" if any(t.device.type == "cuda" for t in self._tensors) else "cpu"
+        self.is_shared = any(
+            s.is_parameter and t.is_cpu and has_storage(t) and t.is_shared()
+            for t, s in self.originals
+        )
+
+    def __del__(self) -> None:
+        self._copier.clear()
 
     def after_call(self) -> Callable[[torch.Tensor], bool]:
         """Lets go of the program's tensors. Returns a test for one that is new or has changed."""
         changed = tensors.drop_unchanged(self.originals)
         same = {id(tensor): tensor for tensor, _ in self.originals if id(tensor) not in changed}
-        self.originals = []
+        self.originals.clear()
         return lambda tensor: id(tensor) not in same
 
     def keep_only_forward(self) -> None:
@@ -79,24 +87,21 @@ class SavedCall:
             made.clear()
             numbers_of.cache_clear()  # type: ignore[attr-defined]
 
-    def clear(self) -> None:
-        self._copier.clear()
-        self.originals, self._tensors, self._parts = [], [], ()
 
-    def _saving(self, copier: Copier, value: Any) -> Any:
-        if not issubclass(type(value), torch.Tensor):
-            return NotImplemented
-        self.originals.append((value, saved := SavedTensor(value, len(self.originals))))
+def _saving(originals: list[tuple[torch.Tensor, SavedTensor]], copier: Copier, value: Any) -> Any:
+    if not issubclass(type(value), torch.Tensor):
+        return NotImplemented
+    originals.append((value, saved := SavedTensor(value, len(originals))))
 
-        def fill() -> None:
-            saved.attributes = copier(dict(vars(value))) if saved.has_own_attributes else {}
-            saved.hooks = [(register, copier(hook)) for register, hook in hooks_of(value)]
-            if value.is_leaf and value.grad is not None:
-                saved.grad = copier(value.grad)
-                saved.grad.is_gradient = True
+    def fill() -> None:
+        saved.attributes = copier(dict(vars(value))) if saved.has_own_attributes else {}
+        saved.hooks = [(register, copier(hook)) for register, hook in hooks_of(value)]
+        if value.is_leaf and value.grad is not None:
+            saved.grad = copier(value.grad)
+            saved.grad.is_gradient = True
 
-        copier.later(fill)
-        return saved
+    copier.later(fill)
+    return saved
 
 
 def _finish(tensor: torch.Tensor, saved: SavedTensor, copier: Copier) -> None:

@@ -151,8 +151,11 @@ def drop_unchanged(pairs: Iterable[tuple[torch.Tensor, SavedTensor]]) -> set[int
         has_moved = block and _is_plain(tensor) and tensor.untyped_storage() is not block.storage
         if id(tensor) in changed or has_moved or not saved.is_parameter:
             needed.add(block)
-    for block in filter(None, blocks - needed):
-        block.kept = None
+    for block in filter(None, blocks):
+        if block in needed:
+            block.storage = block.numbers().untyped_storage()  # so that the program's can be freed
+        else:
+            block.kept = None
     return changed
 
 

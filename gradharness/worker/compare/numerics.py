@@ -171,7 +171,7 @@ class Judge:
 
     @functools.cached_property
     def _bounds(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """For each element, the error that eager's own there excuses, and the scale of its errors."""
+        """For each element, the error that eager's own excuses, and the scale of its errors."""
         # Rounding error grows with an element's own size and, where terms cancel, with the
         # tensor's typical size.
         sizes = self._x.abs()

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import importlib
 import itertools
 import logging
 import os
@@ -15,6 +16,7 @@ import tempfile
 import threading
 import time
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +26,25 @@ from scenes import mlp, play, scene, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+torch.manual_seed(0)
 AOT = {"backend": "aot_eager"}
 STEPS, LOG, TEACHER = 0, [], nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).requires_grad_(False)
 REGISTERED, KERNEL_CALLS = [], collections.Counter()
+TRACKER = """
+TOTAL = 0
+class Run:
+    def __init__(self):
+        self.rows = []
+    def log(self, row):
+        self.rows.append(row)
+class Meter:
+    ticks = 0
+    def tick(self):
+        global TOTAL
+        TOTAL += 1
+        type(self).ticks += 1
+log = (run := Run()).log
+"""
 
 
 class Registered(nn.Module, abc.ABC):
@@ -387,6 +405,25 @@ def an_operator_that_counts_its_calls():
     """call"""
     model = mlp()
     return train(torch.compile(lambda x: noted(model(x)), **AOT), model), KERNEL_CALLS
+
+
+@scene
+def a_package_that_keeps_count():
+    """call"""
+    with tempfile.TemporaryDirectory() as folder:
+        (packages := Path(folder, "site-packages")).mkdir()
+        (packages / "tracker.py").write_text(TRACKER)
+        sys.path.append(str(packages))
+        globals()["tracker"] = package = importlib.import_module("tracker")
+        model, meter = mlp(), package.Meter()
+
+        def step(x):
+            tracker.log(1)  # noqa: F821
+            meter.tick()
+            return model(x)
+
+        shown = train(torch.compile(step, **AOT), model)
+        return shown, package.run.rows, package.Meter.ticks, package.TOTAL
 
 
 @scene
