@@ -86,6 +86,9 @@ def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
         said = "no call ran compiled code" if made else "it was never called"
     elif status is Status.INCONCLUSIVE and not notes:
         said += "; no fault could have shown: even a zeroed result would pass"
+    mismatches = tuple(mismatch for call in calls for mismatch in call.mismatches)
+    if mismatches:
+        said = f"{mismatches[0].moment}: {mismatches[0].aspect} of {mismatches[0].where}; {said}"
     resolutions = (call.check.resolution for call in calls)
     return Outcome(
         status,
@@ -94,7 +97,7 @@ def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
             CallResult(c.check.call, c.check.ambient, c.eager_raised, c.raised, _has_run(c))
             for c in calls
         ),
-        mismatches=tuple(mismatch for call in calls for mismatch in call.mismatches),
+        mismatches=mismatches,
         resolution=max((each for each in resolutions if each is not None), default=None),
         uncompared=tuple(notes),
         extent=extent,

@@ -137,6 +137,8 @@ class CallReport:
         yield from filter(None, [self.problem_in_saving])
 
     def _operations(self) -> tuple[int, int] | None:
+        if len(self.graphs) == 1 and self.graphs[0].is_all:
+            return 1, 1  # eager may run others, on a fast path or in a check that dynamo folds away
         inside = [graph.operations for graph in self.graphs]
         if not (self.whole and (every := self.whole[0].operations) and inside) or None in inside:
             return None

@@ -17,8 +17,9 @@ _STEPS = re.compile(r"_(?:modules|parameters|buffers)_")
 
 
 class Graph:
-    def __init__(self, captured: GraphModule) -> None:
-        self.serial = next(_serial)
+    def __init__(self, captured: GraphModule, is_all: bool) -> None:
+        """`is_all` says that it is the whole of the function, from its start to its return."""
+        self.serial, self.is_all = next(_serial), is_all
         self.eager: Callable[..., Any] = abs
         self.input_names: list[str] = []
         if problem := threads.attempt(functools.partial(self._keep, captured)):

@@ -8,6 +8,7 @@ import inspect
 import json
 import os
 import sys
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -82,7 +83,8 @@ def _hook_graphs() -> None:
         is_backward = getattr(autograd, "in_compiled_autograd_region", False)
         if output.export or getattr(output, "package", None) or is_backward:
             return compile_graph(output, captured, *inputs)
-        graph = Graph(captured)
+        is_cut = getattr(getattr(output, "compile_subgraph_reason", None), "graph_break", True)
+        graph = Graph(captured, is_all=_is_outermost() and not is_cut)
         compiled = compile_graph(output, captured, *inputs)
 
         def running(*args: Any) -> Any:
@@ -212,6 +214,18 @@ def _watched(
     if "_torchdynamo_wrapper_id" in vars(watched):  # by which torch knows that it may unwrap it
         vars(watched)["_torchdynamo_wrapper_id"] = id(watched)
     return watched
+
+
+def _is_outermost() -> bool:
+    """Whether no code of the model's has started yet in this watched call."""
+    from gradharness.worker.state.calling import is_models
+
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "gradharness.watch.calls":
+            return True
+        if is_models(frame.f_code.co_filename):
+            break
+    return False
 
 
 def _is_inside() -> bool:
