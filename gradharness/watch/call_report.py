@@ -33,6 +33,7 @@ class CallReport:
     # Why the whole was not tried; and a status that holds whatever the checks say.
     problem: str = ""
     status: Status | None = None
+    is_one_graph: bool = False
     is_over: bool = False
     problem_in_saving: str = ""
 
@@ -137,7 +138,7 @@ class CallReport:
         yield from filter(None, [self.problem_in_saving])
 
     def _operations(self) -> tuple[int, int] | None:
-        if len(self.graphs) == 1 and self.graphs[0].is_all:
+        if self.is_one_graph:
             return 1, 1  # eager may run others, on a fast path or in a check that dynamo folds away
         inside = [graph.operations for graph in self.graphs]
         if not (self.whole and (every := self.whole[0].operations) and inside) or None in inside:

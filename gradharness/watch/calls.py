@@ -175,6 +175,7 @@ class Followed(Unchecked):
         if self._has_new_graph and self._number:
             watcher.look_into(self._call)  # it may stand for new modules
         report.graphs = report.graphs or self._graphs
+        report.is_one_graph = len(self._graphs) == 1 and self._graphs[0].is_all_of(self._call.fn)
         breaks = (*report.entry.breaks, *take_breaks())
         report.entry = replace(report.entry, raised=bool(ending.error), breaks=breaks)
         report.close(save=save)

@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import re
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,9 +18,9 @@ _STEPS = re.compile(r"_(?:modules|parameters|buffers)_")
 
 
 class Graph:
-    def __init__(self, captured: GraphModule, is_all: bool) -> None:
-        """`is_all` says that it is the whole of the function, from its start to its return."""
-        self.serial, self.is_all = next(_serial), is_all
+    def __init__(self, captured: GraphModule, code: types.CodeType | None) -> None:
+        """`code` is that of the function, if the graph goes on to its return."""
+        self.serial, self._code = next(_serial), code
         self.eager: Callable[..., Any] = abs
         self.input_names: list[str] = []
         if problem := threads.attempt(functools.partial(self._keep, captured)):
@@ -27,6 +28,13 @@ class Graph:
         self.is_new = True
         # How many operations eager runs for it, once it has.
         self.operations: int | None = None
+
+    def is_all_of(self, fn: Any) -> bool:
+        if self._code is None:
+            return False
+        # What torch puts around a module of its own, and which calls nothing else.
+        is_wrapper = self._code.co_filename.endswith("external_utils.py")
+        return is_wrapper or self._code is getattr(getattr(fn, "forward", fn), "__code__", None)
 
     def _keep(self, captured: GraphModule) -> None:
         self.eager, self.input_names = _copied(captured), list(_names(captured))

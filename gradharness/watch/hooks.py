@@ -8,7 +8,6 @@ import inspect
 import json
 import os
 import sys
-import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -84,7 +83,7 @@ def _hook_graphs() -> None:
         if output.export or getattr(output, "package", None) or is_backward:
             return compile_graph(output, captured, *inputs)
         is_cut = getattr(getattr(output, "compile_subgraph_reason", None), "graph_break", True)
-        graph = Graph(captured, is_all=_is_outermost() and not is_cut)
+        graph = Graph(captured, None if is_cut else output.root_tx.f_code)
         compiled = compile_graph(output, captured, *inputs)
 
         def running(*args: Any) -> Any:
@@ -214,18 +213,6 @@ def _watched(
     if "_torchdynamo_wrapper_id" in vars(watched):  # by which torch knows that it may unwrap it
         vars(watched)["_torchdynamo_wrapper_id"] = id(watched)
     return watched
-
-
-def _is_outermost() -> bool:
-    """Whether no code of the model's has started yet in this watched call."""
-    from gradharness.worker.state.calling import is_models
-
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_globals.get("__name__") == "gradharness.watch.calls":
-            return True
-        if is_models(frame.f_code.co_filename):
-            break
-    return False
 
 
 def _is_inside() -> bool:

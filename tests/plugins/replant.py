@@ -1,12 +1,13 @@
-"""python replant.py FAULT SCRIPT [ARG]... runs a script with a fault planted in aot_eager."""
+"""python replant.py FAULT[@RANK] SCRIPT [ARG]... runs a script with a fault in aot_eager."""
 
+import os
 import runpy
 import sys
 
 import torch
 from torch._dynamo.backends import registry
 
-FAULT = sys.argv[1]
+FAULT = sys.argv[1].removesuffix(f"@{os.getenv('RANK')}")
 
 
 def backend(graph, inputs, **options):

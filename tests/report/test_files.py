@@ -27,6 +27,7 @@ def test_any_other_name_comes_back_unchanged(make_run, user_case, tmp_path, name
     assert set(results["case"]) == {name}
     assert set(results["torch"]) == {"2.13.0"}
     unmeasured = ["resolution", "graphs", "graph_breaks", "compiled_share"]
+    unmeasured += ["calls_made", "calls_checked"]
     assert results.drop(columns=unmeasured).notna().all(axis=None)
 
 

@@ -58,6 +58,17 @@ def test_a_stored_check_folder_opens_and_its_repros_run(cli, tmp_path, run_repro
         assert run_repro(path, plugins=True) == 1
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="case.pt holds 3.11's bytecode")
+def test_a_watch_folder_with_recordings_opens_and_is_rechecked_after_a_move(cli, tmp_path):
+    """As release 942346f wrote it, in a folder that is gone."""
+    stored = shutil.copytree(FOLDERS[2] / "watch", tmp_path / "moved")
+    then = pd.read_csv(stored / "findings.csv")
+    pd.testing.assert_frame_equal(gradharness.load(stored).findings[["finding"]], then[["finding"]])
+    assert "train.py:12: mismatch" in cli(tmp_path, "report", "moved", "--out", "again").output
+    done = cli(tmp_path, "recheck", "moved", then["finding"][0])
+    assert (done.code, "still differs: 1" in done.output) == (1, True), done.output
+
+
 def test_a_name_that_is_no_utf_8_survives_the_journal(make_run, user_case, tmp_path):
     case = user_case("caf\udce9")
     with folders.open_run(tmp_path, make_run([]).header) as written:

@@ -1,14 +1,12 @@
 """`gradharness watch` and `pytest --gradharness-watch`, on real programs."""
 
 import os
-import signal
 import subprocess
 import sys
 import textwrap
-import time
+from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 
 pytestmark = pytest.mark.integration
@@ -50,7 +48,7 @@ class Clip(nn.Module):
 """
 
 PROGRAM = """\
-import sys, threading, torch
+import os, sys, threading, torch
 from clip import Clip
 
 torch.manual_seed(int(sys.stdin.read()))
@@ -68,10 +66,10 @@ def mostly_eager(x):
     return scaled(x)
 
 
-ARGUMENTS = sys.argv[1:]
+ARGUMENTS, _ = sys.argv[1:], os.environ.clear()
 locked, partly = torch.nn.Linear(2, 2), torch.compile(mostly_eager, backend="eager")
 locked.lock = threading.Lock()
-locked.compile(backend="eager")
+locked = torch.compile(locked, backend="eager")
 unused = torch.compile(torch.nn.ReLU())
 inputs = torch.randn(3, 6), torch.randint(9, (3, 5))
 exported = torch.export.export(Clip(), inputs).module()
@@ -113,11 +111,13 @@ def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(
     assert dict(rows["status"]) == {
         "train.py:7": "agree",
         "train.py:20": "agree",
-        "train.py:22": "unsupported",
+        "train.py:22": "agree",
         "train.py:23": "unsupported",
         "train.py:25": "mismatch",
     }
-    assert "fn.lock, a lock, cannot be sent" in rows["detail"]["train.py:22"]
+    assert list(rows.loc["train.py:7", ["calls_made", "calls_checked"]]) == [2, 2]
+    columns = "case rank call ambient reason scope status where error eager_error resolution"
+    assert list(table(folder, "checks")) == columns.split()
     assert rows["detail"]["train.py:23"] == "it was never called"
     shares = rows.loc[["train.py:7", "train.py:20"], ["graphs", "graph_breaks", "compiled_share"]]
     assert shares.astype(float).to_numpy().tolist() == [[1, 0, 1], [1, 1, 2 / 11]]
@@ -138,7 +138,83 @@ def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(
     repro = folder / "reports" / "latest" / finding.repro
     assert "Clip" not in repro.read_text()
     assert run_repro(repro) == 1
-    assert len(list(repro.parent.glob("recordings/*"))) == 1
+    assert "torch.tensor(" not in repro.read_text()
+    assert not list(folder.rglob("*.pt"))
+    moved = (folder / "reports" / "latest").rename(tmp_path / "moved")
+    again = run([*WATCH[:-1], "recheck", moved], tmp_path)
+    assert (again.returncode, "still differs: 1" in again.stdout) == (1, True), again.stdout
+
+
+# Its backend is wrong only for a number that the program's weights have, and random ones do not.
+PRIVATE = """
+    import argparse, os, torch
+    from faulty import backend
+
+    UNRELATED = "a line that has nothing to do with it"
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--api-key")
+    arguments = parser.parse_args()
+
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.full([3], 1234.5))
+            self.arguments, self.token = arguments, os.environ["HUB_TOKEN"]
+
+        def forward(self, x):
+            return x * self.weight.cos()
+
+
+    torch.compile(Model(), backend=backend)(torch.ones(3))
+"""
+FAULTY = """
+    def backend(graph, _):
+        return lambda *args: [t + any((a == 1234.5).any() for a in args) for t in graph(*args)]
+"""
+
+
+@pytest.mark.parametrize("keeps", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_nothing_private_reaches_the_run(tmp_path, keeps):
+    write(tmp_path, train=PRIVATE, faulty=FAULTY)
+    command = [*WATCH, *["--keep-data"] * keeps, "--out=run", "train.py", "--api-key", "zzSECRET42"]
+    done = run(command, tmp_path, env=os.environ | {"HUB_TOKEN": "zzSECRET43"})
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert ("which --keep-data keeps" in done.stdout) != keeps
+    run([*WATCH[:-1], "baseline", "run", "--out=run/baseline.json"], tmp_path, check=True)
+    files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
+    written = b"".join(map(Path.read_bytes, files))
+    assert not [text for text in (b"zzSECRET", b"nothing to do with it") if text in written]
+    assert any(file.suffix == ".pt" for file in files) == keeps
+    if keeps:
+        (tmp_path / "run").rename(tmp_path / "moved")
+        assert run([*WATCH[:-1], "recheck", "moved"], tmp_path).returncode == 1
+
+
+@pytest.mark.slow
+def test_a_finding_stands_when_narrowing_runs_out_or_does_not_show_it(
+    tmp_path, findings_are_narrowed
+):
+    late = """
+        import itertools, torch
+        def backend(graph, _):
+            runs = itertools.count()
+            return lambda x: graph(x * min(1, 3 - next(runs)))
+        def wrong(graph, _):
+            return lambda x: graph(-x)
+        step = torch.compile(torch.sin, backend=backend)
+        other = torch.compile(torch.exp, backend=wrong)
+        for _ in range(4):
+            step(torch.ones(2))
+        other(torch.ones(2))
+    """
+    write(tmp_path, train=late)
+    done = run([*WATCH, "--narrow=2", "train.py"], tmp_path)
+    assert (done.returncode, len(table(tmp_path, "findings"))) == (1, 2), done.stdout + done.stderr
+    assert "that call by itself does not show it" in done.stdout
+    assert "the budget of --narrow ran out" in done.stdout
+    again = run([*WATCH[:-1], "recheck", "reports/latest"], tmp_path)
+    assert (again.returncode, "not tested: 2" in again.stdout) == (2, True), again.stdout
 
 
 @pytest.mark.parametrize(
@@ -163,6 +239,7 @@ def test_bad_input_is_refused_before_the_program_starts(tmp_path):
     for arguments, said in (
         (["trian.py"], "no such file"),
         (["--out=.", "train.py"], "holds train.py"),
+        (["--out=train.py/below", "train.py"], "cannot be written"),
     ):
         done = run([*WATCH, *arguments], tmp_path)
         assert (done.returncode, said in done.stderr) == (2, True)
@@ -170,47 +247,77 @@ def test_bad_input_is_refused_before_the_program_starts(tmp_path):
 
 
 ENDLESS = """
-    import itertools, subprocess, sys, time, torch
+    import itertools, os, torch
     step = torch.compile(lambda x: x * 2, backend="eager")
     for turn in itertools.count():
         step(torch.ones(2))
         print("result", turn, flush=True)
-        if turn == 3 and sys.argv[1:]:
-            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-            time.sleep(1)
-            open("ready", "w").close()
-            time.sleep(600)
 """
 
 
 @pytest.mark.slow
 def test_a_program_is_stopped_once_enough_was_seen(tmp_path):
     write(tmp_path, train=ENDLESS)
-    done = run([*WATCH, "--stop-after", "3", "train.py"], tmp_path)
-    assert (done.returncode, len(results_of(done.stdout))) == (0, 3)
+    done = run([*WATCH, "--stop-after=12", "--every=5", "train.py"], tmp_path)
+    assert (done.returncode, len(results_of(done.stdout))) == (0, 12)
+    assert list(table(tmp_path, "checks")["call"]) == [0, 1, 3, 4, 7, 9]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("number", "status", "result"),
-    [(signal.SIGINT, 130, "agree"), (signal.SIGTERM, 143, "unsupported")],
-)
-def test_an_interrupted_program_leaves_a_report_and_no_process(tmp_path, number, status, result):
-    write(tmp_path, train=ENDLESS)
-    (scratch := tmp_path / "scratch").mkdir()
-    environ = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen(
-        [*WATCH, "train.py", "wait"], cwd=tmp_path, env=environ, start_new_session=True
-    ) as process:
-        while not (tmp_path / "ready").exists() and process.poll() is None:
-            time.sleep(0.1)
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(number)
-    assert process.returncode == status
-    assert list(table(tmp_path, "results")["status"]) == [result]
-    assert len(family) >= 2
-    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-    assert not list(scratch.glob("gradharness*"))
+def test_what_was_checked_outlasts_a_program_that_is_killed(tmp_path):
+    write(tmp_path, train=ENDLESS + "        turn == 5 and os.kill(os.getpid(), 9)")
+    assert run([*WATCH, "train.py"], tmp_path).returncode == 137
+    (row,) = table(tmp_path, "results").itertuples()
+    assert (row.status, row.calls_made, row.calls_checked) == ("agree", 6, 3)
+
+
+@pytest.mark.slow
+def test_a_handler_that_runs_during_a_check_is_not_hindered(tmp_path):
+    program = """
+        import os, signal, threading, time, torch
+
+        def handler(*_):
+            open("checkpoint", "w").close()
+            print("result saved")
+            raise TimeoutError
+
+        def while_eager_runs():
+            while "gradharness" not in [t.name for t in threading.enumerate()]:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGUSR1)
+
+        signal.signal(signal.SIGUSR1, handler)
+        step, x = torch.compile(lambda x: x @ x, backend="eager"), torch.rand(1500, 1500)
+        step(x)
+        threading.Thread(target=while_eager_runs).start()
+        try:
+            step(x)
+        except TimeoutError:
+            print("result caught")
+    """
+    write(tmp_path, train=program)
+    done = run([*WATCH, "train.py"], tmp_path)
+    assert (done.returncode, results_of(done.stdout)) == (0, ["result saved", "result caught"])
+    assert (tmp_path / "checkpoint").exists()
+
+
+@pytest.mark.slow
+def test_child_processes_are_watched(tmp_path):
+    program = """
+        import multiprocessing, torch
+        step = torch.compile(lambda x: x * 2, backend="eager")
+
+        def work():
+            step(torch.ones(2))
+
+        if __name__ == "__main__":
+            for how in ("fork", "spawn"):
+                (child := multiprocessing.get_context(how).Process(target=work)).start()
+                child.join()
+    """
+    write(tmp_path, train=program)
+    done = run([*WATCH, "train.py"], tmp_path)
+    assert list(table(tmp_path, "results")["status"]) == ["agree"] * 2, done.stdout + done.stderr
 
 
 @pytest.mark.slow

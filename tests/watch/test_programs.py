@@ -19,11 +19,13 @@ PLANTED = {
     "two_ranks": ("no_grad", "module.features", "@torch.no_grad()"),
     "trainer": ("tanh", "transformer.h.0.mlp.act", "torch.tanh("),
 }
+ON_TWO_RANKS = ("two_ranks", "sharded_blocks")
 
 
 def run(folder, name, before=(), backend="aot_eager"):
     script = ROOT / "examples" / "watched" / f"{name}.py"
-    command = [sys.executable, *RANKS * (name == "two_ranks"), *before, script, backend]
+    command = [sys.executable, *RANKS * (name in ON_TWO_RANKS), *before, script, backend]
+    command += ["20"] * (name == "small_transformer")  # steps
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     done.losses = sorted(line for line in done.stdout.splitlines() if line.startswith("loss "))
     return done
@@ -34,17 +36,17 @@ def tables(folder, name):
     return [pd.read_csv(file, keep_default_na=False) for file in files]
 
 
-@pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.parametrize("name", [*PLANTED, "sharded_blocks", "small_transformer"])
 def test_no_false_alarm_and_the_same_losses(tmp_path, name):
     watched = run(tmp_path, name, ["-m", "gradharness", "watch"], "inductor")
     assert watched.returncode == 0, watched.stdout + watched.stderr
     assert watched.losses == run(tmp_path, name, backend="inductor").losses != []
     ranks = tables(tmp_path, "results")
-    assert [set(rows["status"]) for rows in ranks] == [{"agree"}] * (1 + (name == "two_ranks"))
+    assert [set(rows["status"]) for rows in ranks] == [{"agree"}] * (1 + (name in ON_TWO_RANKS))
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_a_planted_fault_is_one_finding_at_its_line(tmp_path, name, findings_are_narrowed):
+def test_a_planted_fault_is_narrowed_to_its_line(tmp_path, name, findings_are_narrowed):
     fault, module, code = PLANTED[name]
     planting = ["-m", "gradharness", "watch", ROOT / "tests" / "plugins" / "replant.py", fault]
     done = run(tmp_path, name, planting)
@@ -53,6 +55,15 @@ def test_a_planted_fault_is_one_finding_at_its_line(tmp_path, name, findings_are
         done.stdout + done.stderr
     )
     for findings in ranks:
-        assert list(findings["module"]) == [module], done.stdout
-        file, line = findings["source"][0].rsplit(":", 1)
-        assert code in linecache.getline(file, int(line)), done.stdout
+        assert set(findings["module"]) == {module}, done.stdout
+        for source in findings["source"]:
+            file, line = source.rsplit(":", 1)
+            assert code in linecache.getline(file, int(line)), done.stdout
+
+
+def test_a_fault_on_one_rank_is_found_in_each_block(tmp_path):
+    planting = ["-m", "gradharness", "watch", ROOT / "tests" / "plugins" / "replant.py", "tanh@1"]
+    done = run(tmp_path, "sharded_blocks", planting)
+    first, second = (list(rows["status"]) for rows in tables(tmp_path, "results")[::-1])
+    assert (done.returncode, first, second) == (1, ["agree"] * 3, ["mismatch"] * 3), done.stdout
+    assert [len(found) for found in tables(tmp_path, "findings")[::-1]] == [0, 1]

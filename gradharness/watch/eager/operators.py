@@ -89,6 +89,9 @@ class Operators(TorchDispatchMode):
         if math.prod(max(1, t.numel()) for t in given) > _MAY_BE_HUGE and not facts.is_custom:
             _claim_ahead(func, args, kwargs)
         result = self._run(func, facts, args, kwargs, given)
+        if facts.name.startswith("_foreach_"):  # it leaves that to its parts, below a mode's reach
+            for tensor in (t for t in _tensors(written) if not t.is_inference()):
+                torch.autograd.graph.increment_version(tensor)
         made = list(_tensors([result] if isinstance(result, torch.Tensor) else tree_leaves(result)))
         self._own |= _storages(made) - _storages(given)
         memory.claim(sum(t.nbytes for t in made if t.is_cpu and has_storage(t)))

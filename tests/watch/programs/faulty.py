@@ -154,6 +154,13 @@ def an_optimizer_that_keeps_its_first_rate():
 
 
 @scene
+def a_version_counter_that_is_kept():
+    """mutation:version 0 call"""
+    backend = lambda graph, _: lambda *args: graph(*(a.data for a in args))  # noqa: E731
+    torch.compile(lambda x: torch._foreach_add_([x], 1), backend=backend)(torch.ones(2))
+
+
+@scene
 def behind_a_file():
     """gradient:wrong 0 graphs"""
     model = mlp()

@@ -13,7 +13,8 @@ from torch.nn import functional
 @scene
 def a_module_that_makes_no_graph():
     """not_compiled: no call ran compiled code"""
-    return torch.compile(nn.Identity(), backend="eager")(torch.ones(2))
+    (layer := nn.Linear(2, 2)).compile(backend="eager")  # dynamo starts on no code of torch's own
+    return layer(torch.ones(2))
 
 
 @scene
