@@ -92,7 +92,8 @@ class Followed(Unchecked):
         self._whole: Check | None = None
         self._checks_graphs = self._has_new_graph = False
         if earlier := watcher.not_finite.earlier():
-            watcher.report_unchecked(*earlier, schedule.NOT_FINITE, _WRITTEN_SINCE)
+            its_number, its_mode = earlier
+            watcher.report_unchecked(its_number, its_mode, schedule.NOT_FINITE, _WRITTEN_SINCE)
             self._reason = reason or schedule.AFTER_UNCHECKED
         if self._reason:
             self._prepare(self._reported(self._reason))

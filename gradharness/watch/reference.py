@@ -169,6 +169,8 @@ class Reference(RoundingRuns):
     ) -> None:
         """Only what either side changed keeps its numbers, so the copies of weights can go."""
         sources = {id(tensor): saved for tensor, saved in copy.tensors}
+        # One that is written with the numbers that it had counts too.
+        is_weight_written = any(s.is_parameter and version_of(t) > 1 for t, s in copy.tensors)
 
         def is_changed(tensor: torch.Tensor) -> bool:
             nonlocal is_weight_written
@@ -180,8 +182,6 @@ class Reference(RoundingRuns):
             is_weight_written |= bool(saved and saved.is_parameter)
             return True
 
-        # One that is written with the numbers that it had counts too.
-        is_weight_written = any(s.is_parameter and version_of(t) > 1 for t, s in copy.tensors)
         self._needed |= observer.record(seen, output, is_changed, self._needed)
         self.writes_no_weight |= is_plain and seen.returned and not is_weight_written
         seen.written |= {name for group, name in self._needed if group == "state"}

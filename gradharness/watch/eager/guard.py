@@ -169,10 +169,11 @@ def _muted() -> Iterator[None]:
     # Not `catch_warnings`, after which each warning that was shown once would be shown again.
     filters: Any = warnings.filters
     filters.insert(0, ours := ("ignore", _Muted(), Warning, None, 0))
+    streams: dict[str, Any] = {name: _Muted(getattr(sys, name)) for name in _STREAMS}
     try:
         with (
             mock.patch.object(logging.Logger, "_log", logging_unless_ours),
-            mock.patch.multiple(sys, **{name: _Muted(getattr(sys, name)) for name in _STREAMS}),
+            mock.patch.multiple(sys, **streams),
         ):
             yield
     finally:

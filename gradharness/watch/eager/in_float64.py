@@ -25,7 +25,7 @@ def run(func: Any, name: str, written: Collection[int], args: Any, kwargs: Any) 
     if name == "embedding_dense_backward" and args[2] * args[0].shape[-1] > _BLOCK:
         return func(args[0].float(), *args[1:], **kwargs)
     if name in ("mm", "addmm") and not kwargs and _is_large(*args[-2:]):
-        product = _in_blocks(*args[-2:], may_be_narrow=is_autograds)
+        product = _in_blocks(args[-2], args[-1], may_be_narrow=is_autograds)
         return product if name == "mm" else product.add_(args[0])
     kept = {0} if name in _LOOK_UPS else written
     args = [value if at in kept else widened(value) for at, value in enumerate(args)]
