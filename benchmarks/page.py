@@ -23,7 +23,7 @@ from gradharness.core.request import Request
 from gradharness.core.result import Mismatch, Outcome, Result, Status, Target
 from gradharness.grammar import suites
 from gradharness.report import page, tables
-from gradharness.store import baseline
+from gradharness.store import baseline_file
 from gradharness.store.run import Review, Run, TargetInfo
 from gradharness.triage.review import Expectations
 
@@ -97,7 +97,7 @@ def visit(tab: Page, file: Path) -> dict[str, float]:
 def made_up(times: int) -> Run:
     suite, draw = suites.build("standard"), random.Random(0)
     run = Run(header(Request(), suite.cases, Expectations(None, []), ()), review=Review())
-    accepted = [f for f in baseline.load(BASELINE).findings if f.target.env == ENV]
+    accepted = [f for f in baseline_file.load(BASELINE).findings if f.target.env == ENV]
     copies = {
         case: [
             replace(case, id=f"{case.id}#{copy}", source=f"{case.source}# {copy}\n")

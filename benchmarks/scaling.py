@@ -83,7 +83,7 @@ def replay(source: Path, times: int, out: Path) -> None:
                 e._replace(target=e.target._replace(env=env)) for e in journal.evaluations(source)
             )
         started, expected = time.process_time(), review.Expectations.load(None, [])
-        for finding in review.labelled(written.run, find(engine, written), expected):
+        for finding in review.labelled(written.run, find(engine, written, {}, ()), expected):
             written.add(finding)
         written.add(review.conclude(written.run, expected, []))
         write_reports(written.run, out)

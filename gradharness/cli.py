@@ -116,7 +116,7 @@ _memory_option = click.option(
     help="The most memory that a worker may use.",
 )
 _baseline_option = click.option(
-    "--baseline", type=_PATH, metavar="FILE", help="Fail only on what is not in it."
+    "--baseline", type=_PATH, metavar="FILE", help="Fail only on what is worse than in it."
 )
 _known_option = click.option(
     "--known",
@@ -289,9 +289,9 @@ def generate(**options: Any) -> None:
 @click.argument("run_folder", metavar="DIR", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="FILE")
 def baseline(run_folder: Path, out: Path) -> None:
-    """Accept a run's findings and coverage."""
+    """Accept a run's results, so that later runs fail only on what is worse."""
     from gradharness.store import baseline as baselines
-    from gradharness.store import journal
+    from gradharness.store import baseline_file, journal
 
     finished = journal.read(run_folder)
     if finished.review is None:
@@ -304,7 +304,7 @@ def baseline(run_folder: Path, out: Path) -> None:
     if left := len(finished.not_run):
         click.echo(f"Note: --minutes left out {left:,} results; --resume runs them.", err=True)
     accepted = baselines.from_run(finished)
-    baselines.write(accepted, out)
+    baseline_file.write(accepted, out)
     findings, results = len(accepted.findings), len(accepted.coverage)
     click.echo(f"Wrote {out}: findings: {findings:,}; compared results: {results:,}")
 
@@ -312,20 +312,23 @@ def baseline(run_folder: Path, out: Path) -> None:
 @main.command()
 @click.argument("finding", metavar="ID")
 @click.argument("folder", metavar="[DIR]", type=_PATH, default=_LATEST)
-@click.option("--python", metavar="EXE", help="Diagnose it with this Python, and not the run's.")
-@click.option("--stored", is_flag=True, help="Run nothing, and print only what the run stored.")
+@click.option(
+    "--diagnose/--stored",
+    help="Run its witness, which is code from DIR, on other runners and with the compiler's "
+    "settings off; or, by default, print only what the run stored.",
+)
+@click.option("--python", metavar="EXE", help="Diagnose it with this Python.")
 @click.option("--draft", is_flag=True, help="Print it as a bug report, in Markdown.")
-def show(finding: str, folder: Path, python: str | None, stored: bool, draft: bool) -> None:
+def show(finding: str, folder: Path, diagnose: bool, python: str | None, draft: bool) -> None:
     """Print one finding of the run in DIR, by default reports/latest.
 
-    Unless the run did so, its witness is first tried on other runners and with the compiler's
-    settings off. The start of an ID is enough.
+    The start of an ID is enough. Nothing is run unless --diagnose is given.
     """
     from gradharness.app import show as command
 
-    if python and stored:
-        raise click.UsageError("--stored runs nothing, so it cannot be given with --python")
-    command.show(finding, folder, [python] if python else [], stored, draft)
+    if python and not diagnose:
+        raise click.UsageError("--python needs --diagnose, without which nothing is run")
+    command.show(finding, folder, [python] if python else [], diagnose, draft)
 
 
 @main.command()
@@ -334,6 +337,9 @@ def show(finding: str, folder: Path, python: str | None, stored: bool, draft: bo
 @_python_option
 def recheck(folder: Path, ids: tuple[str, ...], pythons: tuple[str, ...]) -> None:
     """Run only the witnesses of a run's findings, and say which are fixed.
+
+    This runs code from DIR, so use it only on a folder that you trust. Without --python, this
+    Python must have the run's version of torch.
 
     Exits 1 while any still differs, 2 if none does but one could not be tested, and otherwise 0.
     """

@@ -201,6 +201,20 @@ def test_what_is_compiled_is_checked_with_its_own_backend_and_options():
     assert status(torch.compile(broken, backend="eager", fullgraph=True)) == "unsupported"
 
 
+def no_guards(guards):
+    return [False] * len(guards)
+
+
+@pytest.mark.parametrize("runner", ["as_compiled", "dynamo"])
+def test_a_guard_filter_is_kept(runner):
+    def scaled(x, by):
+        return x * by
+
+    fn = torch.compile(scaled, backend="eager", options={"guard_filter_fn": no_guards})
+    report = gradharness.check(fn, lambda call: (torch.ones(3), call + 2), runners=runner)
+    assert statuses(report) == {runner: "mismatch"}
+
+
 def test_what_is_in_force_around_check_is_carried_or_named():
     def fn(x):
         config = torch._dynamo.config

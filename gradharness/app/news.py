@@ -14,13 +14,17 @@ from gradharness.triage.confirm import confirm
 from gradharness.triage.diagnose import diagnose, is_wanted
 from gradharness.triage.find import Explained, smallest
 from gradharness.triage.grouping import Grouping
+from gradharness.triage.recall import Recall
 from gradharness.triage.review import Expectations
 
 
 class News:
     """Its findings are not kept. The engine remembers each step for the triage of the whole run."""
 
-    def __init__(self, engine: Engine, journal: Journal, expected: Expectations) -> None:
+    def __init__(
+        self, engine: Engine, journal: Journal, expected: Expectations, recall: Recall
+    ) -> None:
+        self._recall = recall
         self.explained: Explained = {}
         self._engine, self._journal, self._expected = engine, journal, expected
         self._grouping = Grouping(engine.evaluate)
@@ -34,6 +38,8 @@ class News:
         if self._is_silent or not result.outcome.mismatches:
             return
         engine, case = self._engine, self._journal.run.cases[result.case]
+        if self._recall.behind(case, result):  # it is no news
+            return
         self.explained[result] = self._grouping.faults_of(case, result)
         faults = [fault for behind in self.explained[result] for fault in behind]
         with self._lock:

@@ -24,6 +24,7 @@ from gradharness.report import advice
 from gradharness.store import journal
 from gradharness.store.run import Run
 from gradharness.triage import labels
+from gradharness.triage.fate import judged_calls
 from gradharness.triage.ladder import ladder
 from gradharness.triage.review import Expectations
 
@@ -139,10 +140,8 @@ class CaseTest(pytest.Item):
             pytest.fail(advice.message(run), pytrace=False)
         for blamed, entry in self._foretold(run, target):
             with session.engine(request.resources) as engine:
-                gone = (
-                    blamed == target or engine.evaluate(self._case, blamed).status is Status.AGREE
-                )
-            if gone:
+                now = result.outcome if blamed == target else engine.evaluate(self._case, blamed)
+            if now.status is Status.AGREE and judged_calls(now) >= {c.call for c in now.calls}:
                 pytest.fail(
                     f"[XPASS(strict)] {self._case.id} now agrees on {blamed.runner}, but {entry} "
                     "says that it fails. Remove that, or say where it was fixed.",
@@ -164,7 +163,7 @@ class CaseTest(pytest.Item):
 
 
 def _is_expected(finding: Finding) -> bool:
-    is_known = finding.known.label in (Label.BUG, Label.LIMITATION)
+    is_known = finding.known.label in (Label.BUG, Label.LIMITATION) and not finding.is_label_guessed
     return (is_known and finding.state is not State.REGRESSION) or not finding.fails_run
 
 

@@ -61,7 +61,7 @@ def explained(
     fault = Fault(saved, shown.call, shown.symptom, blame(evaluate, saved, finding.target, shown))
     replayed = confirm(evaluate, evaluate, fault, [])
     assert replayed is not None
-    replayed = replace(replayed, id=finding.id, state=finding.state)
+    replayed = replace(replayed, id=finding.id, state=finding.state, worse=finding.worse)
     schedule.describe(engine, journal, [replayed.target])
     try:  # each step that ends is kept
         replayed = labels.labelled(standing_alone(evaluate, replayed), entries, run)

@@ -36,6 +36,7 @@ from gradharness.triage.diagnose import diagnose_new
 from gradharness.triage.find import find
 from gradharness.triage.grouping import ID_SCHEME
 from gradharness.triage.locate import locate
+from gradharness.triage.recall import Recall, joined
 from gradharness.triage.remedy import advise, recognise
 from gradharness.triage.review import Expectations
 
@@ -91,20 +92,24 @@ def carry_out(
 ) -> None:
     engine.listener = journal.add
     work = schedule.plan(engine, journal, suite, _targets(request, suite, engine))
-    news = News(engine, journal, expected)
+    recall = Recall(engine, expected.baseline)
+    news = News(engine, journal, expected, recall)
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
         list(engine.map(news.hear, list(journal.run.results.values())))
     schedule.execute(engine, journal, work, news.hear, deadline)
-    located = locate(engine, journal.run, find(engine, journal, news.explained))
-    findings, unmet = review.against_baseline(engine, journal.run, located, expected)
+    recalled = recall.of_run(journal.run)
+    triaged = locate(engine, journal.run, find(engine, journal, news.explained, but=recalled))
+    findings = joined(triaged, recalled)
+    findings, unmet = review.against_baseline(engine, journal.run, findings, expected)
     described = {f.target for f in (*findings, *unmet)} - journal.run.targets.keys()
     schedule.describe(engine, journal, sorted(described))
-    findings = review.labelled(journal.run, findings, expected)
+    findings = review.gated(journal.run, review.labelled(journal.run, findings, expected), expected)
     findings = advise(engine, journal.run, findings, expected.entries)
     findings = diagnose_new(engine, findings, request.runners)
     findings = recognise(engine, journal.run, findings, expected.entries)
     if journal.is_kept:  # without a folder, no repro is handed out
-        findings = prove(engine, journal.run, findings)
+        fresh = {(finding.id, finding.target) for finding in triaged}
+        findings = prove(engine, journal.run, findings, lambda f: (f.id, f.target) in fresh)
     for finding in findings:
         journal.add(finding)
     concluded = review.conclude(journal.run, expected, unmet)

@@ -1,4 +1,4 @@
-"""`gradharness show`: one finding whole, diagnosed now if the run did not do it."""
+"""`gradharness show`: one finding whole, and diagnosed now if that is asked for."""
 
 import sys
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gradharness.app import witnesses
-from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding
 from gradharness.core.text import printable
 from gradharness.report import whole
@@ -20,19 +19,13 @@ from gradharness.triage.diagnose import as_heard, diagnose
 from gradharness.triage.fate import Fate, fate
 
 
-def show(typed: str, folder: Path, pythons: Sequence[str], stored: bool, as_draft: bool) -> None:
+def show(typed: str, folder: Path, pythons: Sequence[str], may_run: bool, as_draft: bool) -> None:
     run = journal.read(folder)
     identity = witnesses.with_id(run, typed, folder)
     group = next(group for group in groups(run) if group.first.id == identity)
     finding = group.first
-    is_diagnosed = finding.diagnosis.tried_on and not finding.diagnosis.stored
-    if not stored and (pythons or (finding.present and finding.has_repro and not is_diagnosed)):
-        try:
-            finding = _diagnosed(run, finding, pythons)
-        except InputError as error:
-            if pythons:
-                raise
-            _note(str(error))
+    if may_run:
+        finding = _diagnosed(run, finding, pythons)
     group = replace(group, sightings=[finding, *group.sightings[1:]])
     text = finding.repro.script or (script(finding, run) if finding.has_repro else "")
     if as_draft:

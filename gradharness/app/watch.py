@@ -22,7 +22,7 @@ from gradharness.report.write import conclude
 from gradharness.store import folder
 from gradharness.store.journal import Journal
 from gradharness.store.run import TargetInfo
-from gradharness.triage import labels, review
+from gradharness.triage import review
 from gradharness.triage import watched as triage
 from gradharness.triage.review import Expectations
 
@@ -68,7 +68,8 @@ def report(request: Request, expected: Expectations, scratch: Path) -> int:
             journal.add(TargetInfo(target, each.versions, [], "", True, planned + 1))
             journal.add(each.result)
         found = triage.findings(run, expected.baseline)
-        found = [labels.labelled(finding, expected.entries, run) for finding in found]
+        found = review.gated(run, review.labelled(run, found, expected), expected)
+        found.sort(key=lambda finding: (not finding.fails_run, finding.severity.rank))
         saved = _saved_calls(journal, found, compiled)
         for finding in _explained(journal, found, saved, expected, scratch):
             journal.add(finding)

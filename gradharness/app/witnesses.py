@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from gradharness.core.conventions import SINCE_VARIABLE
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding
 from gradharness.execute.engine import Engine
-from gradharness.execute.environment import anchored, split_label
+from gradharness.execute.environment import anchored
 from gradharness.execute.local import LocalPool, cores
 from gradharness.store import journal
 from gradharness.store.run import Run
@@ -40,35 +41,38 @@ def engine_for(
 ) -> Iterator[tuple[Engine, list[Finding]]]:
     """One that remembers nothing of the run, and the findings with the targets that it has.
 
-    With no `pythons`, each finding's own environment is started again.
+    With no `pythons` it is this Python: one that only the folder names could be any program.
     """
     named = [anchored(python) for python in pythons]
     asked = run.header.arguments.resources
     resources = replace(asked, jobs=min(cores(), len(findings) * max(len(named), 1)))
     started = datetime.strptime(run.header.started, journal.STARTED).replace(tzinfo=UTC)
     pool = LocalPool(resources, {SINCE_VARIABLE: str(started.timestamp())})
-    # A backend's module, a case's data and the run's own --python may be named from there.
+    # A backend's module and a case's data may be named from there.
     there = run.header.folder if os.path.isdir(run.header.folder) else os.curdir
     with contextlib.chdir(there), Engine(resources, pool) as engine:
-        if named:
-            engine.add_environments(named)
-            distinct = {(f.id, f.target.device): f for f in findings}.values()
-            findings = [
-                replace(finding, target=finding.target._replace(env=env))
-                for finding in distinct
-                for env in engine.environments
-            ]
-        else:
-            envs = dict.fromkeys(finding.target.env for finding in findings)
-            engine.add_environments([f"{env}={_python_of(run, env)}" for env in envs])
-        yield engine, list(findings)
+        engine.add_environments(named)
+        if not named:
+            (own,) = engine.environments.values()
+            _check_same_torch(run, findings, own.versions["torch"])
+        distinct = {(f.id, f.target.device): f for f in findings}.values()
+        here = [
+            replace(finding, target=finding.target._replace(env=env))
+            for finding in distinct
+            for env in engine.environments
+        ]
+        yield engine, here
 
 
-def _python_of(run: Run, env: str) -> str:
-    pythons, envs = run.header.arguments.pythons or ("",), run.header.environments or [env]
-    if len(pythons) == len(envs):
-        with contextlib.suppress(InputError):
-            return split_label(pythons[envs.index(env)])[1]
-    raise InputError(
-        f"the Python that the run had for {env} cannot be found; name one with --python"
-    )
+def _check_same_torch(run: Run, findings: Sequence[Finding], own: str) -> None:
+    """Or a fault that this version never had would be called fixed."""
+    seen_on = defaultdict(set)
+    for finding in findings:
+        torch = run.versions.get(finding.target.env, {}).get("torch", "an unknown version")
+        seen_on[finding.id].add(torch.partition("+")[0])
+    for name, versions in seen_on.items():
+        if own.partition("+")[0] not in versions:
+            raise InputError(
+                f"{name} was found on torch {', '.join(sorted(versions))}, and this Python has "
+                f"{own}; name one with --python"
+            )

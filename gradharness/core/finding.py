@@ -1,5 +1,6 @@
 """A finding: one distinct fault, as seen on one device in one environment. Plain values."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class Severity(Word):
 class State(Word):
     """The most pressing first."""
 
-    # It is back after its fix.
+    # It is back after its fix, or one of its results is worse than the baseline's.
     REGRESSION = "regression"
     NEW = "new"
     # The baseline accepts it on another version or device.
@@ -164,6 +165,15 @@ class Finding:
     repro: Repro = Repro()
     diagnosis: Diagnosis = Diagnosis()
     location: Location = Location()
+    # Whether its known entry is a guess from the words in a file, which excuses nothing.
+    is_label_guessed: bool = False
+    # How its results are worse than the baseline's: the first few, each as a sentence.
+    worse: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # It names files, and may come from someone else's journal or baseline.
+        if not re.fullmatch(r"[\w-]+", self.id):
+            raise ValueError(f"{self.id!r:.80} is not a finding's id")
 
     @property
     def heading(self) -> str:
@@ -192,7 +202,8 @@ class Finding:
     @property
     def excused(self) -> bool:
         """An intended difference still breaks a user's own model."""
-        return self.known.label is Label.INTENDED and not self.witness.is_users
+        is_intended = self.known.label is Label.INTENDED and not self.is_label_guessed
+        return is_intended and not self.witness.is_users
 
     @property
     def raised(self) -> Raised | None:

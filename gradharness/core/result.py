@@ -81,6 +81,10 @@ class Mismatch:
     # For wrong numbers: the largest difference among those shown, and an expression for them.
     gap: float = 0.0
     numbers: str = ""
+    # And of the whole tensor: its relative distance from eager's where both are finite, and the
+    # number of its other elements that differ.
+    error: float | None = None
+    not_finite: int = 0
 
     @property
     def symptom(self) -> Symptom:

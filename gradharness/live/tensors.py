@@ -42,7 +42,9 @@ def reduce(tensor: torch.Tensor) -> Reduced | None:
         make = torch.as_strided, (base, tensor.shape, tensor.stride(), tensor.storage_offset())
     else:
         make = _non_leaf, (tensor.detach(),)
-    return _grad_on, make, (hooks, tensor.retains_grad), None, None, _finish
+    # Such as the marks of `mark_dynamic`. A leaf's own way of pickling keeps them.
+    attributes = {} if tensor.is_leaf else vars(tensor)
+    return _grad_on, make, (hooks, tensor.retains_grad, attributes), None, None, _finish
 
 
 def hooks_of(tensor: torch.Tensor) -> list[tuple[str, Any]]:
@@ -116,8 +118,9 @@ def _non_leaf(data: torch.Tensor) -> torch.Tensor:
     return data.requires_grad_().clone()
 
 
-def _finish(tensor: torch.Tensor, state: tuple[list[tuple[str, Any]], bool]) -> None:
-    hooks, retains_grad = state
+def _finish(tensor: torch.Tensor, state: tuple[Any, ...]) -> None:
+    hooks, retains_grad, *attributes = state  # what earlier releases stored has none
+    vars(tensor).update(*attributes)
     for register, hook in hooks:
         getattr(tensor, register)(hook)
     if retains_grad:

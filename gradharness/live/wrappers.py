@@ -101,8 +101,8 @@ def _compiler(keywords: dict[str, Any]) -> Any:
 
 
 def _compiled(fn: Any, keywords: dict[str, Any]) -> Any:
-    return torch.compile(fn, **keywords)
+    return compiled.compile_with(fn, keywords)
 
 
 def _compiled_call(module: torch.nn.Module, keywords: dict[str, Any]) -> Any:
-    return torch.compile(module._call_impl, **keywords)
+    return compiled.compile_with(module._call_impl, keywords)

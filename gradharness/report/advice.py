@@ -71,13 +71,15 @@ def facts(finding: Finding, run: Run) -> Iterator[str]:
             following[str(mismatch.symptom)].append(mismatch.where)
     for symptom, places in following.items():
         yield f"and so {symptom} in: {_names(places)}"
+    yield from (f"worse: {how}" for how in finding.worse)
     yield from where(finding.location)
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
     if ladder or not finding.witness.name:  # only a replay can tell which compiler it is
         yield f"blamed on: {finding.target.runner} ({ladder})"
     yield from _diagnosis(finding)
     if (known := finding.known).name:
-        yield f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
+        label = f"{known.label}{', likely' * finding.is_label_guessed}"
+        yield f"known ({label}): {known.name}. {known.reason} {known.link}".rstrip()
     if finding.location.twin:
         yield "which is the entry of this program, with the same symptom:"
         function = finding.location.twin.partition("def make_inputs")[0].partition("\n\n\n")[2]

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,8 +27,15 @@ _COLLECT_ENV = Case(
 )
 
 
-def prove(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
+def prove(
+    engine: Engine,
+    run: Run,
+    findings: Sequence[Finding],
+    is_run: Callable[[Finding], bool] = lambda _: True,
+) -> list[Finding]:
     def proven(finding: Finding) -> Repro:
+        if not is_run(finding):
+            return Repro(script(finding.smallest, run))
         repro = confirmed(engine, run, finding)
         if repro.confirmed is Confirmed.NOT_RUN:
             return repro

@@ -106,6 +106,8 @@ def check_writable(folder: Path) -> None:
 def locked(folder: Path) -> Iterator[FileIO]:
     """The journal's file, which no other process can have while the block runs."""
     folder.mkdir(parents=True, exist_ok=True)
+    for name in (journal.NAME, journal.HEADER_NAME, "repros/tests", RECORDINGS):
+        _refuse_links(folder, folder / name)
     with FileIO(folder.absolute() / journal.NAME, "a+") as file:
         try:
             import fcntl
@@ -133,7 +135,8 @@ def open_run(
         for name in (*_untouched(folder), f"{OBJECTS_STEM}.pt"):
             (folder / name).unlink(missing_ok=True)
         for path in (folder / RECORDINGS).glob("*/*"):
-            if re.fullmatch(r"case\.p[ty]|call-\d+\.pt", path.name):
+            is_saved_call = re.fullmatch(r"case\.p[ty]|call-\d+\.pt", path.name)
+            if is_saved_call and not path.parent.is_symlink():
                 path.unlink()
         opened = journal.Journal(header, file, earlier)
         _write_header(folder, header, {})
@@ -152,6 +155,12 @@ def write_cases(folder: Path, cases: Sequence[Case]) -> None:
     for name, source in wanted.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)
+
+
+def _refuse_links(folder: Path, path: Path) -> None:
+    """The folder may be someone else's, and what is written must stay inside it."""
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"--out {folder}: {path} leads out of it by a link. Nothing was changed.")
 
 
 def _whole_lines(file: FileIO) -> int:

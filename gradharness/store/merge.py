@@ -143,6 +143,7 @@ def _findings(runs: list[Run]) -> list[Finding]:
                 min(alike, key=lambda finding: finding.size),
                 state=min((finding.state for finding in alike), key=list(State).index),
                 members=tuple(sorted(member for finding in alike for member in finding.members)),
+                worse=max((finding.worse for finding in alike), key=len),
             )
         )
     return merged

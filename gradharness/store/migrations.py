@@ -25,6 +25,8 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
 def with_script(finding: Finding, folder: Path) -> Finding:
     """Their repros are not in the journal, and are kept as that release wrote them."""
     file = folder / "repros" / f"{finding.id}.py"
-    if finding.repro.script or not file.is_file():
+    # A link could bring any file of this machine's into a report.
+    is_inside = file.is_file() and file.resolve().is_relative_to(folder.resolve())
+    if finding.repro.script or not is_inside:
         return finding
     return replace(finding, repro=Repro(file.read_text(encoding="utf-8", errors="replace")))

@@ -19,11 +19,14 @@ Members = list[Member]
 
 def confirm(evaluate: Evaluate, fresh: Evaluate, fault: Fault, members: Members) -> Finding | None:
     for witness in dict.fromkeys([_spelled(evaluate, fault) or _trimmed(evaluate, fault), fault]):
-        # Crashes and hangs have been run in a fresh process already, and a hang is slow to repeat.
-        outcome = (evaluate if _kills_worker(fault) else fresh)(witness.case, witness.target)
-        if witness.shown_by(outcome):
+        if witness.shown_by(outcome := witnessed(evaluate, fresh, witness)):
             return replace(finding_of(evaluate, witness, outcome, members), size=fault.size)
     return None
+
+
+def witnessed(evaluate: Evaluate, fresh: Evaluate, fault: Fault) -> Outcome:
+    # Crashes and hangs have been run in a fresh process already, and a hang is slow to repeat.
+    return (evaluate if _kills_worker(fault) else fresh)(fault.case, fault.target)
 
 
 def finding_of(evaluate: Evaluate, fault: Fault, outcome: Outcome, members: Members) -> Finding:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gradharness.core import limits, runner_names
 from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
-from gradharness.core.finding import Finding, Label, State
+from gradharness.core.finding import Finding, Label
 from gradharness.core.result import IN_EAGER, Outcome
 from gradharness.execute.engine import Engine
 from gradharness.execute.progress import track
@@ -27,7 +27,7 @@ def diagnose_new(
 
 
 def is_wanted(finding: Finding) -> bool:
-    is_unknown = finding.state is State.NEW and finding.known.label is Label.UNKNOWN
+    is_unknown = finding.fails_run and finding.known.label is Label.UNKNOWN
     return is_unknown and not os.environ.get(SKIP_DIAGNOSIS_VARIABLE)
 
 

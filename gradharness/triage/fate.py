@@ -24,16 +24,22 @@ def fate(finding: Finding, outcome: Outcome) -> Fate:
     return Fate.FIXED if _would_have_shown(finding, outcome) else Fate.UNTESTED
 
 
-def _would_have_shown(finding: Finding, outcome: Outcome) -> bool:
-    if outcome.status not in COMPARED:
-        return False
-    # An error hid the rest of its call, so only after one may more go uncompared than before.
-    is_blinder = not set(outcome.uncompared) <= set(finding.outcome.uncompared)
-    if is_blinder and not ASPECTS[finding.symptom.aspect].ends_call:
-        return False
+def judged_calls(outcome: Outcome) -> set[int]:
+    """Those in which a fault would have shown. One that ran no compiled code is none of them."""
     cut_short = {m.call for m in outcome.mismatches if ASPECTS[m.aspect].ends_call}
     ran = {c.call for c in outcome.calls if c.compiled or (c.raised and c.eager_raised)}
+    return ran - cut_short if outcome.status in COMPARED else set()
+
+
+def _would_have_shown(finding: Finding, outcome: Outcome) -> bool:
+    # An error hid the rest of its call, so only after one may more go uncompared than before.
+    is_blinder = not set(outcome.uncompared) <= set(finding.outcome.uncompared)
+    # A baseline of format 1 does not say what was compared.
+    if is_blinder and finding.outcome.calls and not ASPECTS[finding.symptom.aspect].ends_call:
+        return False
+    judged = judged_calls(outcome)
     if finding.mismatch.ambient == END_OF_HISTORY:
         before = {call.call for call in finding.outcome.calls if call.compiled}
-        return bool(ran) and before <= ran and not cut_short
-    return finding.mismatch.call in ran - cut_short
+        is_cut_short = any(ASPECTS[m.aspect].ends_call for m in outcome.mismatches)
+        return bool(judged) and before <= judged and not is_cut_short
+    return finding.mismatch.call in judged

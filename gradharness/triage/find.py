@@ -1,7 +1,7 @@
 """From a run's failing results to its confirmed findings. Every mismatch ends in one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Result, Target
@@ -15,10 +15,12 @@ from gradharness.triage.ladder import Evaluate
 Explained = dict[Result, list[list[Fault]]]
 
 
-def find(engine: Engine, journal: Journal, already: Explained | None = None) -> list[Finding]:
-    fresh, explained = engine.evaluate_fresh, dict(already or {})
+def find(
+    engine: Engine, journal: Journal, already: Explained, but: Container[Result]
+) -> list[Finding]:
+    fresh, explained = engine.evaluate_fresh, dict(already)
     failing = (result for result in journal.run.results.values() if result.outcome.mismatches)
-    left = [result for result in failing if result not in explained]
+    left = [result for result in failing if result not in explained and result not in but]
     explained |= _explain(engine, journal, engine.evaluate, left)
     findings, doubtful = _confirm(engine, engine.evaluate, explained)
     repeating: set[Result] = set()

@@ -31,9 +31,12 @@ def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
     if best is None:
         return finding
     is_back = finding.present and _phase(best, versions) is _Phase.FIXED
+    is_shrunk = finding.witness.variation and finding.minimal
+    is_certain = any(_is_certain(match, finding) for match in best.match if holds(match, finding))
     return replace(
         finding,
         known=best.known,
+        is_label_guessed=not (is_shrunk or is_certain),
         state=State.REGRESSION if is_back else finding.state,
         diagnosis=next(match for match in best.match if holds(match, finding)).diagnosis,
     )
@@ -116,11 +119,17 @@ def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
     if not _in_scope(entry, finding.target.runner, versions):
         return False
     matches = [match for match in entry.match if holds(match, finding)]
-    if _phase(entry, versions) is _Phase.LIVE or finding.witness.origin is Origin.GENERATED:
+    if _phase(entry, versions) is _Phase.LIVE:
         return bool(matches)
-    # A file's trigger words make a match only likely, and not even that where the fault is absent.
-    # Nor is a variation's fault the return of one that its file has lost.
-    return any(match.finding or fnmatchcase(finding.witness.id, match.case) for match in matches)
+    # Where the fault is absent, a guess is not even likely. Nor is a variation's fault the return
+    # of one that its file has lost.
+    return any(_is_certain(match, finding) for match in matches)
+
+
+def _is_certain(match: Match, finding: Finding) -> bool:
+    """A file is not shrunk, so its words may come from lines that have no part in the fault."""
+    is_named = bool(match.finding) or fnmatchcase(finding.witness.id, match.case)
+    return is_named or finding.witness.origin is Origin.GENERATED
 
 
 def _in_scope(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:

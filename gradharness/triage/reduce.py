@@ -4,6 +4,7 @@ Every step depends only on the program and on what the compilers do with it, nev
 cases were run. That is what makes an id the same across seeds, suites and job counts.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import NamedTuple
 
@@ -53,17 +54,20 @@ def simpler(program: Program, passes: Sequence[Pass]) -> Iterator[Program]:
 
 
 def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    """Each part of the program that shows the symptom by itself, so that none can hide another."""
+    """Each part of the program that shows the symptom by itself, so that none can hide another.
+
+    It ends once the symptom is gone from whatever lacks a statement of each part. To take out a
+    whole part at a time would lose a fault that shares one of its statements.
+    """
     program = witness.program
     every = list(nodes(program.body))
     blocks = {number for number, node in enumerate(every) if isinstance(node, Block | Scope)}
-    left = set(range(len(every)))
 
     def holds(kept: Set[int]) -> bool:
         part = edits.restrict(program, kept)
         return bool(part.body) and witness.with_program(part).holds(evaluate)
 
-    def step_by_step() -> tuple[set[int], Witness]:
+    def step_by_step(left: Set[int]) -> tuple[set[int], Witness]:
         # One statement and its contexts is usually enough, and usually a look-up.
         kept = next((set(s) for s in edits.slices(program) if s <= left and holds(s)), None)
         if kept is None:
@@ -73,9 +77,17 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
                     kept.remove(number)
         return kept, witness.with_program(edits.restrict(program, kept))
 
-    while True:
-        kept, part = short_cut(evaluate, witness, left) or step_by_step()
-        yield part
-        left -= kept - blocks
-        if not holds(left):
-            return
+    whole = frozenset(range(len(every)))
+    parts: list[set[int]] = []
+    queue, seen = deque([whole]), {whole}
+    while queue:
+        left = queue.popleft()
+        if (statements := next((part for part in parts if part <= left), None)) is None:
+            if left != whole and not holds(left):
+                continue
+            kept, part = short_cut(evaluate, witness, left) or step_by_step(left)
+            parts.append(statements := kept - blocks)
+            yield part
+        fewer = [left - {number} for number in sorted(statements) if left - {number} not in seen]
+        seen.update(fewer)
+        queue.extend(fewer if len(seen) <= limits.SHRINK_STEPS else ())

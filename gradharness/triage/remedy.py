@@ -41,8 +41,9 @@ def recognise(
     def recognised(finding: Finding) -> Finding:
         if finding.known.name or not is_narrowed(finding):
             return finding
-        entry = labels.by_setting(finding, entries, run)
-        return _tried(engine.evaluate, replace(finding, known=entry.known)) if entry else finding
+        if (entry := labels.by_setting(finding, entries, run)) is None:
+            return finding
+        return _tried(engine.evaluate, replace(finding, known=entry.known, is_label_guessed=True))
 
     return list(map(recognised, findings))
 
@@ -73,7 +74,10 @@ def _as_its_twin(
     if not twin.known.name or twin.state is State.REGRESSION:
         return finding
     location = replace(finding.location, twin=fault.case.source)
-    return replace(finding, known=twin.known, diagnosis=twin.diagnosis, location=location)
+    # Only a context that the fault was seen to need ties the twin to the code that ran.
+    is_guessed = not any(context.function == location.what for context in CONTEXTS)
+    finding = replace(finding, known=twin.known, is_label_guessed=is_guessed)
+    return replace(finding, diagnosis=twin.diagnosis, location=location)
 
 
 def _near(evaluate: Evaluate, finding: Finding) -> Iterator[Witness]:

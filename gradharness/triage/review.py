@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gradharness import gate
 from gradharness.core import limits
 from gradharness.core.case import curated_folder
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import UNTESTED, Mismatch, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
-from gradharness.store import baseline as baselines
-from gradharness.store import known
+from gradharness.store import baseline_file, known
 from gradharness.store.baseline import Baseline
 from gradharness.store.run import Review, Run
 from gradharness.store.versions import has_fix
 from gradharness.triage import labels
+from gradharness.triage.fate import Fate, fate
 from gradharness.triage.grouping import ID_SCHEME, Grouping
 from gradharness.triage.ladder import ladder
+
+_MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,9 @@ class Expectations:
     ) -> Expectations:
         files = (*known_files, curated_folder() / "known.toml")
         entries = [entry for path in files for entry in known.load(path)]
-        return cls(baselines.load(baseline) if baseline else None, entries, accepts_spread=spread)
+        return cls(
+            baseline_file.load(baseline) if baseline else None, entries, accepts_spread=spread
+        )
 
 
 def against_baseline(
@@ -91,11 +97,41 @@ def against_baseline(
     unmet = []
     sought = [old for old in accepted if expected.seeks_fixed and not keys_of[old] & met]
     for old, outcome in engine.map(rerun, sought):
-        if outcome.status is Status.AGREE:
+        if fate(old, outcome) is Fate.FIXED:
             reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
         else:
             unmet.append(replace(old, outcome=outcome))
     return reviewed, sorted(unmet, key=lambda old: (old.id, old.target))
+
+
+def gated(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
+    """The gate's word on their results holds. Where it has none, the state by id stays."""
+    if (baseline := expected.baseline) is None:
+        return list(findings)
+
+    @functools.cache
+    def judged(case: str, target: Target) -> gate.Judgement | None:
+        result, torch = run.results[case, target], run.targets[target].versions["torch"]
+        return gate.judge(baseline, run.cases[case], result, torch, expected.accepts_spread)
+
+    def with_its_state(finding: Finding) -> Finding:
+        # A member that the gate accepts cannot fail the finding, whatever its id has become.
+        states, worse = {finding.state} & {State.REGRESSION}, []
+        for case, runner, position, _ in finding.members:
+            target = finding.target._replace(runner=runner)
+            if (judgement := judged(case, target)) is None:
+                states.add(finding.state)
+            elif how := judgement.worse[position]:
+                # An intended difference need not be in the baseline. Once it is, it may not grow.
+                is_excused = finding.excused and finding.state is State.NEW
+                states.add(State.NEW if is_excused else State.REGRESSION)
+                worse += [f"{case} on {runner}: {how}"] * (not is_excused)
+            else:
+                states.add(State.ACCEPTED if judgement.held_to == target else State.SPREADING)
+        state = min(states, key=list(State).index, default=finding.state)
+        return replace(finding, state=state, worse=tuple(dict.fromkeys(worse))[:_MOST_REASONS])
+
+    return list(map(with_its_state, findings))
 
 
 def labelled(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
@@ -139,12 +175,15 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     ]
     shown = [(old, _shown_again(old)) for old in unmet]
     reproduced = [replace(old, mismatch=mismatch) for old, mismatch in shown if mismatch]
-    rest = [
-        [old.id, old.heading, str(old.outcome.status)] for old, mismatch in shown if not mismatch
-    ]
+    rest = [[old.id, old.heading, _instead(old.outcome)] for old, mismatch in shown if not mismatch]
     # Only what the run's own cases meet can fail it, so no entry makes a regression of these.
     reproduced = [replace(f, state=State.ACCEPTED) for f in labelled(run, reproduced, expected)]
     return Review(lost, rest, stale, warnings, reproduced=reproduced, unchecked=unchecked)
+
+
+def _instead(outcome: Outcome) -> str:
+    """A witness that agrees and is not fixed was not tested where it used to differ."""
+    return str(Fate.UNTESTED if outcome.status is Status.AGREE else outcome.status)
 
 
 def _shown_again(old: Finding) -> Mismatch | None:

@@ -14,7 +14,7 @@ from gradharness.triage.grouping import Fault, cause_in_file
 
 
 def findings(run: Run, baseline: Baseline | None) -> list[Finding]:
-    """The most pressing first. One stands for a fault in every block and on every rank."""
+    """One stands for a fault in every block and on every rank."""
     groups: dict[tuple[str, str], list[tuple[Result, int, Mismatch]]] = defaultdict(list)
     for result in run.ordered_results:
         watched, name = result.outcome.in_program, run.cases[result.case].name
@@ -25,8 +25,7 @@ def findings(run: Run, baseline: Baseline | None) -> list[Finding]:
             digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
             groups[f"gh-{digest}", result.target.device].append((result, position, cause))
     found = [_finding(run, name, members) for (name, _), members in groups.items()]
-    found = [replace(finding, state=_state(finding, baseline)) for finding in found]
-    return sorted(found, key=lambda finding: (not finding.fails_run, finding.severity.rank))
+    return [replace(finding, state=_state(finding, baseline)) for finding in found]
 
 
 def _causes(run: Run, result: Result) -> list[Mismatch]:

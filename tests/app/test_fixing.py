@@ -4,7 +4,6 @@ import os
 import shlex
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +13,6 @@ from click.testing import CliRunner
 
 from gradharness.cli import main
 from gradharness.core import conventions
-from gradharness.core.request import Request
 from gradharness.store import folder
 from gradharness.worker.process import settings
 
@@ -83,11 +81,11 @@ def test_a_compiler_that_compiles_nothing_has_fixed_nothing(cli, found):
 
 @pytest.mark.slow
 def test_show_finds_the_pass_and_who_is_hit(cli, found):
-    done = cli(found.project, "show", found.merged)
+    done = cli(found.project, "show", found.merged, "--diagnose")
     assert done.code == 0
     assert "goes away with: torch._functorch.config.cse = False" in done.output
     assert "with its known entry's example" not in done.output
-    assert "also hits: inductor" in cli(found.project, "show", found.viewed).output
+    assert "also hits: inductor" in cli(found.project, "show", found.viewed, "--diagnose").output
 
 
 @pytest.mark.slow
@@ -106,11 +104,10 @@ def test_the_regression_test_passes_once_its_fault_is_gone(found, python_with):
 def stored(make_run, user_case, tmp_path):
     """Runs a command in this process, on the folder of a run that never ran."""
 
-    def invoke(*arguments, finished=True, pythons=()):
+    def invoke(*arguments, finished=True):
         run = make_run([user_case("a", "fn = abs  # \x1b[2J\n"), user_case("b")])
-        header = replace(run.header, arguments=Request(pythons=pythons))
         ends = [*run.findings, run.review] * finished
-        with folder.open_run(tmp_path, header) as journal:
+        with folder.open_run(tmp_path, run.header) as journal:
             for entry in (*run.cases.values(), *run.targets.values(), *run.results.values(), *ends):
                 journal.add(entry)
         return CliRunner().invoke(main, [str(tmp_path) if a == "DIR" else a for a in arguments])
@@ -127,12 +124,6 @@ def test_show_prints_a_finding_as_text_and_says_what_was_not_measured(stored):
     assert "### Versions" in stored("show", "0000000000", "DIR", "--stored", "--draft").output
 
 
-def test_show_does_without_the_runs_python(stored):
-    done = stored("show", "gh-0000000001", "DIR", pythons=("/gone/python",))
-    assert done.exit_code == 0
-    assert "only what the run stored" in done.output
-
-
 @pytest.mark.parametrize(
     ("arguments", "how", "message"),
     [
@@ -142,7 +133,7 @@ def test_show_does_without_the_runs_python(stored):
         (("show", "gh-0", "nowhere"), {}, "not a run's folder"),
         (("recheck", "DIR", "gh-0000000000", "gh-f"), {}, "has no finding 'gh-f'"),
         (("recheck", "DIR"), {"finished": False}, "has not reached its findings"),
-        (("recheck", "DIR"), {"pythons": ("/gone/python",)}, "name one with --python"),
+        (("show", "gh-0000000000", "DIR", "--python", "python"), {}, "needs --diagnose"),
         (("recheck", "DIR", "--python", "/gone/python"), {}, "not an executable file"),
     ],
 )

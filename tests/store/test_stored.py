@@ -9,7 +9,7 @@ import pytest
 
 import gradharness
 from gradharness.report.write import write_reports
-from gradharness.store import baseline, journal, known
+from gradharness.store import baseline, baseline_file, journal, known
 from gradharness.store import folder as folders
 
 FOLDERS = sorted((Path(__file__).parents[1] / "stored").iterdir())
@@ -21,7 +21,7 @@ def test_a_stored_run_gives_its_reports_and_its_baseline(folder, tmp_path):
     tables = write_reports(run, tmp_path)
     assert len(tables.results) == 3
     assert "teacher" in tables.findings["title"].str.cat()
-    stored, rebuilt = baseline.load(folder / "baseline.json"), baseline.from_run(run)
+    stored, rebuilt = baseline_file.load(folder / "baseline.json"), baseline.from_run(run)
     assert stored.coverage == rebuilt.coverage
     assert {(f.id, f.witness.source) for f in stored.findings} == {
         (f.id, f.witness.source) for f in rebuilt.findings
@@ -39,7 +39,7 @@ def test_a_whole_folder_of_an_earlier_release_opens_and_merges(cli, tmp_path):
 
 
 def test_every_format_has_a_stored_example():
-    newest = max(journal.FORMAT, baseline.FORMAT, known.FORMAT)
+    newest = max(journal.FORMAT, baseline_file.FORMAT, known.FORMAT)
     assert [folder.name for folder in FOLDERS] == [f"format{n + 1}" for n in range(newest)]
 
 
@@ -84,9 +84,15 @@ def test_a_journal_of_a_later_format_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_baseline_is_written_as_it_was_read(tmp_path, encoding):
+def test_a_baseline_is_read_however_it_was_saved(tmp_path, encoding):
     text = (FOLDERS[0] / "baseline.json").read_text()
     (file := tmp_path / "baseline.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    baseline.write(stored := baseline.load(file), file)
-    assert baseline.load(file) == stored
-    assert stored.findings
+    assert baseline_file.load(file).coverage == baseline.from_run(journal.read(FOLDERS[0])).coverage
+
+
+def test_a_baseline_of_results_is_written_as_it_was_read(tmp_path):
+    stored = baseline_file.load(FOLDERS[2] / "baseline2.json")
+    assert stored.results == baseline.from_run(journal.read(FOLDERS[2])).results
+    assert any(stored.results.values())
+    baseline_file.write(stored, tmp_path / "baseline.json")
+    assert baseline_file.load(tmp_path / "baseline.json") == stored

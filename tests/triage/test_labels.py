@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from gradharness.collect.cases import collect
-from gradharness.core.case import curated_folder
+from gradharness.core.case import Case, Origin, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.report.verdict import judge
-from gradharness.store import baseline, known
+from gradharness.store import baseline_file, known
 from gradharness.triage import labels, review
 
 ENTRY = """
@@ -153,7 +153,7 @@ def test_a_bad_file_gets_the_file_key_and_cause(load, old, new, message):
 
 def test_every_finding_in_the_committed_baseline_is_triaged():
     entries = known.load(curated_folder() / "known.toml")
-    accepted = baseline.load(Path(__file__).parents[2] / "reports" / "baseline.json")
+    accepted = baseline_file.load(Path(__file__).parents[2] / "reports" / "baseline.json")
     assert accepted.findings
     for finding in accepted.findings:
         versions = {"torch": finding.target.env.removeprefix("torch-"), "thunder": "0.2.6"}
@@ -172,3 +172,16 @@ def test_every_built_in_entry_can_be_found_stale():
             # A shrunk variation is in no suite, and an operator's example needs torch's OpInfo.
             example = re.sub(r"gen/(.*)~reduced", r"\1", example)
             assert example in cases or re.fullmatch(r"gen/[\w.]+/.*operator.*", example), example
+
+
+@pytest.mark.parametrize(
+    ("key", "is_guessed"), [('trigger = ["view"]', True), ('case = "curated/a"', False)]
+)
+def test_a_label_from_the_words_of_a_file_excuses_nothing(make_run, tmp_path, key, is_guessed):
+    (file := tmp_path / "known.toml").write_text(
+        '[[known]]\nname = "n"\nlabel = "intended"\nrunner = "aot_eager"\nfirst_seen = "2.6"\n'
+        f'reason = "r"\nevidence = "e"\nsymptom = "requires_grad"\n{key}\n'
+    )
+    run = make_run([Case("curated/a", "fn = abs\n", Origin.CURATED)])
+    finding = labels.labelled(replace(run.findings[0], trigger=("view",)), known.load(file), run)
+    assert (finding.known.name, finding.fails_run) == ("n", is_guessed)

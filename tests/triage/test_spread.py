@@ -10,7 +10,7 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program
 from gradharness.report import ci, tables
 from gradharness.report.verdict import judge
-from gradharness.store import baseline
+from gradharness.store import baseline, baseline_file
 from gradharness.store.merge import merge
 
 CALLS = (CallResult(0, "grad", False, False, True),)
@@ -38,8 +38,8 @@ def run_on(made_up_run):
 def accept(tmp_path):
     def through_a_file(*runs):
         merged = merge([(Path(), run) for run in runs])
-        baseline.write(baseline.from_run(merged), tmp_path / "baseline.json")
-        return baseline.load(tmp_path / "baseline.json")
+        baseline_file.write(baseline.from_run(merged), tmp_path / "baseline.json")
+        return baseline_file.load(tmp_path / "baseline.json")
 
     return through_a_file
 
@@ -56,7 +56,7 @@ def verdict(run):
         ("2.8.0", ["sin"], {}, ["spreading"], 0),
         ("2.13.0", ["sin"], {"device": "cuda"}, ["spreading"], 0),
         ("2.16.0", ["sin"], {"spread": False}, ["new"], 1),
-        ("2.16.0", ["sin", "mul"], {}, ["new", "spreading"], 1),
+        ("2.16.0", ["sin", "mul"], {}, ["regression", "spreading"], 1),
         ("2.16.0", [], {}, [], 0),
     ],
 )
@@ -69,7 +69,7 @@ def test_only_what_was_accepted_spreads(run_on, accept, torch, faulty, more, sta
     ("torch", "more", "state"),
     [
         ("2.9.0", {}, "spreading"),
-        ("2.13.0.dev20260501", {}, "spreading"),
+        ("2.10.0.dev20251101", {}, "spreading"),
         ("2.13.0+cu130", {}, "regression"),
         ("2.16.0", {}, "regression"),
         ("2.16.0", {"spread": False}, "regression"),
@@ -100,5 +100,5 @@ def test_a_fix_on_the_cpu_makes_no_regression_of_a_fault_that_cuda_kept(run_on, 
 def test_a_baseline_with_earlier_ids_spreads_too(run_on, accept):
     accepted = accept(run_on("2.13.0", ["sin"]))
     renamed = [replace(finding, id="gh-0") for finding in accepted.findings]
-    earlier = replace(accepted, findings=renamed, id_scheme=1)
+    earlier = replace(accepted, findings=renamed, id_scheme=1, results={})
     assert verdict(run_on("2.16.0", ["sin", "mul"], earlier)) == (["new", "spreading"], 1)

@@ -28,7 +28,7 @@ from gradharness.grammar.tree import (
     decode,
     steps,
 )
-from gradharness.store import baseline, journal
+from gradharness.store import baseline_file, journal
 from gradharness.store.merge import merge
 from gradharness.triage import symptoms
 from gradharness.triage.titles import LONGEST, title
@@ -145,7 +145,7 @@ def test_a_files_title_names_it_and_its_tensor_and_a_variations_only_what_its_id
 
 
 def test_the_findings_of_the_committed_baseline_read_apart():
-    accepted = baseline.load(TESTS.parent / "reports" / "baseline.json").findings
+    accepted = baseline_file.load(TESTS.parent / "reports" / "baseline.json").findings
     titles = {f.id: (f.target.runner, title(f.witness, f.mismatch, f.trigger)) for f in accepted}
     assert len(set(titles.values())) == len(titles)
 
@@ -206,5 +206,5 @@ def test_a_fault_reads_the_same_from_any_case_and_after_a_merge(
 @pytest.mark.parametrize("folder", ["format1", "format2", "format3"])
 def test_a_stored_title_that_begins_with_its_runner_is_not_given_it_twice(folder):
     stored = TESTS / "stored" / folder
-    found = [*journal.read(stored).findings, *baseline.load(stored / "baseline.json").findings]
+    found = [*journal.read(stored).findings, *baseline_file.load(stored / "baseline.json").findings]
     assert {f.heading for f in found} == {"export: output of teacher requires grad"}

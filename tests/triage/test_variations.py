@@ -11,12 +11,12 @@ from gradharness.collect.cases import read_case
 from gradharness.collect.rewriting import Source
 from gradharness.core.case import Case, Origin
 from gradharness.core.finding import State
-from gradharness.core.result import Mismatch, Outcome, Replay, Status, Target
+from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status, Target
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import VIEW, Block, Program
 from gradharness.repro import prove
-from gradharness.store import baseline, known
+from gradharness.store import baseline, baseline_file, known
 from gradharness.triage import labels, translate
 from gradharness.triage import variations as triage
 
@@ -45,7 +45,9 @@ def faulty(pattern, elements=4):
         replay = Replay(("grad",), elements=elements)
         if runner == "export" and re.search(pattern, case.source):
             return Outcome(Status.MISMATCH, "", mismatches=(GAINED,), replay=replay)
-        return Outcome(Status.AGREE, "", replay=replay)
+        return Outcome(
+            Status.AGREE, "", (CallResult(0, "grad", False, False, True),), replay=replay
+        )
 
     return outcome
 
@@ -102,8 +104,8 @@ def test_a_step_that_breaks_the_code_is_not_taken(vary):
 
 def test_a_baseline_accepts_it_under_another_seed_and_sees_its_fix(vary, tmp_path):
     outcome = faulty(OFF + r"\.erf\(\)")
-    baseline.write(baseline.from_run(vary(outcome)), tmp_path / "baseline.json")
-    accepted = baseline.load(tmp_path / "baseline.json")
+    baseline_file.write(baseline.from_run(vary(outcome)), tmp_path / "baseline.json")
+    accepted = baseline_file.load(tmp_path / "baseline.json")
     for old in (accepted, replace(accepted, id_scheme=0)):
         assert [f.state for f in vary(outcome, seed=5, baseline=old).findings] == [State.ACCEPTED]
     assert [f.state for f in vary(faulty("^$"), baseline=accepted).findings] == [State.FIXED]

@@ -15,7 +15,7 @@ from gradharness.core.request import Request
 from gradharness.core.result import CheckedCall, Mismatch, Scope, fields_of
 from gradharness.core.watch_log import CallEntry, CompiledEntry
 from gradharness.report.sections import checks
-from gradharness.store import baseline, journal
+from gradharness.store import baseline, baseline_file, journal
 
 LOW, HIGH, CRITICAL = ("is_inference", "lost"), ("requires_grad", "lost"), ("gradient", "wrong")
 
@@ -47,7 +47,7 @@ def report(tmp_path, monkeypatch, capsys):
         (home / watch_log.COUNTS_NAME).write_bytes(struct.pack(f"{len(counts)}q", *counts))
         out, file = home.parent.with_suffix(".out"), accepted and tmp_path / "baseline.json"
         if accepted:
-            baseline.write(baseline.from_run(journal.read(accepted)), file)
+            baseline_file.write(baseline.from_run(journal.read(accepted)), file)
         request = Request(out=out, baseline=file, watched=("train.py",), narrow=0)
         status = watch.report(request, watch.expectations(request), home.parent)
         return status, out, capsys.readouterr().out

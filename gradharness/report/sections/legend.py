@@ -42,7 +42,7 @@ SEVERITIES = {
 }
 
 STATES = {
-    State.REGRESSION: "Back on a version that had its fix. It fails the run.",
+    State.REGRESSION: "Worse than in the baseline, or back after its fix. It fails the run.",
     State.NEW: "Not in the baseline. It fails the run, unless it is intended and not in your case.",
     State.SPREADING: "The baseline accepts it on another version or device.",
     State.ACCEPTED: "In the baseline, and still there.",

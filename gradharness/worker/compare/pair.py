@@ -13,6 +13,7 @@ from gradharness.core.result import Mismatch
 from gradharness.worker.compare import excerpt
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.compare.aspects.record import Difference, Reached
+from gradharness.worker.compare.distance import distance
 from gradharness.worker.compare.numerics import Judge, Rounding, Tolerance
 from gradharness.worker.compare.rounding_runs import RoundingRuns
 from gradharness.worker.observe.side import Observation
@@ -103,7 +104,8 @@ class Pair:
                     want.dense.format(want.access + attribute), expected, worst
                 )
                 gap = excerpt.gap(expected, actual, worst)
-                yield Difference("wrong", where, *shown, want.access, gap, numbers)
+                size = distance(expected, actual)
+                yield Difference("wrong", where, *shown, want.access, gap, numbers, *size)
 
     def judge(
         self, group: str, where: str, against_actual: bool = False

@@ -22,7 +22,7 @@ from gradharness.worker.runners.dynamo import (
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.runners.tuning import import_ahead
 from gradharness.worker.state import remarks
-from gradharness.worker.state.compiled import is_compiled
+from gradharness.worker.state.compiled import compile_with, is_compiled
 
 
 class AsCompiled(Runner):
@@ -55,7 +55,7 @@ class AsCompiled(Runner):
             *[ANY_GRAPH_BREAK] * bool(keywords.get("fullgraph") or as_it_is),
         )
         self._graphs = graphs = Graphs()
-        call = subject.fn if as_it_is else torch.compile(subject.fn, **keywords)
+        call = subject.fn if as_it_is else compile_with(subject.fn, keywords)
         return Compiled(call, graphs.executions, compiles=self._compiles, graphs=graphs)
 
 

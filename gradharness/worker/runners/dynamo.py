@@ -27,6 +27,7 @@ from gradharness.worker.runners.base import (
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
 from gradharness.worker.state import remarks
+from gradharness.worker.state.compiled import compile_with
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has
 # modelled it wrongly. Any other kind, a new one too, says only what dynamo cannot trace.
@@ -51,6 +52,8 @@ ANY_GRAPH_BREAK = replace(GRAPH_BREAK, stages=_STAGES)
 # torch's own, each with the runner that has it.
 BACKENDS = {"eager": "dynamo", "aot_eager": "aot_eager", "inductor": "inductor"}
 _FOR_THE_BACKEND = ("mode", "options")
+# The one of the options that is dynamo's, and so holds for every backend.
+_GUARD_FILTER = "guard_filter_fn"
 
 
 class TorchCompile(Runner):
@@ -87,7 +90,10 @@ class TorchCompile(Runner):
         is_torchs = self.name in BACKENDS
         is_meant = given.get("backend", "inductor" if is_torchs else self.name) == self.name
         unwanted = {"backend", *self.options, *(() if is_meant else _FOR_THE_BACKEND)}
-        return {key: value for key, value in given.items() if key not in unwanted}
+        kept = {key: value for key, value in given.items() if key not in unwanted}
+        if not is_meant and _GUARD_FILTER in (options_given := given.get("options") or {}):
+            kept["options"] = {_GUARD_FILTER: options_given[_GUARD_FILTER]}
+        return kept
 
     def is_refusal(self, error: BaseException, stage: str) -> bool:
         is_break = self._is_whole and ANY_GRAPH_BREAK.fits(error, stage)
@@ -101,7 +107,10 @@ class TorchCompile(Runner):
         # Dynamo's own counters miss the recompile limit, skipped frames and suppressed errors.
         graphs, compiles = Graphs(), Counter()
         options = self.keywords(subject.options) | self.options
-        backend = self._given(**{key: options.pop(key, None) for key in _FOR_THE_BACKEND})
+        mode, own = options.pop("mode", None), dict(options.pop("options", None) or {})
+        if guard_filter := own.pop(_GUARD_FILTER, None):
+            options["options"] = {_GUARD_FILTER: guard_filter}
+        backend = self._given(mode, own)
         self._is_whole = bool(options.get("fullgraph"))
 
         def counting(graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -112,8 +121,8 @@ class TorchCompile(Runner):
 
         counting.__name__ = self.name  # dynamo's errors quote it
         if "cached" in self.variants:
-            caches.warm(subject, lambda: torch.compile(subject.fn, backend=backend, **options))
-        call = torch.compile(subject.fn, backend=counting, **options)
+            caches.warm(subject, lambda: compile_with(subject.fn, options | {"backend": backend}))
+        call = compile_with(subject.fn, options | {"backend": counting})
         compiled = Compiled(call, graphs.executions, compiles=compiles, graphs=graphs)
         if "cached" in self.variants:
             compiled = caches.counted(compiled)
@@ -132,7 +141,7 @@ class TorchCompile(Runner):
             given = {key: value for key, value in (("mode", mode), ("options", options)) if value}
             return functools.partial(self.backend, **given)
         patches = {key.replace("-", "_"): value for key, value in (options or {}).items()}
-        patches.pop("guard_filter_fn", None)  # it is dynamo's
+        patches.pop("use_aoti", None)  # it is another compiler, which `as_compiled` runs
         patches |= torch._inductor.list_mode_options(mode) if mode else {}
         return functools.partial(self.backend, config_patches=patches)  # type: ignore[call-arg]
 

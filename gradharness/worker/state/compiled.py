@@ -55,9 +55,9 @@ def plain(fn: Any) -> Any:
 
 def keywords_of(context: Any) -> dict[str, Any]:
     """Keywords for torch.compile that give the same compile. A mode is given as its options."""
-    backend = context.callback
+    backend, limit = context.callback, None
     while inner := getattr(backend, "_torchdynamo_orig_backend", getattr(backend, ORIGINAL, None)):
-        backend = inner
+        backend, limit = inner, getattr(backend, "_recompile_limit", limit)
     keywords: dict[str, Any]
     if isinstance(backend, torch._TorchCompileInductorWrapper):
         keywords = {"backend": "inductor", "options": dict(backend.config) or None}
@@ -70,9 +70,27 @@ def keywords_of(context: Any) -> dict[str, Any]:
         keywords |= backend.kwargs
     else:
         keywords = {"backend": backend}
+    # torch.compile takes these two out of the options, and keeps them elsewhere.
+    hooks = getattr(context.callback, "hooks", None)
+    taken = {
+        "guard_filter_fn": getattr(hooks, "guard_filter_fn", None),
+        "use_aoti": getattr(backend, "compiler_name", "") == "aotinductor",
+    }
+    if options := (keywords.get("options") or {}) | {k: v for k, v in taken.items() if v}:
+        keywords["options"] = options
+    keywords["recompile_limit"] = limit
+    keywords["isolate_recompiles"] = getattr(context, "_isolate_recompiles_id", -1) >= 0 or None
+    keywords["shapes_spec"] = getattr(context, "_shapes_spec", None)
+    keywords["dynamic_shapes"] = getattr(context, "_dynamic_shapes", None)
     keywords["fullgraph"] = _is_whole(context) or None
     keywords["dynamic"] = getattr(context, "_dynamic", None)
     return {key: value for key, value in keywords.items() if value is not None}
+
+
+def compile_with(fn: Any, keywords: dict[str, Any]) -> Any:
+    """On a copy of the options, which torch.compile empties of what is dynamo's."""
+    options = keywords.get("options")
+    return torch.compile(fn, **keywords | {"options": dict(options) if options else None})
 
 
 def _is_whole(context: Any) -> bool:

@@ -277,6 +277,9 @@ def _called_names(cls: type) -> frozenset[str]:
 
 def is_plumbing(value: object) -> bool:
     """Loggers, locks and the like, through which the whole process can be reached."""
+    # Private, in 2.6 and later. An operator gains an attribute for each overload that is looked up.
+    if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        return True
     home = str(type(value).__module__)
     if home.startswith(_MACHINERY) and not isinstance(
         value, torch.nn.Module | torch.optim.Optimizer

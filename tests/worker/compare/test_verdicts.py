@@ -229,3 +229,9 @@ def test_dynamos_own_conversions_are_not_counted_as_running_uncompiled(evaluate)
         def make_inputs(): return torch.ones(2, requires_grad=True), numpy.ones(2, "float32")
     """
     assert evaluate(text, "aot_eager").extent.share == 1
+
+
+@pytest.mark.parametrize("operator", ["torch.ops.aten.sin", "torch.ops.aten.sin.default"])
+def test_a_global_that_names_an_operator_is_no_state(evaluate, operator):
+    outcome = evaluate(f"sin = {operator}\nfn = lambda x: sin(x)\n", "aot_eager")
+    assert outcome.status == "agree", outcome.detail

@@ -37,6 +37,8 @@ class Difference(NamedTuple):
     access: str = ""
     gap: float = 0.0
     numbers: str = ""
+    error: float | None = None
+    not_finite: int = 0
 
 
 @dataclass(frozen=True)
