@@ -15,6 +15,7 @@ from gradharness.core.result import CallResult, Mismatch, Outcome, Status
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program, Step
 from gradharness.report.verdict import judge
+from gradharness.report.write import write_reports
 from gradharness.store import baseline, baseline_file, journal
 from gradharness.store.merge import merge
 from gradharness.triage import review
@@ -159,11 +160,13 @@ def test_an_accepted_result_is_not_triaged_again(made_up_run, accept):
     assert len({attempt[:2] for attempt in run.pool.attempts}) == 3 < len(before.pool.attempts)
 
 
-def test_a_call_that_fell_back_to_eager_is_not_fixed(made_up_run, accept):
+def test_a_call_that_fell_back_to_eager_is_not_fixed(made_up_run, accept, tmp_path):
     accepted = accept(made_up_run([SINE], ["export"], giving(WRONG)))
     fell_back = (replace(CALLS[0], compiled=False), replace(CALLS[0], call=1))
     run = made_up_run([SINE], ["export"], giving(calls=fell_back), accepted)
-    assert (run.findings, run.review.unmet[0][-1]) == ([], "not tested")
+    assert (run.findings, run.review.unmet[0][-1]) == ([], "inconclusive")
+    write_reports(run, tmp_path)
+    assert accepted.findings[0].id in (tmp_path / "index.html").read_text()
     assert verdict(made_up_run([SINE], ["export"], giving(), accepted)) == (["fixed"], 0)
 
 

@@ -182,8 +182,8 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
 
 
 def _instead(outcome: Outcome) -> str:
-    """A witness that agrees and is not fixed was not tested where it used to differ."""
-    return str(Fate.UNTESTED if outcome.status is Status.AGREE else outcome.status)
+    """A witness that agrees and is not fixed could not have shown its fault."""
+    return str(Status.INCONCLUSIVE if outcome.status is Status.AGREE else outcome.status)
 
 
 def _shown_again(old: Finding) -> Mismatch | None:

@@ -85,7 +85,7 @@ def test_fuzzing_with_one_job_gives_the_ids_that_enumeration_gave(planted, five)
     assert set(fuzzed.findings["finding"]) <= set(five.findings["finding"])
 
 
-def test_only_the_fault_outside_the_baseline_is_new(cli, five, baseline, tmp_path):
+def test_only_the_fault_outside_the_baseline_fails(cli, five, baseline, tmp_path):
     def forget_one(document):
         document["findings"] = [f for f in document["findings"] if "KeyError" not in f["title"]]
 
@@ -100,12 +100,12 @@ def test_only_the_fault_outside_the_baseline_is_new(cli, five, baseline, tmp_pat
     )
     run = cli(tmp_path, "run", *arguments, PLANTED=" ".join(FIVE))
     assert run.code == 1
-    assert list(run.table("findings").query("state == 'new'")["aspect"]) == ["exception"]
+    assert list(run.table("findings").query("state != 'accepted'")["aspect"]) == ["exception"]
 
 
 def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline, tmp_path):
     def age(document):
-        document["id_scheme"] = 0
+        document |= {"gradharness_baseline": 1, "id_scheme": 0}
         for number, finding in enumerate(document["findings"]):
             finding["finding"] = f"gh-{number:010x}"
 

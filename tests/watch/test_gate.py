@@ -108,7 +108,21 @@ def test_an_accepted_finding_hides_no_worse_one(report):
     _, first, _ = report(Model=[call(0, LOW), call(1, HIGH)])
     status, out, _ = report(first, Model=[call(0, LOW, CRITICAL), call(1, HIGH, CRITICAL)])
     assert status == 1
-    assert findings(out) == [["critical", "regression"], ["critical", "new"], ["low", "accepted"]]
+    assert findings(out) == [["critical", "regression"]] * 2 + [["low", "accepted"]]
+
+
+@pytest.mark.parametrize(
+    ("change", "status"), [({"error": 0.03}, 0), ({"error": 2.0}, 1), ({"where": "fn.other"}, 1)]
+)
+def test_a_baseline_accepts_no_more_than_the_error_and_the_tensors_that_it_had(
+    report, change, status
+):
+    def wrong(number, **fields):
+        entry = call(number, CRITICAL)
+        return replace(entry, mismatches=(replace(entry.mismatches[0], **fields),))
+
+    _, first, _ = report(Model=[wrong(0, error=0.001), wrong(1, error=0.01)])
+    assert report(first, Model=[wrong(7, **{"error": 0.01} | change)])[0] == status
 
 
 def test_one_fault_in_several_blocks_is_one_finding(report):
