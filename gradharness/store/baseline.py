@@ -60,7 +60,7 @@ class Baseline:
     def digest(self) -> str:
         """Equal for baselines that accept the same, wherever and however their files were saved."""
         accepted = sorted((finding.id, finding.target) for finding in self.findings)
-        parts = [accepted, sorted(self.coverage), *sorted(self.fixed_in.items())]
+        parts: list[object] = [accepted, sorted(self.coverage), *sorted(self.fixed_in.items())]
         parts += [*sorted(self.unchecked), *sorted(self.results.items())]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 

@@ -89,8 +89,8 @@ def keywords_of(context: Any) -> dict[str, Any]:
 
 def compile_with(fn: Any, keywords: dict[str, Any]) -> Any:
     """On a copy of the options, which torch.compile empties of what is dynamo's."""
-    options = keywords.get("options")
-    return torch.compile(fn, **keywords | {"options": dict(options) if options else None})
+    keywords = keywords | {"options": dict(keywords.get("options") or {}) or None}
+    return torch.compile(fn, **keywords)
 
 
 def _is_whole(context: Any) -> bool:
