@@ -67,7 +67,7 @@ def report(request: Request, expected: Expectations, scratch: Path) -> int:
             journal.add(each.case)
             journal.add(TargetInfo(target, each.versions, [], "", True, planned + 1))
             journal.add(each.result)
-        found = triage.findings(run, expected.baseline)
+        found = triage.findings(run)
         found = review.gated(run, review.labelled(run, found, expected), expected)
         found.sort(key=lambda finding: (not finding.fails_run, finding.severity.rank))
         saved = _saved_calls(journal, found, compiled)

@@ -5,15 +5,14 @@ import json
 from collections import defaultdict
 from dataclasses import replace
 
-from gradharness.core.finding import Finding, Member, State
+from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Mismatch, Result
-from gradharness.store.baseline import Baseline
 from gradharness.store.run import Run
 from gradharness.triage import symptoms, titles
 from gradharness.triage.grouping import Fault, cause_in_file
 
 
-def findings(run: Run, baseline: Baseline | None) -> list[Finding]:
+def findings(run: Run) -> list[Finding]:
     """One stands for a fault in every block and on every rank."""
     groups: dict[tuple[str, str], list[tuple[Result, int, Mismatch]]] = defaultdict(list)
     for result in run.ordered_results:
@@ -24,8 +23,7 @@ def findings(run: Run, baseline: Baseline | None) -> list[Finding]:
             identity = json.dumps([runner, str(cause.symptom), name, states[cause.call]])
             digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
             groups[f"gh-{digest}", result.target.device].append((result, position, cause))
-    found = [_finding(run, name, members) for (name, _), members in groups.items()]
-    return [replace(finding, state=_state(finding, baseline)) for finding in found]
+    return [_finding(run, name, members) for (name, _), members in groups.items()]
 
 
 def _causes(run: Run, result: Result) -> list[Mismatch]:
@@ -59,13 +57,3 @@ def _finding(run: Run, name: str, members: list[tuple[Result, int, Mismatch]]) -
         mismatch=mismatch,
         members=tuple(Member(each.case, each.target.runner, at) for each, at, _ in members),
     )
-
-
-def _state(finding: Finding, baseline: Baseline | None) -> State:
-    """Whichever compiler a replay has blamed. An accepted fault may not come to do more harm."""
-    key = finding.id, *finding.target[1:]
-    for old in baseline.findings if baseline else ():
-        if (old.id, *old.target[1:]) == key:
-            is_worse = finding.severity.rank < old.severity.rank
-            return State.REGRESSION if is_worse else State.ACCEPTED
-    return State.NEW
