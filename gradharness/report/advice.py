@@ -78,8 +78,8 @@ def facts(finding: Finding, run: Run) -> Iterator[str]:
         yield f"blamed on: {finding.target.runner} ({ladder})"
     yield from _diagnosis(finding)
     if (known := finding.known).name:
-        label = f"{known.label}{', likely' * finding.is_label_guessed}"
-        yield f"known ({label}): {known.name}. {known.reason} {known.link}".rstrip()
+        text = f"known ({known.label}): {known.name}. {known.reason} {known.link}".rstrip()
+        yield text + " (This match is only likely.)" * finding.is_label_guessed
     if finding.location.twin:
         yield "which is the entry of this program, with the same symptom:"
         function = finding.location.twin.partition("def make_inputs")[0].partition("\n\n\n")[2]

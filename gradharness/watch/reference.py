@@ -128,7 +128,7 @@ class Reference(RoundingRuns):
                 random, operations = loan.states(), operators.count
                 drawn = list(operators.drawn), operators.as_inductor
                 self._record(observer, seen, output, copy, is_plain)
-                doubt = sources.doubt()
+                doubt, in_forward = sources.doubt(), guard.backwards
                 if recipe.cotangents is not None and seen.returned:
                     with operators:
                         work = sources.backward(observer.results, recipe.cotangents)
@@ -137,7 +137,8 @@ class Reference(RoundingRuns):
             finally:
                 loan.give_back()
             doubt = guard.doubt or doubt
-            return EagerRun(seen, operations, random, *drawn, doubt, guard.backwards > 1)
+            has_inner_backward = guard.backwards - in_forward > 1
+            return EagerRun(seen, operations, random, *drawn, doubt, has_inner_backward)
 
     def _guarded(
         self, guard: Guard, seen: Observation, stage: str, work: Any, is_plain: bool

@@ -59,6 +59,27 @@ def gradients_from_step_twenty():
 
 
 @scene
+def gradients_of_a_function_with_a_penalty():
+    """gradient:wrong 0 call"""
+
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda _, t: t.clone())
+        backward = staticmethod(lambda _, gradient: 2 * gradient)
+
+    def backend(graph, inputs):
+        """Only the second graph, so that the function's own backward is right."""
+        is_last = "square" in graph.code
+        return changing(Doubled.apply)(graph, inputs) if is_last else graph
+
+    def penalised(x):
+        (slope,) = torch.autograd.grad(x.sin().sum(), x, create_graph=True)
+        return slope.square().sum()
+
+    step = torch.compile(penalised, backend=backend)
+    return [step(torch.ones(3, requires_grad=True)).backward() for _ in range(2)]
+
+
+@scene
 def a_lost_gradient_that_is_zero_at_first():
     """gradient:wrong 1 call"""
 
