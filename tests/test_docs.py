@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from gradharness.collect.cases import collect
-from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
+from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE, SKIP_NARROWING_VARIABLE
 from gradharness.grammar import SUITES
 from gradharness.grammar.constructs import PAIRED
 from gradharness.grammar.constructs.histories import NAMED
@@ -75,6 +75,8 @@ def example_pages():
 def test_the_examples(page, clone):
     def run(arguments, statuses=(0,)):
         environ = os.environ | {"PYTHONPATH": str(clone / "site")}
+        if "pytest" in arguments:  # only narrowing makes a label certain enough to expect a failure
+            del environ[SKIP_NARROWING_VARIABLE]
         done = subprocess.run(arguments, cwd=clone, env=environ, capture_output=True, text=True)
         assert done.returncode in statuses, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
