@@ -66,4 +66,4 @@ def test_a_fault_on_one_rank_is_found_in_each_block(tmp_path):
     done = run(tmp_path, "sharded_blocks", planting)
     first, second = (list(rows["status"]) for rows in tables(tmp_path, "results")[::-1])
     assert (done.returncode, first, second) == (1, ["agree"] * 3, ["mismatch"] * 3), done.stdout
-    assert [len(found) for found in tables(tmp_path, "findings")[::-1]] == [0, 1]
+    assert [len(found) for found in tables(tmp_path, "findings")] == [0, 1]
