@@ -4,7 +4,6 @@ It runs nothing and knows nothing of findings, so no grouping and no label can h
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradharness.core.case import Case
@@ -34,16 +33,17 @@ def judge(
         held_to = _nearest(baseline, case, result.target, torch) if spread else None
     if held_to is None:
         return None
-    accepted = baseline.results[case.lasting_id, held_to]
+    # Of two lines for one site, as in a file that was edited, the first holds.
+    accepted = {each.site: each for each in reversed(baseline.results[case.lasting_id, held_to])}
     has_sizes = held_to.device == result.target.device
-    worse = (_how_worse(now, accepted, has_sizes) for now in differences(result.outcome))
+    found = differences(result.outcome)
+    worse = (_how_worse(now, accepted.get(now.site), has_sizes) for now in found)
     return Judgement(held_to, tuple(worse))
 
 
-def _how_worse(now: Differed, accepted: Sequence[Differed], has_sizes: bool) -> str:
+def _how_worse(now: Differed, before: Differed | None, has_sizes: bool) -> str:
     what = f"{now.symptom} in {now.where}" if now.where else now.symptom
     what += f" in call {now.call}" if isinstance(now.call, int) else f" under {now.call}"
-    before = next((each for each in accepted if each.site == now.site), None)
     if before is None:
         return f"the baseline has no {what}"
     if before.error is None or now.error is None:  # no numbers, or from an earlier release's run

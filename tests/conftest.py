@@ -25,7 +25,9 @@ from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker
 from gradharness.grammar import suites
 from gradharness.grammar.suites import Suite
+from gradharness.store import baseline, baseline_file
 from gradharness.store.journal import Journal
+from gradharness.store.merge import merge
 from gradharness.store.run import Review, Run, TargetInfo
 from gradharness.triage.review import Expectations
 
@@ -256,6 +258,16 @@ def made_up_run():
         return journal.run
 
     return run
+
+
+@pytest.fixture
+def accept(tmp_path):
+    def through_a_file(*runs):
+        merged = merge([(Path(), run) for run in runs])
+        baseline_file.write(baseline.from_run(merged), tmp_path / "baseline.json")
+        return baseline_file.load(tmp_path / "baseline.json")
+
+    return through_a_file
 
 
 @pytest.fixture(scope="session")

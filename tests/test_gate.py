@@ -16,8 +16,7 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program, Step
 from gradharness.report.verdict import judge
 from gradharness.report.write import write_reports
-from gradharness.store import baseline, baseline_file, journal
-from gradharness.store.merge import merge
+from gradharness.store import baseline, journal
 from gradharness.triage import review
 from gradharness.worker.compare.distance import distance
 
@@ -42,16 +41,6 @@ def giving(*found, where="sin", calls=CALLS):
         return Outcome(Status.MISMATCH if shown else Status.AGREE, "", calls, shown)
 
     return outcome
-
-
-@pytest.fixture
-def accept(tmp_path):
-    def through_a_file(*runs):
-        merged = merge([(Path(), run) for run in runs])
-        baseline_file.write(baseline.from_run(merged), tmp_path / "baseline.json")
-        return baseline_file.load(tmp_path / "baseline.json")
-
-    return through_a_file
 
 
 def verdict(run):

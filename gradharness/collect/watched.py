@@ -67,9 +67,7 @@ def is_whole(folder: Path) -> bool:
 
 
 def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
-    is_zero: dict[str, bool] = {}
-    for name, zero in (item for call in calls for item in call.is_zero.items()):
-        is_zero[name] = zero and is_zero.get(name, True)
+    is_zero = watch_log.zero_throughout(call.is_zero for call in calls)
     watched = Watched(
         rank,
         calls_made=made,

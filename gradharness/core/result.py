@@ -286,6 +286,12 @@ class Outcome:
         shared = ("calls", "replay", "extent")
         vars(self).update({name: _shared(getattr(self, name)) for name in shared})
 
+    @property
+    def call_states(self) -> dict[int, str]:
+        """Of a watched program, the state of each checked call, by its number."""
+        checks = self.in_program.checks if self.in_program else ()
+        return {check.call: check.state for check in checks}
+
 
 class Target(NamedTuple):
     """Where a case runs."""

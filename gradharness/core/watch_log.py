@@ -1,5 +1,6 @@
 """What `watch` tells the processes of a program, and what they write down for it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -61,3 +62,11 @@ class CallEntry:
     is_zero: dict[str, bool] = field(default_factory=dict)
     # The call as a case that a worker can run, if it differed and was saved.
     saved: Case | None = None
+
+
+def zero_throughout(checks: Iterable[Mapping[str, bool]]) -> dict[str, bool]:
+    """For each gradient, whether it is zero in all of the checks that compared it."""
+    is_zero: dict[str, bool] = {}
+    for name, zero in (item for check in checks for item in check.items()):
+        is_zero[name] = zero and is_zero.get(name, True)
+    return is_zero

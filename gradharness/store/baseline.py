@@ -67,8 +67,7 @@ class Baseline:
 
 def differences(outcome: Outcome) -> list[Differed]:
     """One for each mismatch."""
-    checks = outcome.in_program.checks if outcome.in_program else ()
-    states = {check.call: check.state for check in checks}
+    states = outcome.call_states
     return [
         Differed(states.get(m.call, m.call), str(m.symptom), m.where, m.error, m.not_finite)
         for m in outcome.mismatches

@@ -25,6 +25,11 @@ from gradharness.worker.compare.aspects import ASPECTS
 ID_SCHEME = 4
 
 
+def finding_id(runner: str, symptom: Symptom, *cause: object) -> str:
+    identity = json.dumps([runner, str(symptom), *cause])
+    return "gh-" + hashlib.sha256(identity.encode()).hexdigest()[:10]
+
+
 @dataclass(frozen=True)
 class Fault:
     """A cause: the case that shows it, in which call, with what symptom, and on which runner."""
@@ -40,8 +45,7 @@ class Fault:
     @functools.cached_property
     def id(self) -> str:
         cause = self.case.id if self.trigger is None else self.trigger
-        identity = json.dumps([self.target.runner, str(self.symptom), cause])
-        return "gh-" + hashlib.sha256(identity.encode()).hexdigest()[:10]
+        return finding_id(self.target.runner, self.symptom, cause)
 
     @property
     def size(self) -> tuple[object, ...]:

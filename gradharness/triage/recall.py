@@ -1,5 +1,6 @@
 """Takes the findings of a result that the baseline already has from there, with no shrinking."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -23,6 +24,8 @@ class Recall:
         self._engine = engine
         self._baseline = baseline if baseline and baseline.id_scheme == ID_SCHEME else None
         self._accepted = {(f.id, f.target): f for f in baseline.findings} if baseline else {}
+        # Thousands of mismatches come down to a few findings.
+        self._finding = functools.cache(lambda key: self._as_it_is_now(self._accepted[key]))
 
     def behind(self, case: Case, result: Result) -> Behind | None:
         """None if it has to be triaged, as a user's file is: that may have been edited since."""
@@ -36,7 +39,7 @@ class Recall:
         behind = []
         for now in differences(result.outcome):
             keys = ((name, result.target._replace(runner=at)) for name, at in named[now.site])
-            findings = [self._as_it_is_now(self._accepted[key]) for key in keys]
+            findings = list(map(self._finding, keys))
             if not findings or None in findings:
                 return None
             behind.append(list(filter(None, findings)))

@@ -1,7 +1,5 @@
 """The findings of a watched program. They rest on what its own calls did, and on no replay."""
 
-import hashlib
-import json
 from collections import defaultdict
 from dataclasses import replace
 
@@ -9,20 +7,18 @@ from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Mismatch, Result
 from gradharness.store.run import Run
 from gradharness.triage import symptoms, titles
-from gradharness.triage.grouping import Fault, cause_in_file
+from gradharness.triage.grouping import Fault, cause_in_file, finding_id
 
 
 def findings(run: Run) -> list[Finding]:
     """One stands for a fault in every block and on every rank."""
     groups: dict[tuple[str, str], list[tuple[Result, int, Mismatch]]] = defaultdict(list)
     for result in run.ordered_results:
-        watched, name = result.outcome.in_program, run.cases[result.case].name
-        states = {check.call: check.state for check in watched.checks} if watched else {}
+        name, states = run.cases[result.case].name, result.outcome.call_states
+        runner = result.target.runner.partition("+")[0]
         for position, cause in enumerate(_causes(run, result)):
-            runner = result.target.runner.partition("+")[0]
-            identity = json.dumps([runner, str(cause.symptom), name, states[cause.call]])
-            digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-            groups[f"gh-{digest}", result.target.device].append((result, position, cause))
+            identity = finding_id(runner, cause.symptom, name, states[cause.call])
+            groups[identity, result.target.device].append((result, position, cause))
     return [_finding(run, name, members) for (name, _), members in groups.items()]
 
 

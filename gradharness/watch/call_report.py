@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from gradharness.core import limits
 from gradharness.core.case import Case
 from gradharness.core.result import UNCHECKED, Mismatch, Scope, Status
-from gradharness.core.watch_log import CallEntry
+from gradharness.core.watch_log import CallEntry, zero_throughout
 from gradharness.watch import judging, log
 from gradharness.watch.eager import threads
 from gradharness.watch.graphs import Graph
@@ -96,9 +96,6 @@ class CallReport:
                 eager_error=worst.eager_error,
                 is_fault=worst.is_mismatch,
             )
-        is_zero: dict[str, bool] = {}
-        for name, zero in (item for verdict in verdicts for item in verdict.is_zero.items()):
-            is_zero[name] = zero and is_zero.get(name, True)
         return replace(
             self.entry,
             check=check,
@@ -109,7 +106,7 @@ class CallReport:
             graphs=_serials(self.graphs),
             graphs_checked=_serials(self.graphs if has_whole else by_graphs),
             operations=self._operations(),
-            is_zero=is_zero,
+            is_zero=zero_throughout(verdict.is_zero for verdict in verdicts),
         )
 
     def _status(self, ran: list[Progress], mismatches: Sequence[Mismatch], is_blind: bool) -> str:

@@ -20,7 +20,7 @@ _MOST_COMPILED = 1 << 17
 class Log:
     def __init__(self, parent: str) -> None:
         self._counts: memoryview[int] | list[int] = [0] * _MOST_COMPILED
-        self._next, self._has_failed = 0, False
+        self._next = 0
         # The names, states and symptoms that have been printed, and how many calls were saved.
         self.told: set[object] = set()
         self.saved_calls = 0
@@ -54,10 +54,10 @@ class Log:
             self._fail(error)
 
     def _fail(self, error: OSError) -> None:
-        if not self._has_failed:
-            say(f"its checks cannot be written down: {error}")
         # The first count says so, and needs no room on the disk.
-        self._has_failed, self._counts[0] = True, 1
+        if not self._counts[0]:
+            say(f"its checks cannot be written down: {error}")
+        self._counts[0] = 1
 
 
 @functools.cache

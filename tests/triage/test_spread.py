@@ -1,7 +1,6 @@
 """A baseline of one version or device, against a run on another."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +9,6 @@ from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program
 from gradharness.report import ci, tables
 from gradharness.report.verdict import judge
-from gradharness.store import baseline, baseline_file
-from gradharness.store.merge import merge
 
 CALLS = (CallResult(0, "grad", False, False, True),)
 FAULTS = {
@@ -32,16 +29,6 @@ def run_on(made_up_run):
         return made_up_run(CASES, ["export"], outcome, accepted, **where)
 
     return run
-
-
-@pytest.fixture
-def accept(tmp_path):
-    def through_a_file(*runs):
-        merged = merge([(Path(), run) for run in runs])
-        baseline_file.write(baseline.from_run(merged), tmp_path / "baseline.json")
-        return baseline_file.load(tmp_path / "baseline.json")
-
-    return through_a_file
 
 
 def verdict(run):
