@@ -22,9 +22,6 @@ warnings.simplefilter("ignore")
 gc.set_threshold(50_000)
 TUNING = Path(__file__).parents[1] / "gradharness" / "worker" / "runners" / "tuning.py"
 runpy.run_path(str(TUNING))["skip_bookkeeping"]()
-if RUNNER == "inductor":
-    torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
-    torch._inductor.config.fallback_random = True
 if RUNNER == "thunder":
     for name in {"align_as", "align_to", "rename", "refine_names", "has_names"} - set(
         dir(torch.Tensor)

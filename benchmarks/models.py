@@ -170,6 +170,5 @@ def graphs_kept(name: str) -> Iterator[runners.Runner]:
         mock.patch.multiple(runner, build=once, reset=lambda: None),
         # An optimizer, or a class that the case defines, is new to dynamo at each load.
         torch._dynamo.config.patch(recompile_limit=10_000, accumulated_recompile_limit=10_000),
-        torch._inductor.config.patch(fx_graph_cache=True),
     ):
         yield runner

@@ -88,9 +88,10 @@ def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
     if mismatches:
         said = f"{mismatches[0].moment}: {mismatches[0].aspect} of {mismatches[0].where}; {said}"
     resolutions = (call.check.resolution for call in calls)
+    noted = tuple(each for call in calls for each in call.noted)
     return Outcome(
         status,
-        "; ".join([said, *notes]),
+        "; ".join([said, *(each.sentence for each in noted[:1]), *notes]),
         calls=tuple(
             CallResult(c.check.call, c.check.ambient, c.eager_raised, c.raised, _has_run(c))
             for c in calls
@@ -100,6 +101,7 @@ def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
         uncompared=tuple(notes),
         extent=extent,
         in_program=watched,
+        noted=noted,
     )
 
 

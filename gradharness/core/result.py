@@ -6,7 +6,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from gradharness.core.text import counted, percent
+from gradharness.core.text import counted, headline, percent
 
 _SHOWN_BREAKS = 5
 
@@ -96,6 +96,13 @@ class Mismatch:
         return "the history" if ended else f"call {self.call} ({self.ambient})"
 
     @property
+    def sentence(self) -> str:
+        return (
+            f"{self.moment}: {self.aspect} of {self.where}: "
+            f"expected {headline(self.expected)}, got {headline(self.actual)}"
+        )
+
+    @property
     def site(self) -> tuple[int, Symptom, str]:
         """Equal for the same difference in another run, whose numbers and wording may vary."""
         return self.call, self.symptom, self.where
@@ -108,6 +115,18 @@ class CallResult:
     eager_raised: bool
     raised: bool
     compiled: bool
+
+
+class Draws(Word):
+    """How the two sides are given the same random numbers."""
+
+    # They are left alone.
+    OWN = "own"
+    # Eager is given Inductor's numbers; or Inductor is given eager's, by `fallback_random`.
+    INDUCTORS = "inductor"
+    EAGERS = "eager"
+    # Both have fixed patterns in place of the random operations.
+    PINNED = "pinned"
 
 
 @dataclass(frozen=True)
@@ -129,9 +148,10 @@ class Replay:
     buffers: tuple[str, ...] = ()
     elements: int = 0
     drew: bool = False
-    # Whether numbers were compared with the random operations pinned; whether the case compiles
-    # something itself; and whether eager takes cotangents that are not contiguous.
-    pinned: bool = False
+    # How the numbers of the first call that differed were compared.
+    draws: Draws = Draws.OWN
+    # Whether the case compiles something itself, and whether eager takes cotangents that are not
+    # contiguous.
     has_compiled_parts: bool = False
     strided: bool = True
     returns_tensors: bool = True
@@ -281,6 +301,8 @@ class Outcome:
     graph_digests: tuple[str, ...] | None = None
     # Only from `watch`. Not named `watched`, by which an outcome of journal format 1 is known.
     in_program: Watched | None = None
+    # Differences that are only notes, as strides are in a user's own code. They fail nothing.
+    noted: tuple[Mismatch, ...] = ()
 
     def __post_init__(self) -> None:
         shared = ("calls", "replay", "extent")

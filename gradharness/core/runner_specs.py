@@ -110,11 +110,12 @@ WRAPPERS = (
     ),
 )
 AS_COMPILED = "as_compiled"
-_FREEZING = Variant("freezing", Lines(setup="torch._inductor.config.freezing = True"))
+_CONFIG = "import torch._inductor.config\ntorch._inductor.config"
+_FREEZING = Variant("freezing", Lines(setup=f"{_CONFIG}.freezing = True"))
 _CUDAGRAPHS = Variant(
     "cudagraphs",
     Lines(
-        setup="torch._inductor.config.triton.cudagraphs = True",
+        setup=f"{_CONFIG}.triton.cudagraphs = True",
         before_call="torch.compiler.cudagraph_mark_step_begin()",
     ),
     suites=("standard", "deep", "gpu"),
@@ -122,7 +123,7 @@ _CUDAGRAPHS = Variant(
 )
 _WARM_CACHES = """\
 def warm_caches(*call):  # under the other two modes, on copies
-    os.environ["TORCHINDUCTOR_CACHE_DIR"], torch._inductor.config.fx_graph_cache = tempfile.mkdtemp(), True
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()
     for inference, grad in {(False, True), (False, False), (True, False)} - {(torch.is_inference_mode_enabled(), torch.is_grad_enabled())}:
         with torch.inference_mode(False):
             fn, args, kwargs = copy.deepcopy(call)
@@ -147,9 +148,6 @@ _EXPORT_VARIANTS = (
 )
 
 _DYNAMO = Lines(compiles='torch._dynamo.utils.counters["stats"]["unique_graphs"]')
-_INDUCTOR = """\
-torch._inductor.config.fallback_random = True
-torch._inductor.config.fx_graph_cache = False"""
 _FUSER = """\
 torch._C._jit_override_can_fuse_on_cpu($small)
 torch._C._jit_set_te_must_use_llvm_cpu(False)"""
@@ -166,14 +164,14 @@ def package(program):  # on the original tensors, so that what it does to them c
 
 
 def on_dynamo(
-    name: str, backend: str, setup: str = "", variants: tuple[Variant, ...] = (), **more: object
+    name: str, backend: str, variants: tuple[Variant, ...] = (), **more: object
 ) -> RunnerSpec:
     """torch.compile with a backend, which torch has registered or `module:function` names."""
     module, colon, function = backend.partition(":")
     spelled = f"backends.{function}" if colon else f'"{backend}"'
     lines = replace(
         _DYNAMO,
-        setup=f"import {module} as backends" if colon else setup,
+        setup=f"import {module} as backends" if colon else "",
         build=f"torch.compile($fn, backend={spelled}$options)",
     )
     enable = f"torch._dynamo.compiled_autograd._enable(torch.compile(backend={spelled}$options))"
@@ -268,7 +266,6 @@ RUNNERS = Registry(
     on_dynamo(
         "inductor",
         "inductor",
-        _INDUCTOR,
         bases=("dynamo", "aot_eager"),
         variants=(_FREEZING, _CUDAGRAPHS, _CACHED),
         by_default=(_FREEZING, _CUDAGRAPHS, _CACHED),
@@ -279,7 +276,7 @@ RUNNERS = Registry(
         "aot_inductor",
         ".aot_inductor:AotInductor",
         Lines(
-            setup=f"import torch._inductor.config\n{_INDUCTOR}\n{_PACKAGE}",
+            setup=f"import torch._inductor.config\n{_PACKAGE}",
             build=f"package({_EXPORT})",
             swaps_state=True,
         ),
@@ -291,7 +288,7 @@ RUNNERS = Registry(
     RunnerSpec(
         AS_COMPILED,
         ".as_compiled:AsCompiled",
-        replace(_DYNAMO, setup=f"import torch._inductor.config\n{_INDUCTOR}", build="$as_compiled"),
+        replace(_DYNAMO, build="$as_compiled"),
         bases=("dynamo",),
         variants=WRAPPERS,
         default=False,

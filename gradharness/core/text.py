@@ -15,6 +15,11 @@ def percent(share: float) -> str:
     return f"{math.floor(100 * share + 1e-9)}%" if not 0 < share < 0.01 else "under 1%"
 
 
+def headline(message: str) -> str:
+    """The start of a message, on one line."""
+    return " ".join(message.split("\n\n")[0].split())[:300]
+
+
 def printable(text: str) -> str:
     """On one line, with no escape code for a terminal and nothing that XML cannot hold."""
     return "".join(char if char.isprintable() else " " for char in text)

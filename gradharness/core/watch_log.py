@@ -48,6 +48,8 @@ class CallEntry:
     check: CheckedCall
     device: str = "cpu"
     mismatches: tuple[Mismatch, ...] = ()
+    # Differences that fail nothing.
+    noted: tuple[Mismatch, ...] = ()
     # What was not compared, and why.
     notes: tuple[str, ...] = ()
     eager_raised: bool = False

@@ -22,10 +22,10 @@ _CONFIGS = (
     "torch.compiler.config",
     "torch.fx.experimental._config",
 )
-# A worker has its own caches, processes and logs, and makes Inductor draw as eager does.
+# A worker has its own folders, processes and logs.
 _NOT_THE_PROGRAMS = re.compile(
-    r"^_|^trace\.|(graph|autograd|remote|local|dir|disable)_cache|cache_dir|compile_threads|worker_"
-    r"|(^|_)log(s|ging)?(_|$)|verbose|repro_|fallback_random"
+    r"^_|^trace\.|(remote|dir)_cache|cache_dir|compile_threads|worker_"
+    r"|(^|_)log(s|ging)?(_|$)|verbose|repro_"
 )
 # With torch's own value of each.
 _BACKENDS = {

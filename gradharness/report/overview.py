@@ -30,6 +30,11 @@ def environments(run: Run) -> list[str]:
 def warnings(run: Run) -> list[str]:
     found = [*(run.review.warnings if run.review else ()), *advice.eager_errors(run)]
     found += [
+        f"{result.case} on {run.name(result.target)}, which fails nothing: {noted.sentence}"
+        for result in run.results.values()
+        for noted in result.outcome.noted[:1]
+    ]
+    found += [
         f"known difference {name!r} in {file} no longer matches anything"
         for name, file in (run.review.stale if run.review else ())
     ]

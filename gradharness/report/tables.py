@@ -140,7 +140,7 @@ def _mismatches(run: Run, results: list[Result]) -> pd.DataFrame:
             str(m.symptom),
         )
         for result in results
-        for position, m in enumerate(result.outcome.mismatches)
+        for position, m in enumerate((*result.outcome.mismatches, *result.outcome.noted))
     )
     columns = ["call", "ambient", "aspect", "where", "expected", "actual", "finding", "symptom"]
     return pd.DataFrame(rows, columns=[*_KEY, *columns])

@@ -39,7 +39,7 @@ class HistorySide(Side):
         running = f"output = {self._replay.history}({given})"
         if (device := self._finding.target.device) != "cpu":
             running = f'with torch.device("{device}"): {running}'
-        lines += [self._subject.seed(str(conventions.CALL_SEED))] * self._draws
+        lines += [self._subject.seed(str(conventions.CALL_SEED))] * self._is_seeded
         if not self._at_end:
             return [*lines, *self._under("contextlib.suppress(Exception)", [running])]
         lines += filter(None, [self._fill(self.reading.before)])
@@ -49,7 +49,7 @@ class HistorySide(Side):
         return [*lines, running]
 
     @property
-    def _draws(self) -> bool:
+    def _is_seeded(self) -> bool:
         """A file's history may draw its inputs."""
         return self._replay.drew or not self._finding.witness.program
 

@@ -8,6 +8,7 @@ from string import Template
 from gradharness.core import conventions, limits, runner_names
 from gradharness.core.case import AUTOCAST, grad_mode
 from gradharness.core.finding import Finding
+from gradharness.core.result import Draws
 from gradharness.core.runner_specs import OPTIONS
 from gradharness.grammar.code import indent
 from gradharness.grammar.tree import decode
@@ -22,9 +23,12 @@ _CONTEXTS = {
 }
 # Around an expression of the case's own, whose names the script must not take for its own.
 OPEN, CLOSE = "\1", "\2"
-_PINNED = (
-    "torch.nn.functional.dropout = lambda x, *args, **kwargs: x * 1  # the sides draw other masks"
-)
+_FOR_DRAWS = {
+    Draws.INDUCTORS: "import gradharness",
+    Draws.EAGERS: "import torch._inductor.config\ntorch._inductor.config.fallback_random = True",
+    Draws.PINNED: "torch.nn.functional.dropout = lambda x, *args, **kwargs: x * 1  # the sides draw other masks",  # noqa: E501
+}
+_AS_INDUCTOR = "contextlib.nullcontext() if compiled else gradharness.InductorRandom()"
 # Otherwise the sides would differ by chance, and the script would show a fault that is none.
 _DREW_NOTHING = "assert compiled or {0}.get_rng_state().equal(torch.Generator({1}).manual_seed({2}).get_state())"  # noqa: E501
 _NO_TF32 = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False"
@@ -66,7 +70,7 @@ class Side:
         texts += [
             self.reading.setup,
             conventions.COTANGENT * self._weighted,
-            _PINNED * self._pinned,
+            _FOR_DRAWS.get(self._draws, ""),
         ]
         return self._fill("\n".join(filter(None, texts))).splitlines() + self._wrapper
 
@@ -155,7 +159,7 @@ class Side:
         inside += [_WAIT] * self._on_gpu
         generator = ("torch.cuda", '"cuda"') if self._on_gpu else ("torch", "")
         seed = offset(conventions.CALL_SEED, call)
-        inside += [_DREW_NOTHING.format(*generator, seed)] * self._pinned
+        inside += [_DREW_NOTHING.format(*generator, seed)] * (self._draws is Draws.PINNED)
         # CUDA graphs replay a call only if the last one's backward has run.
         needed = reading.backward or self._repeats or self._replay.warm_up_calls
         needed = needed or self._may_need_earlier_backward
@@ -168,7 +172,8 @@ class Side:
             inside = ["output = None"] * bool(backward) + self._under(_SUPPRESSED, inside)
             backward = backward and self._under(_SUPPRESSED, backward)
         inside += [f"seen = {self.value}"] * (is_last and reading.in_mode)
-        lines += self._under(self._context(mode), inside) + backward
+        drawing = _AS_INDUCTOR if self._draws is Draws.INDUCTORS else ""
+        lines += self._under(drawing, self._under(self._context(mode), inside) + backward)
         if is_last and reading.catches:
             return [
                 "try:",
@@ -249,8 +254,8 @@ class Side:
         return is_state and len(self._calls) > 1 and not self._finding.witness.program
 
     @property
-    def _pinned(self) -> bool:
-        return self._replay.pinned and self._finding.mismatch.kind == "wrong"
+    def _draws(self) -> Draws:
+        return self._replay.draws if self._finding.mismatch.kind == "wrong" else Draws.OWN
 
     @property
     def _weighted(self) -> bool:

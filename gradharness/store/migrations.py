@@ -14,6 +14,8 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
     """Takes each JSON object of a line."""
     if "beyond" in fields and "source" in fields:
         fields["dependencies"] = fields.pop("beyond")
+    elif "pinned" in fields and "calls" in fields:
+        fields["draws"] = "pinned" if fields.pop("pinned") else "own"
     elif "watched" in fields and "mismatches" in fields:
         calls = [call["ambient"] for call in fields["calls"]]
         fields["uncompared"] = [n for n in fields["detail"].split("; ") if "not compared" in n]

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from gradharness.core import limits
 from gradharness.core.case import Case
 from gradharness.core.result import UNCHECKED, Mismatch, Scope, Status
+from gradharness.core.text import headline
 from gradharness.core.watch_log import CallEntry, zero_throughout
 from gradharness.watch import judging, log
 from gradharness.watch.eager import threads
 from gradharness.watch.graphs import Graph
 from gradharness.watch.judging import Progress
-from gradharness.worker.state.failure import headline
 
 _ONLY_GRAPHS = "only its graphs were checked, since"
 
@@ -101,6 +101,7 @@ class CallReport:
             check=check,
             device="cuda" if any(progress.device == "cuda" for progress in used) else "cpu",
             mismatches=mismatches,
+            noted=_limited([replace(m, ambient=ambient) for v in verdicts for m in v.noted]),
             notes=tuple(dict.fromkeys(self._notes(bool(by_graphs), verdicts))),
             eager_raised=any(progress.eager_raised for progress in ran),
             graphs=_serials(self.graphs),

@@ -14,6 +14,7 @@ import torch
 from gradharness.core import limits
 from gradharness.core.case import Case
 from gradharness.core.result import Status
+from gradharness.core.text import headline
 from gradharness.watch import schedule
 from gradharness.watch.call_report import CallReport
 from gradharness.watch.check import Check, Ending, Start
@@ -23,7 +24,7 @@ from gradharness.watch.graphs import Graph
 from gradharness.watch.watcher import Watcher
 from gradharness.worker.runners.graphs import take_breaks
 from gradharness.worker.state import modes
-from gradharness.worker.state.failure import describe, headline
+from gradharness.worker.state.failure import describe
 
 # After eager has been stopped in this many calls in a row, only graphs are checked in that state.
 _MOST_STOPS = 2

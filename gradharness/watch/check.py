@@ -10,13 +10,14 @@ from gradharness.core.options import Options
 from gradharness.core.watch_log import OTHER_DRAWS
 from gradharness.watch import backward_check, judging, observing, tape
 from gradharness.watch.compilers import Compiler
-from gradharness.watch.eager import draws, inductor_stream, threads
-from gradharness.watch.eager.inductor_stream import InductorStream
+from gradharness.watch.eager import draws, threads
 from gradharness.watch.eager.saved_call import Call, SavedCall
 from gradharness.watch.eager.surroundings import Surroundings
 from gradharness.watch.judging import Progress, Verdict
 from gradharness.watch.reference import Recipe, Reference
 from gradharness.worker.compare.pair import Pair
+from gradharness.worker.observe import inductor_stream
+from gradharness.worker.observe.inductor_stream import InductorStream
 from gradharness.worker.observe.session import note_modes
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state import modes

@@ -11,7 +11,9 @@ from gradharness.core.result import Mismatch
 from gradharness.watch.eager import draws
 from gradharness.watch.reference import EagerRun, Reference
 from gradharness.worker.compare import resolution
+from gradharness.worker.compare.aspects import without_notes
 from gradharness.worker.compare.pair import Pair
+from gradharness.worker.observe.inductor_stream import is_ambiguous
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state.snapshot import Snapshot, aligned
 
@@ -44,6 +46,8 @@ class Verdict:
     # Whether some numbers differ that cannot be held against the compiler.
     is_in_doubt: bool = False
     is_zero: dict[str, bool] = field(default_factory=dict)
+    # Differences that fail nothing.
+    noted: tuple[Mismatch, ...] = ()
 
 
 @dataclass(eq=False)
@@ -70,16 +74,14 @@ def has_same_draws(run: EagerRun, before: draws.RandomStates, after: draws.Rando
     used = draws.moved(before, run.random)
     if used and not draws.moved(before, after):
         return True  # the compiled call has left its draws out, so no stream could excuse it
-    is_mixed = 0 < run.drawn_as_inductor < len(run.drawn)
-    # Two numbers take as much from the generator as one seed does.
-    may_be_seeds = run.drawn_as_inductor and min(run.drawn) <= 2
-    return bool(used) and not (is_mixed or may_be_seeds or used & draws.moved(run.random, after))
+    is_unsure = is_ambiguous(run.drawn, run.drawn_as_inductor)
+    return bool(used) and not (is_unsure or used & draws.moved(run.random, after))
 
 
 def judge(reference: Reference, actual: Observation, options: Options, doubt: str) -> Verdict:
     """A `doubt` is a reason why the two may rightly differ. If they agree anyway, that stands."""
     pair = Pair(reference.eager.seen, actual, options, reference)
-    found, notes = pair.mismatches(), []
+    (found, noted), notes = without_notes(pair.mismatches()), []
     doubt = doubt or reference.eager.doubt
     doubted = [m for m in found if not _is_certain(m)] if doubt else []
     if found and not doubt:
@@ -106,9 +108,8 @@ def judge(reference: Reference, actual: Observation, options: Options, doubt: st
     ]
     is_zero = {where: want.is_zero for _, where, want in resolution.judged(pair, ["gradients"])}
     worst = worst_of(distances)
-    return Verdict(
-        tuple(found), tuple(notes), worst, sensitivity.resolution, has_numbers, False, is_zero
-    )
+    verdict = Verdict(tuple(found), tuple(notes), worst, sensitivity.resolution, has_numbers)
+    return replace(verdict, is_zero=is_zero, noted=tuple(noted))
 
 
 def worst_of(distances: Iterable[Distance | None]) -> Distance | None:

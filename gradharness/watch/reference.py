@@ -9,16 +9,17 @@ from typing import Any
 
 import torch
 
+from gradharness.core.text import headline
 from gradharness.watch import observing
 from gradharness.watch.eager import draws, memory, threads
 from gradharness.watch.eager.guard import Guard
-from gradharness.watch.eager.inductor_stream import InductorStream
 from gradharness.watch.eager.operators import Dtypes, Operators
 from gradharness.watch.eager.saved_call import Copy, SavedCall
 from gradharness.watch.eager.surroundings import Surroundings
 from gradharness.watch.eager.tensors import Copying
 from gradharness.worker.compare.rounding_runs import Calls, RoundingRuns
 from gradharness.worker.observe import widening
+from gradharness.worker.observe.inductor_stream import InductorStream
 from gradharness.worker.observe.session import note_modes
 from gradharness.worker.observe.side import Nudge, Observation
 from gradharness.worker.state import failure, modes
@@ -155,7 +156,7 @@ class Reference(RoundingRuns):
             if failure.is_out_of_memory(error):
                 threads.stop(threads.NO_ROOM)
             if is_plain and isinstance(error, _OF_A_POOR_COPY):
-                guard.doubt = f"on copies, eager raises {failure.headline(seen.failure.message)}"
+                guard.doubt = f"on copies, eager raises {headline(seen.failure.message)}"
         if threads.here.stopped:
             threads.stop(threads.here.stopped)
         return result

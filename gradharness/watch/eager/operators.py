@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gradharness.watch.eager import draws, in_float64, memory
-from gradharness.watch.eager.inductor_stream import InductorStream
 from gradharness.watch.eager.threads import stop
+from gradharness.worker.observe.inductor_stream import InductorStream
 from gradharness.worker.state.snapshot import has_storage
 
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor", "symm_mem")
@@ -168,6 +168,8 @@ def _facts(func: Any) -> _Facts:
 
 def _may_draw(facts: _Facts, args: Any, kwargs: Any) -> bool:
     """From one of torch's own generators. Any other was copied with the rest of the state."""
+    if facts.name == "dropout":
+        return bool(args[2] and 0 < args[1] < 1)
     if (at := facts.dropout_at) is not None:
         return bool(args[at] if at < len(args) else kwargs.get("dropout_p"))
     return kwargs.get("generator") is None

@@ -15,7 +15,8 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from gradharness.worker.state.failure import describe, headline, is_out_of_memory
+from gradharness.core.text import headline
+from gradharness.worker.state.failure import describe, is_out_of_memory
 
 Answer = TypeVar("Answer")
 

@@ -2,11 +2,13 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gradharness.core import limits, runner_names
 from gradharness.core.case import Case
-from gradharness.core.result import Mismatch
+from gradharness.core.result import Draws, Mismatch
 from gradharness.worker import runners
 from gradharness.worker.compare import resolution
 from gradharness.worker.compare.aspects.record import Reached
@@ -19,7 +21,11 @@ from gradharness.worker.runners.base import Freezing
 _READS_A_MODE = re.compile(r"\bis_(grad|inference_mode|autocast)_enabled\b")
 _OTHER_DRAWS = "the compiler draws other random numbers than eager"
 _NO_REFERENCE = "this device draws other random numbers in float64"
-_PINNED_FOR = (_OTHER_DRAWS, _NO_REFERENCE)
+_HOW_DRAWN = {
+    Draws.INDUCTORS: "eager was given Inductor's",
+    Draws.EAGERS: "it was run again with fallback_random",
+    Draws.PINNED: "they were pinned alike",
+}
 _FOR_INFERENCE = (
     "it is for inference, so calls with grad on, flags, modes and aliases were not compared"
 )
@@ -38,28 +44,35 @@ class Job:
 @dataclass(frozen=True)
 class Comparison:
     mismatches: list[Mismatch]
-    # Each call's pair, with its random operations pinned where they had to be.
+    # For each call, the pair in which its numbers were compared.
     pairs: list[Pair]
     notes: list[str]
     uncompared: list[str]
     resolution: float | None = None
+    # How the sides drew in the first call whose numbers differ.
+    draws: Draws = Draws.OWN
+
+
+class _Call(NamedTuple):
+    pair: Pair
+    # Why its numbers cannot be compared, or nothing.
+    obstacle: str
+    draws: Draws
 
 
 class Build:
-    def __init__(
-        self, job: Job, only: str | None, observer: Observer, pinned: bool = False
-    ) -> None:
+    def __init__(self, job: Job, only: str | None, observer: Observer) -> None:
         self._job, self._observer, self._runner = job, observer, runners.load(job.runner)
         side = Side(
             *(job.case, "eager", job.device, only),
             for_inference=runner_names.spec(job.runner).for_inference,
             warm_up_calls=self._runner.warm_up_calls,
-            pinned=pinned,
             wrapper=runner_names.wrapper(job.runner),
             # Not in the quick runs of a reused process, which are the many.
             listens=job.thorough or not job.case.shares_process,
         )
         self.references = References(replace(side, from_state=not self._runner.is_tracer), observer)
+        self._varying: set[str] = set()
 
     @functools.cached_property
     def transcript(self) -> Transcript:
@@ -92,28 +105,32 @@ class Build:
         return [found for pair in pairs for found in pair.mismatches()]
 
     def compare(self) -> Comparison:
-        pairs, reasons = self._pairs()
+        calls = self._calls(self.references, self.actual, Draws.OWN)
+        pairs = [call.pair for call in calls]
         notes = list(self.references.notes)
         uncompared = [*self.references.uncompared, *self._drop_python_state(pairs)]
         uncompared += [_FOR_INFERENCE] * self.references.side.for_inference
         if any(seen.backward_compiled is False for seen in self.actual):
             uncompared.append("a backward was not compared: it ran no compiled code")
-        numeric, redone = list(pairs), []
-        if drawing := [at for at, reason in enumerate(reasons) if reason in _PINNED_FOR]:
-            pinned = Build(self._job, self.references.side.only, self._observer, pinned=True)
-            again = pinned._pairs()[0]
-            pinned._drop_python_state(again)
-            for at in (at for at in drawing if at < len(again)):
-                if again[at].numbers and again[at].reached >= pairs[at].reached:
-                    notes.append(f"{reasons[at]}, so they were pinned alike")
-                    numeric[at], reasons[at] = again[at], ""
-                    redone += [m for m in again[at].mismatches() if m.kind == "wrong"]
-            noise = resolution.measure(numeric).noise
+        judged = self._with_the_same_draws(calls)
+        numeric, reasons = [call.pair for call in judged], [call.obstacle for call in judged]
+        redone = [
+            (old, new) for old, new in zip(calls, judged, strict=True) if new.draws is not Draws.OWN
+        ]
+        notes += (f"{old.obstacle}, so {_HOW_DRAWN[new.draws]}" for old, new in redone)
+        # These calls' own random numbers have not been judged yet.
+        if unseen := [
+            old.pair
+            for old, new in zip(calls, judged, strict=True)
+            if old.obstacle in (_OTHER_DRAWS, _NO_REFERENCE) and new.draws is not Draws.INDUCTORS
+        ]:
             if self.actual[-1].is_end:
                 uncompared.append("how results vary was not compared: a history is not repeated")
-            elif not self._sample([pairs[at] for at in drawing], noise):
+            elif not self._sample(unseen, resolution.measure(numeric).noise):
                 uncompared.append("how results vary was not compared: a repeat raised or fell back")
-        found = [mismatch for pair in pairs for mismatch in pair.mismatches()] + redone
+        found = [mismatch for pair in pairs for mismatch in pair.mismatches()]
+        wrong = [(new.draws, m) for _, new in redone for m in _wrong_numbers(new.pair)]
+        found += (mismatch for _, mismatch in wrong)
         sensitivity = resolution.measure(numeric)
         uncompared += [f"values were not compared: {reason}" for reason in reasons if reason]
         uncompared += [
@@ -139,46 +156,78 @@ class Build:
             notes.append("judged with no float64 run, in which the case does not run alike")
         both = (sensitivity.resolution, resolution.of_samples(numeric))
         worst = max((each for each in both if each is not None), default=None)
-        return Comparison(found, numeric, notes, uncompared, worst)
+        draws = wrong[0][0] if wrong else Draws.OWN
+        return Comparison(found, numeric, notes, uncompared, worst, draws)
 
     @property
     def _side(self) -> Side:
-        runs = self.references
-        return replace(
-            runs.side,
-            runner=self._job.runner,
-            # The control must agree, so it is as eager as the reference.
-            uncompiled=runs.side.uncompiled and self._job.runner == "eager",
-            own_changes=frozenset().union(*(seen.changed_internals for seen in runs.calls)),
-            state_roots={seen.call: seen.state_roots for seen in runs.calls},
-        )
+        return _compiled(self._job, self.references)
 
     def _single_call(self, call: int, mode: str) -> Observation:
         return self._observer(replace(self._side, single_call=(call, mode))).observations[0]
 
-    def _pairs(self) -> tuple[list[Pair], list[str]]:
-        """Each call's, and for each why its numbers cannot be compared, or nothing."""
-        case, runs = self._job.case, self.references
+    def _calls(self, runs: References, actual: list[Observation], draws: Draws) -> list[_Call]:
+        case = self._job.case
         probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
-        pairs, reasons, drifted = [], [], ""
-        for want, got in in_step(runs.calls, self.actual):
-            reason = drifted
-            if (
-                want.drew
-                and got.returned
-                and not (self._runner.same_random and want.drew == got.drew)
-            ):
-                reason = _OTHER_DRAWS
-            pair = Pair(want, got, runs.eager.options, runs, not reason, probes)
-            if runs.lacks_float64(want.call) and any(m.kind == "wrong" for m in pair.mismatches()):
-                # Nothing says how much of that is rounding.
-                pair, reason = replace(pair, numbers=False), _NO_REFERENCE
-            pairs.append(pair)
-            reasons.append(reason)
+        calls, drifted = [], ""
+        for want, got in in_step(runs.calls, actual):
+            pair = Pair(want, got, runs.eager.options, runs, not drifted, probes)
+            obstacle = drifted
+            if want.drew and got.returned and not self._drew_alike(pair, draws):
+                obstacle = _OTHER_DRAWS
+            elif runs.lacks_float64(want.call) and _wrong_numbers(pair):
+                obstacle = _NO_REFERENCE  # nothing says how much of that is rounding
+            calls.append(_Call(replace(pair, numbers=not obstacle), obstacle, draws))
             # State that parted ways in a call that could not be compared taints every later call.
-            if (reason or not (want.returned and got.returned)) and _state_differs(pairs[-1]):
-                drifted = reason or f"call {want.call} raised and left the state different"
-        return pairs, reasons
+            if (obstacle or not (want.returned and got.returned)) and _state_differs(pair):
+                drifted = obstacle or f"call {want.call} raised and left the state different"
+        return calls
+
+    def _drew_alike(self, pair: Pair, draws: Draws) -> bool:
+        if not (self._runner.same_random and pair.expected.drew == pair.actual.drew):
+            return False
+        # Inductor's seeds can leave the generator in the state in which eager's numbers leave it.
+        may_be_chance = draws is Draws.OWN and self._runner.may_be_inductor
+        return not ((may_be_chance or pair.expected.drew_ambiguously) and _wrong_numbers(pair))
+
+    def _with_the_same_draws(self, calls: list[_Call]) -> list[_Call]:
+        """Each call as it is; or if the sides drew other random numbers, from runs that did not."""
+        judged = list(calls)
+        left = [at for at, c in enumerate(calls) if c.obstacle in (_OTHER_DRAWS, _NO_REFERENCE)]
+        for draws in self._ways_to_draw_alike():
+            if not left:
+                break
+            again = self._drawing(draws)
+            for at in [at for at in left if at < len(again)]:
+                pair = again[at].pair
+                if again[at].obstacle or pair.reached < calls[at].pair.reached:
+                    continue
+                # A fault that shows with Inductor's own numbers stands. A later way can only give
+                # it a repro that needs no gradharness.
+                if judged[at].obstacle or _wrong_numbers(pair):
+                    judged[at] = again[at]
+                if not (draws is Draws.INDUCTORS and _wrong_numbers(pair)):
+                    left.remove(at)
+        return judged
+
+    def _ways_to_draw_alike(self) -> Iterator[Draws]:
+        """The nearest to what a user runs comes first."""
+        if self._runner.may_be_inductor:
+            # A history runs its own backward, in which a checkpoint would draw eager's numbers.
+            if self._job.device == "cpu" and not self.actual[-1].is_end:
+                yield Draws.INDUCTORS
+            yield Draws.EAGERS
+        yield Draws.PINNED
+
+    def _drawing(self, draws: Draws) -> list[_Call]:
+        runs, actual = self.references, self.actual
+        if draws is not Draws.EAGERS:
+            runs = References(replace(runs.side, draws=draws), self._observer)
+        if draws is not Draws.INDUCTORS:
+            actual = self._observer(replace(_compiled(self._job, runs), draws=draws)).observations
+        calls = self._calls(runs, actual, draws)
+        self._drop_python_state([call.pair for call in calls])
+        return calls
 
     def _drop_python_state(self, pairs: list[Pair]) -> list[str]:
         """Takes out the Python state that cannot be held against the compiler, and says which."""
@@ -196,9 +245,9 @@ class Build:
         else:
             # A clock or an address, and whatever else is kept in the same list or dict.
             changed = {where for seen in self.references.calls for where in seen.values}
-            varying = {_holder(m.where) for m in self.unsteady if m.where in changed}
-            self.unsteady = [m for m in self.unsteady if _holder(m.where) not in varying]
-            dropped = {where for where in differing if _holder(where) in varying}
+            self._varying |= {_holder(m.where) for m in self.unsteady if m.where in changed}
+            self.unsteady = [m for m in self.unsteady if _holder(m.where) not in self._varying]
+            dropped = {where for where in differing if _holder(where) in self._varying}
             why = "it varies from one eager run to the next"
         for seen in (side for pair in pairs for side in (pair.expected, pair.actual)):
             seen.values = {
@@ -224,6 +273,21 @@ def builds_of(job: Job, observer: Observer) -> list[Build]:
     first = Build(job, "first", observer)
     _, *others = dict.fromkeys(first.references.eager.options.calls)
     return [first, *(Build(job, mode, observer) for mode in others)]
+
+
+def _compiled(job: Job, runs: References) -> Side:
+    return replace(
+        runs.side,
+        runner=job.runner,
+        # The control must agree, so it is as eager as the reference.
+        uncompiled=runs.side.uncompiled and job.runner == "eager",
+        own_changes=frozenset().union(*(seen.changed_internals for seen in runs.calls)),
+        state_roots={seen.call: seen.state_roots for seen in runs.calls},
+    )
+
+
+def _wrong_numbers(pair: Pair) -> list[Mismatch]:
+    return [mismatch for mismatch in pair.mismatches() if mismatch.kind == "wrong"]
 
 
 def _holder(where: str) -> str:

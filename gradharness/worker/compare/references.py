@@ -34,7 +34,7 @@ class References(RoundingRuns):
         # In float32 a generated program has no step near which rounding could matter.
         is_smooth = side.case.origin is Origin.GENERATED and "bfloat16" not in side.case.source
         super().__init__(self.eager.replay.elements, is_smooth)
-        self.for_inference, self.is_pinned = side.for_inference, side.pinned
+        self.for_inference = side.for_inference
         self.is_generated = bool(side.case.program)
 
     @functools.cached_property

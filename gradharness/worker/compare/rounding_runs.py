@@ -17,7 +17,7 @@ _EFFORT_IF_LARGE = ((0, 0), (1, 2))
 class RoundingRuns(abc.ABC):
     """Each is made when it is first needed."""
 
-    for_inference = is_pinned = is_generated = False
+    for_inference = is_generated = False
 
     def __init__(self, elements: int, one_is_enough: bool = False) -> None:
         """`elements` is the size of the inputs and the state."""

@@ -2,23 +2,26 @@
 
 from dataclasses import replace
 
+from gradharness.core.case import Origin
 from gradharness.core.result import (
     AUTOGRAD_CHECK,
     CallResult,
+    Draws,
     Mismatch,
     Outcome,
     Remarks,
     Replay,
     Status,
 )
+from gradharness.core.text import headline
 from gradharness.worker import runners
+from gradharness.worker.compare.aspects import without_notes
 from gradharness.worker.compare.build import Build, Comparison, Job
 from gradharness.worker.compare.extent import measure
 from gradharness.worker.compare.resolution import has_numbers
 from gradharness.worker.observe.side import Observation, in_step
 from gradharness.worker.runners.as_compiled import AsCompiled, backend_of
 from gradharness.worker.state.backward import cotangent_seed
-from gradharness.worker.state.failure import headline
 
 _MOST_NOTES = 10
 
@@ -26,13 +29,16 @@ _MOST_NOTES = 10
 def settle(job: Job, builds: list[Build]) -> Outcome:
     comparisons = [build.compare() for build in builds]
     mismatches = sorted((m for each in comparisons for m in each.mismatches), key=lambda m: m.call)
+    noted: list[Mismatch] = []
+    if job.case.origin is Origin.USER:
+        mismatches, noted = without_notes(mismatches)
     both = (pair for b in builds for pair in in_step(b.references.calls, b.actual))
     expected, actual = zip(*sorted(both, key=lambda pair: pair[0].call), strict=True)
     resolutions = [each.resolution for each in comparisons if each.resolution is not None]
     # An eager that varies would pass its variation off as rounding, so check it then too.
     doubted = mismatches or any(pair.excused for each in comparisons for pair in each.pairs)
     if unsteady := [found for build in builds if doubted for found in build.unsteady]:
-        status, detail = Status.FLAKY, f"eager disagrees with itself: {_summary(unsteady[0])}"
+        status, detail = Status.FLAKY, f"eager disagrees with itself: {unsteady[0].sentence}"
         mismatches = []
     else:
         status, detail = _status(mismatches, actual)
@@ -55,7 +61,11 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
     extent = measure(job, builds)
     if extent and job.case.is_written:
         uncompared[:0] = [*extent.shortfall, *job.case.omitted]
-    notes = [*uncompared, *dict.fromkeys(note for each in comparisons for note in each.notes)]
+    notes = [
+        *(each.sentence for each in noted[:1]),
+        *uncompared,
+        *dict.fromkeys(note for each in comparisons for note in each.notes),
+    ]
     # A named history raises in eager only where it sets out to.
     eager_errors = [
         seen.failure.message for seen in expected if seen.failure and not job.case.history
@@ -76,6 +86,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         executors=tuple(sorted({name for seen in actual for name in seen.executors})),
         extent=extent,
         remarks=_remarks(builds) if mismatches or job.case.turned_off else None,
+        noted=tuple(noted),
         graph_digests=builds[0].transcript.graph_digests,
     )
 
@@ -99,7 +110,7 @@ def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tupl
             return Status.ERROR, f"{found.moment}: {headline(found.actual)}"
     if mismatches:
         more = f" (and {len(mismatches) - 1} more)" if len(mismatches) > 1 else ""
-        return Status.MISMATCH, _summary(mismatches[0]) + more
+        return Status.MISMATCH, mismatches[0].sentence + more
     for seen in actual:
         if seen.failure and seen.failure.refused:
             return Status.UNSUPPORTED, headline(seen.failure.message)
@@ -148,7 +159,7 @@ def _replay(
         for name, seen in (outputs | kept).items()
         if options.backward and seen.kind == "tensor" and not options.ignores(name)
     )
-    runs = (pair.references for each in comparisons for pair in each.pairs)
+    drawn = (each.draws for each in comparisons if each.draws is not Draws.OWN)
     runner, has_parts = runners.load(job.runner), build.references.eager.has_compiled_parts
     return replace(
         build.references.eager.replay,
@@ -156,15 +167,8 @@ def _replay(
         compile_keywords=tuple(f"{k}={v!r}" for k, v in runner.keywords(options).items()),
         backend=backend_of(options, has_parts) if isinstance(runner, AsCompiled) else "",
         drew=any(call.drew for call in expected),
-        pinned=any(each and each.is_pinned for each in runs),
+        draws=next(drawn, Draws.OWN),
         has_compiled_parts=has_parts,
         returns_tensors=all(seen.kind == "tensor" for seen in outputs.values()),
         outputs=roots if outputs else None,
-    )
-
-
-def _summary(found: Mismatch) -> str:
-    return (
-        f"{found.moment}: {found.aspect} of {found.where}: "
-        f"expected {headline(found.expected)}, got {headline(found.actual)}"
     )

@@ -9,7 +9,7 @@ import torch
 from gradharness.core import limits
 from gradharness.core.case import grad_mode
 from gradharness.core.conventions import CALL_SEED, INPUT_SEED
-from gradharness.core.result import Replay
+from gradharness.core.result import Draws, Replay
 from gradharness.worker.observe import steady
 from gradharness.worker.observe.randomness import draws_since, reseed
 from gradharness.worker.observe.session import OUTPUT, Session, gradient_of
@@ -44,7 +44,7 @@ class Calls:
                 observations.append(seen := run(Observation(index, wanted[index]), inputs))
                 if seen.broke_process:
                     break
-        is_plain = side.own_changes is not None and not (side.sampled or side.pinned)
+        is_plain = side.own_changes is not None and not side.sampled and side.draws is Draws.OWN
         if is_plain and not observations[-1].broke_process:
             # Last, so that the extra calls change nothing that is compared.
             for seen in {seen.ambient: seen for seen in reversed(observations)}.values():

@@ -6,7 +6,8 @@ import os
 import torch
 
 from gradharness.core.conventions import GPU_SHARE_VARIABLE
-from gradharness.worker.state.failure import describe, headline
+from gradharness.core.text import headline
+from gradharness.worker.state.failure import describe
 
 PROBE = "torch.cuda.synchronize()"
 

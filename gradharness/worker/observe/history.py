@@ -16,6 +16,7 @@ from gradharness.core import limits
 from gradharness.core.case import NAMED_HISTORY, Origin
 from gradharness.core.conventions import CALL_SEED
 from gradharness.core.result import END_OF_HISTORY, Replay
+from gradharness.core.text import headline
 from gradharness.worker.observe import gpu
 from gradharness.worker.observe.randomness import random_state, reseed
 from gradharness.worker.observe.session import OUTPUT, Session, note_modes
@@ -23,7 +24,6 @@ from gradharness.worker.observe.side import Observation, Unfit
 from gradharness.worker.runners import Compiled
 from gradharness.worker.state import modes
 from gradharness.worker.state.changes import Before
-from gradharness.worker.state.failure import headline
 from gradharness.worker.state.load import Inputs
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place

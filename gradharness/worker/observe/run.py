@@ -2,6 +2,9 @@
 
 import contextlib
 
+import torch._inductor.config
+
+from gradharness.core.result import Draws
 from gradharness.worker.observe.calls import Calls
 from gradharness.worker.observe.history import History
 from gradharness.worker.observe.session import Announce, Session
@@ -23,6 +26,8 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         stack.enter_context(session.loaded.configured())
         if side.runner != "eager":
             stack.enter_context(switches.turned_off(side.case.turned_off))
+        if side.draws in (Draws.EAGERS, Draws.PINNED):
+            stack.enter_context(torch._inductor.config.patch(fallback_random=True))
         listener = stack.enter_context(remarks.listening()) if side.listens else None
         observations, replay = (History if session.loaded.history_name else Calls)(session).run()
         is_distributed = distributed.is_in_use()

@@ -12,9 +12,10 @@ import torch
 from gradharness.core import limits
 from gradharness.core.case import Origin
 from gradharness.core.conventions import LOAD_SEED
-from gradharness.core.result import Replay
+from gradharness.core.result import Draws, Replay
 from gradharness.worker import runners
 from gradharness.worker.observe import gpu, operations, pinning
+from gradharness.worker.observe.inductor_stream import InductorRandom
 from gradharness.worker.observe.randomness import reseed
 from gradharness.worker.observe.side import Observation, Side
 from gradharness.worker.observe.survey import Surveyor
@@ -114,7 +115,7 @@ class Session:
         """In the modes that are in force. `raised` is given the error, if there is one."""
         output = None
         wide = float64_default() if self.side.wide_default else contextlib.nullcontext()
-        with wide, self.pins():
+        with wide, self.pins() as stream:
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self.compiled is None and self._build_failure is None:
                 state, options = State.of(self.loaded.fn), self.loaded.options
@@ -143,6 +144,7 @@ class Session:
                 seen.freezing, seen.executors = compiled.freezing(), compiled.executors()
                 remarks.printed(compiled.graph)
             note_modes(seen)
+        seen.drew_ambiguously = isinstance(stream, InductorRandom) and stream.is_ambiguous
         return output
 
     def record(
@@ -189,10 +191,11 @@ class Session:
             seen.broke_process = self._is_lost = True
         return self._is_lost
 
-    def pins(self) -> contextlib.AbstractContextManager[None]:
-        if not self.side.pinned:
-            return contextlib.nullcontext()
-        return pinning.pinned(State.of(self.loaded.fn).globals)
+    def pins(self) -> contextlib.AbstractContextManager[object]:
+        """Around the case's own code, in which the random operators may have to be replaced."""
+        if self.side.draws is Draws.PINNED:
+            return pinning.pinned(State.of(self.loaded.fn).globals)
+        return InductorRandom() if self.side.draws is Draws.INDUCTORS else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradharness.core.case import Case
 from gradharness.core.options import Options
-from gradharness.core.result import END_OF_HISTORY, Remarks, Replay
+from gradharness.core.result import END_OF_HISTORY, Draws, Remarks, Replay
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import Snapshot
@@ -44,8 +44,7 @@ class Side:
     wide_default: bool = False
     # How the state and inputs are moved before that.
     nudge: Nudge | None = None
-    # Put fixed patterns in place of the random operations.
-    pinned: bool = False
+    draws: Draws = Draws.OWN
     # Run as eager what the case compiles itself.
     uncompiled: bool = False
     # Whether every other call's cotangents are laid out otherwise than contiguously.
@@ -118,6 +117,8 @@ class Observation:
     cache_miss: str = ""
     # A digest of the random state after the call, or nothing if the call drew no numbers.
     drew: str = ""
+    # Whether, drawing as Inductor does, it could have reached that state with other numbers.
+    drew_ambiguously: bool = False
     # Whether a later call in the same process would give false mismatches.
     broke_process: bool = False
     failed_when_repeated: bool = False

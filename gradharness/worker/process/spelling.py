@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from gradharness.core.case import Case
-from gradharness.worker.state.failure import headline, text_of
+from gradharness.core.text import headline
+from gradharness.worker.state.failure import text_of
 
 # In an operator's code, its first tensor.
 OPERAND = "{a}"

@@ -15,14 +15,16 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
 from gradharness.worker.runners.base import Unavailable
-from gradharness.worker.runners.dynamo import configure_dynamo
 from gradharness.worker.runners.export import Export
+from gradharness.worker.runners.tuning import skip_bookkeeping
 
 # Inductor writes a constant of up to this many elements into the code, and never reads it again.
 _INLINED = 8
 
 
 class AotInductor(Export):
+    may_be_inductor = True
+
     def __init__(self) -> None:
         # One build serves both modes with grad off, as one package does where it is deployed.
         super().__init__("once")
@@ -34,7 +36,7 @@ class AotInductor(Export):
                 f"in torch {torch.__version__} a package cannot be given the model's own tensors, "
                 "so its state cannot be compared"
             )
-        configure_dynamo()
+        skip_bookkeeping()
 
     def finish(self, program: ExportedProgram) -> Callable[..., Any]:
         built_for = _signature(program.example_inputs[0])

@@ -17,17 +17,19 @@ from gradharness.worker.runners.dynamo import (
     ANY_GRAPH_BREAK,
     BACKENDS,
     NOT_IMPLEMENTED,
-    configure_dynamo,
+    start_afresh,
 )
 from gradharness.worker.runners.graphs import Graphs
-from gradharness.worker.runners.tuning import import_ahead
+from gradharness.worker.runners.tuning import import_ahead, skip_bookkeeping
 from gradharness.worker.state import remarks
 from gradharness.worker.state.compiled import compile_with, is_compiled
 
 
 class AsCompiled(Runner):
+    may_be_inductor = True
+
     def __init__(self, *variants: str) -> None:
-        configure_dynamo()
+        skip_bookkeeping()
         import_ahead("torch.distributed.tensor.experimental")
         self._graphs, self._compiles = Graphs(), Counter()
         compile_graph: Callable[..., Any] = OutputGraph.call_user_compiler
@@ -43,7 +45,7 @@ class AsCompiled(Runner):
         return options.torch_compile
 
     def reset(self) -> None:
-        torch.compiler.reset()
+        start_afresh()
 
     def build(self, subject: Subject) -> Compiled:
         keywords = self.keywords(subject.options)

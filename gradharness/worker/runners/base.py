@@ -121,6 +121,8 @@ class Runner(abc.ABC):
     one_build_per_mode = False
     # Whether compiled code draws the same random numbers as eager from the same seed.
     same_random = True
+    # If so, it may take seeds from the generator in place of numbers, as Inductor does.
+    may_be_inductor = False
     # If so, repeated calls are profiled, which is the only way to see its guards fall back.
     may_run_torchscript = False
     # Whether `build` only reads the source, so that a refusal leaves nothing behind in the process.

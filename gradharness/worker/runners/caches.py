@@ -1,8 +1,4 @@
-"""`inductor+cached`: compiles from graph caches that were filled under the other ambient modes.
-
-Every other runner has these caches off. A key that leaves the mode out would serve a graph that was
-compiled under `no_grad` to a training step, in another process and days later.
-"""
+"""Inductor's and AOTAutograd's graph caches: empty for each case, or filled for `+cached`."""
 
 import contextlib
 import os
@@ -15,25 +11,49 @@ import torch
 
 # Private, in 2.6 and later: the caches have no public switches, counters or place of their own.
 import torch._functorch.config
-import torch._inductor.config
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map_only
 
 from gradharness.core import conventions
 from gradharness.core.case import AMBIENT_MODES, grad_mode
+from gradharness.core.text import headline
 from gradharness.worker.runners.base import Compiled, Refusal, Subject
 from gradharness.worker.runners.wrapper import stand_in
 from gradharness.worker.state import modes
 from gradharness.worker.state.backward import backward, roots
-from gradharness.worker.state.failure import describe, headline
+from gradharness.worker.state.failure import describe
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
 
 NOT_WARMED = Refusal(r"^NotImplementedError: the cache could not be warmed", ("build",))
 
 
+def start_empty() -> None:
+    """Moves both to a folder of this process's own, so that no result depends on an earlier case.
+
+    Built kernels stay in the shared folder, since each is found by its whole source.
+    """
+    if not (scratch := os.environ.get(conventions.SCRATCH_VARIABLE)):
+        return  # this is a repro, and no worker
+    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+    from torch._inductor.codecache import FxGraphCache
+
+    folder = os.path.join(scratch, str(os.getpid()))
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+    for cache in (FxGraphCache, AOTAutogradCache):
+        place = os.path.join(folder, cache.__name__)
+        cache._get_tmp_dir = staticmethod(lambda place=place: place)  # type: ignore[method-assign]
+
+
 def warm(subject: Subject, compile_anew: Callable[[], Callable[..., Any]]) -> None:
-    _start_empty()
+    """Fills the caches under the other ambient modes.
+
+    A key that leaves the mode out would serve a graph that was compiled under `no_grad` to a
+    training step, in another process and days later.
+    """
+    # Torch 2.6 has AOTAutograd's off by default.
+    torch._functorch.config.enable_autograd_cache = True
     own = grad_mode(modes.current())
     for mode in (mode for mode in AMBIENT_MODES if mode != own):
         try:
@@ -62,18 +82,3 @@ def _look_ups() -> int:
     return int(
         graphs["fxgraph_cache_hit"] + graphs["fxgraph_cache_miss"] + autograd["autograd_cache_hit"]
     )
-
-
-def _start_empty() -> None:
-    """In a folder of this process's own, while the compiled kernels stay in the shared one."""
-    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-    from torch._inductor.codecache import FxGraphCache
-
-    folder = os.path.join(os.environ[conventions.SCRATCH_VARIABLE], str(os.getpid()))
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(folder)
-    for cache in (FxGraphCache, AOTAutogradCache):
-        place = os.path.join(folder, cache.__name__)
-        cache._get_tmp_dir = staticmethod(lambda place=place: place)  # type: ignore[method-assign]
-    torch._inductor.config.fx_graph_cache = True
-    torch._functorch.config.enable_autograd_cache = True

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-# Private, in 2.6 and later: torch.compiler has no way to look up a backend or to set these options.
+# Private, in 2.6 and later: torch.compiler has no way to look up a backend or its options.
 import torch._dynamo
-import torch._functorch.config
-import torch._inductor.config
+import torch._inductor
 
 from gradharness.core.options import Options
 from gradharness.core.runner_specs import OPTIONS
@@ -65,7 +64,8 @@ class TorchCompile(Runner):
         if backend not in BACKENDS:
             self.refusals = (NOT_IMPLEMENTED,)
             self.may_run_torchscript = True
-        configure_dynamo()
+        self.may_be_inductor = backend not in ("eager", "aot_eager")
+        skip_bookkeeping()
         import_ahead("torch.distributed.tensor.experimental")
         if backend == "inductor":
             import_ahead(*OF_INDUCTOR)
@@ -100,8 +100,7 @@ class TorchCompile(Runner):
         return is_break or super().is_refusal(error, stage)
 
     def reset(self) -> None:
-        # Functions decorated with no_grad share one code object, and so one recompile budget.
-        torch.compiler.reset()
+        start_afresh()
 
     def build(self, subject: Subject) -> Compiled:
         # Dynamo's own counters miss the recompile limit, skipped frames and suppressed errors.
@@ -163,12 +162,11 @@ def compile_options(variants: tuple[str, ...]) -> dict[str, Any]:
     return {option.name: True for option in OPTIONS if option.name in variants}
 
 
-def configure_dynamo() -> None:
-    torch._inductor.config.fallback_random = True
-    # With graph caches on, a result would depend on which cases this machine has run before.
-    torch._inductor.config.fx_graph_cache = False
-    torch._functorch.config.enable_autograd_cache = False
-    skip_bookkeeping()
+def start_afresh() -> None:
+    """Makes dynamo forget earlier cases, and gives the next one empty graph caches."""
+    # Functions decorated with no_grad share one code object, and so one recompile budget.
+    torch.compiler.reset()
+    caches.start_empty()
 
 
 def _find_backend(name: str) -> Backend:

@@ -12,17 +12,18 @@ import torch
 import torch._dynamo
 
 from gradharness.core import patches
+from gradharness.core.text import headline
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.dynamo import (
     GRAPH_BREAK,
     NOT_FROM_A_KERNEL,
     compile_options,
-    configure_dynamo,
+    start_afresh,
 )
 from gradharness.worker.runners.graphs import Graphs
-from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead
+from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
 from gradharness.worker.state import remarks
-from gradharness.worker.state.failure import describe, headline
+from gradharness.worker.state.failure import describe
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places
 # where Thunder gives that type to whatever it caught.
@@ -115,7 +116,7 @@ class ThunderFX(Thunder):
         super().__init__()
         self.options = compile_options(variants)
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
-        configure_dynamo()
+        skip_bookkeeping()
         import_ahead(*OF_INDUCTOR)  # for Thunder's fallback
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
@@ -123,7 +124,7 @@ class ThunderFX(Thunder):
             self.shims += (patches.EAGER_GRAPH_MODULES.name,)
 
     def reset(self) -> None:
-        torch.compiler.reset()
+        start_afresh()
 
     def build(self, subject: Subject) -> Compiled:
         compiler, graphs = self.thunder.dynamo.ThunderCompiler(), Graphs()

@@ -106,8 +106,3 @@ def describe(error: BaseException) -> str:
     if len(text) > limits.MESSAGE_CHARACTERS:
         return text[: limits.MESSAGE_CHARACTERS] + " ..."
     return text
-
-
-def headline(message: str) -> str:
-    """The start of a message, on one line."""
-    return " ".join(message.split("\n\n")[0].split())[:300]

@@ -20,7 +20,8 @@ import torch
 
 from gradharness.core.case import NAMED_HISTORY, Case
 from gradharness.core.options import BadOption, Options
-from gradharness.worker.state.failure import describe, headline
+from gradharness.core.text import headline
+from gradharness.worker.state.failure import describe
 
 _INDEX = re.compile(
     r"(?i)i|it|iter|iteration|(call|step)(_?(number|num|no))?|((call|step|batch)_?)?(index|idx)"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import torch
 
 from gradharness.core.case import AUTOCAST, grad_mode
-from gradharness.worker.state.failure import describe, headline
+from gradharness.core.text import headline
+from gradharness.worker.state.failure import describe
 
 INFERENCE = "torch.is_inference_mode_enabled()"
 

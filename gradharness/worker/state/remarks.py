@@ -18,6 +18,7 @@ from torch._dynamo.utils import counters
 
 from gradharness.core import limits, runner_names
 from gradharness.core.result import Raised, Remarks
+from gradharness.core.text import headline
 from gradharness.worker.state import failure
 
 # These are given for every program, or for a name in it, and say nothing of its results.
@@ -126,7 +127,7 @@ def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -
 
 def _warned(source: str, message: str) -> None:
     if _listener and not _BLANKET.search(message):
-        _listener.add("warnings", f"{source}: {failure.headline(failure.steady(message))}")
+        _listener.add("warnings", f"{source}: {headline(failure.steady(message))}")
 
 
 def _graph_breaks() -> int:

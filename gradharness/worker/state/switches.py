@@ -22,7 +22,7 @@ _LEFT_ON = re.compile(
     # Without them the compiler fails on its own code, which would cost every sweep a bisection.
     r"|^fake_tensor_(allow_meta|disable_inference_mode)$|^enable_faithful_generator_behavior$"
     # They are for hardware that gradharness does not run on, or a runner sets them itself.
-    r"|^(rocm|cutlass|xpu)\.|^fallback_random$|^freezing$|^triton\.cudagraphs$"
+    r"|^(rocm|cutlass|xpu)\.|^freezing$|^triton\.cudagraphs$"
 )
 
 

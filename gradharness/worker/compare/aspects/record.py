@@ -113,6 +113,8 @@ class Aspect:
     ends_call: bool = False
     persists: bool = False
     inherited: bool = True
+    # Whether, in a user's own code, a difference is only noted and fails nothing.
+    is_note: bool = False
 
     def kind(self, name: str) -> Kind:
         return next(kind for kind in self.kinds if fnmatchcase(name, kind.pattern))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gradharness.core.finding import Severity
 from gradharness.worker.compare.aspects.record import (
@@ -348,8 +348,8 @@ def aliasing(pair: Pair) -> Iterator[Difference]:
 
 
 _SHARING = Reading("len({t.untyped_storage().data_ptr() for t in ($access)}) == 1")
-# An update of one then reaches the other, or fails to.
-_THROUGH_ALIAS = ("mutation:version",)
+# An update of one then reaches the other, or fails to. And a copy has strides of its own.
+_THROUGH_ALIAS = ("mutation:version", "layout:strides")
 ASPECTS.add(
     Aspect(
         "aliasing",
@@ -377,5 +377,40 @@ ASPECTS.add(
         ),
         needs=Reached.RETURN,
         not_for_inference=("*",),
+    )
+)
+
+
+def strides(tensor: Any) -> list[int] | None:
+    """Those that say where an element lies, so none for a dimension of one element."""
+    if str(tensor.layout) != "torch.strided" or tensor.is_nested or not tensor.numel():
+        return None
+    return [step * (size > 1) for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
+
+
+def layout(pair: Pair) -> Iterator[Difference]:
+    """An output's strides, on which a later `view` depends."""
+    for where, want, got in pair.paired("outputs"):
+        had, has = want.properties.get("layout"), got.properties.get("layout")
+        if want.form == got.form and None not in (had, has) and had != has:
+            yield Difference("strides", where, f"strides {had}", f"strides {has}", want.access)
+
+
+ASPECTS.add(
+    Aspect(
+        "layout",
+        layout,
+        Severity.LOW,
+        (
+            Kind(
+                "strides",
+                "{subject} gives {output} other strides",
+                Reading("list($access.stride())"),
+            ),
+        ),
+        needs=Reached.RETURN,
+        observe=strides,
+        not_for_inference=("*",),
+        is_note=True,
     )
 )

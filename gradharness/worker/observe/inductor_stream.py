@@ -5,12 +5,17 @@ Philox 4x32 of that seed and the element's place. It is worked out here with pla
 compiling anything would show in the program's caches.
 """
 
+import functools
+import importlib
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+
+# Private, in 2.6 and later: nothing public sees operators.
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # From "Parallel random numbers: as easy as 1, 2, 3" (Salmon and others, 2011).
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
@@ -25,6 +30,16 @@ Numbers = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 def is_possible() -> bool:
     """Whether Inductor has compiled or loaded anything."""
     return "torch._inductor.compile_fx" in sys.modules
+
+
+def is_ambiguous(sizes: Sequence[int], as_inductor: int) -> bool:
+    """Whether a generator could end in Inductor's state although the numbers were others.
+
+    `sizes` are those of the random operators' results, and `as_inductor` counts the operators that
+    took a seed. Inductor takes all its seeds first, so beside other draws their order is unknown.
+    """
+    # Two numbers take as much from the generator as one seed does.
+    return as_inductor > 0 and (as_inductor < len(sizes) or min(sizes) <= 2)
 
 
 class InductorStream:
@@ -42,6 +57,11 @@ class InductorStream:
             return None
         if name == "bernoulli_.float":
             return self._dropout_mask(args[0], 1 - (*args, 0.5)[1])
+        if name == "dropout":
+            tensor, rate, is_training = args
+            if not (is_training and 0 < rate < 1):
+                return None
+            return tensor * self._dropout_mask(torch.empty_like(tensor), rate) * (1 / (1 - rate))
         state = torch.get_rng_state()
         result = own()
         torch.set_rng_state(state)
@@ -67,10 +87,40 @@ class InductorStream:
         return like.copy_(self._masks[key])
 
 
-# Eager's dropout on a CPU fills its mask with the first.
+class InductorRandom(TorchDispatchMode):
+    """A context in which eager code on a CPU draws the random numbers that Inductor would."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._stream, self._as_inductor = InductorStream(), 0
+        self._sizes: list[int] = []
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return is_ambiguous(self._sizes, self._as_inductor)
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        own = functools.partial(func, *args, **(kwargs or {}))
+        is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+        if not is_random or own.keywords.get("generator") is not None:
+            return own()
+        before = torch.get_rng_state()
+        result = self._stream.run(func.__name__.removesuffix(".default"), args, own)
+        self._as_inductor += result is not None
+        result = own() if result is None else result
+        if not before.equal(torch.get_rng_state()):
+            self._sizes.append((result[0] if isinstance(result, tuple) else result).numel())
+        return result
+
+
+# Eager's dropout on a CPU fills its mask with the first. In inference mode it is the second.
 _OPERATORS = (
-    *("bernoulli_.float", "native_dropout", "rand", "rand_like", "randn", "randn_like"),
-    *("uniform_", "normal_"),
+    *("bernoulli_.float", "dropout", "native_dropout"),
+    *("rand", "rand_like", "randn", "randn_like", "uniform_", "normal_"),
 )
 
 
@@ -82,7 +132,7 @@ def _drawn(like: torch.Tensor, seed: int, numbers: Numbers) -> torch.Tensor:
     places = torch.arange(like.numel(), device="cpu").split(_CHUNK)
     flat = torch.cat([numbers(*_philox(seed, chunk)) for chunk in places])
     # Private: before it came, elements were counted by their indices and not as they lie in memory.
-    if hasattr(sys.modules.get("torch._inductor.decomposition"), "_rand_like"):
+    if hasattr(importlib.import_module("torch._inductor.decomposition"), "_rand_like"):
         return flat.as_strided(like.shape, torch.empty_like(like, device="meta").stride())
     return flat.view(like.shape)
 
