@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from gradharness.core.finding import Known, Label, Member, State
 from gradharness.core.result import CallResult, Mismatch, Outcome, Status
+from gradharness.grammar.naming import program_of
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program, Step
 from gradharness.report.verdict import judge
@@ -115,6 +116,29 @@ def test_a_fault_that_shares_a_statement_with_another_is_found(made_up_run):
     case = to_case(Program((SIN, Step("view"), Step("detach")), calls=("grad",)))
     triggers = [set(f.trigger) for f in made_up_run([case], ["export"], outcome).findings]
     assert sorted("detach" in trigger for trigger in triggers) == [False, True]
+
+
+def test_a_new_fault_in_a_drawn_program_is_not_taken_for_an_accepted_one(made_up_run, accept):
+    """Its statements are like the accepted fault's, and it has the same symptom."""
+    wrong = replace(WRONG, aspect="value", where="output")
+
+    def before(case, runner, fresh):
+        has_both = all(word in case.source for word in (".t()", ".detach()"))
+        return giving(*[wrong] * (has_both and runner == "aot_eager"), where="")(
+            case, runner, fresh
+        )
+
+    def after(case, runner, fresh):
+        is_planted = "parameter_data+add" in case.id and runner == "aot_eager"
+        return (giving(wrong, where="") if is_planted else before)(case, runner, fresh)
+
+    known = to_case(program_of("sin+view+detach@grad"))
+    drawn = to_case(program_of("_mul_tied+view_data+add_nonleaf+parameter_data+add"))
+    run = made_up_run(
+        [drawn], ["aot_eager"], after, accept(made_up_run([known], ["aot_eager"], before))
+    )
+    assert "new" in verdict(run)[0]
+    assert judge(run).exit_status == 1
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,21 @@ function_mode = _only_with("t", _leaving(lambda: torch.device("cpu").__enter__()
 crash = _only_with("t", _die)
 
 
+def wrong_rate_with_own_stream(module, inputs):
+    """Inductor, with a fault that `fallback_random` would hide."""
+    from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx
+
+    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.dropout):
+        if os.getenv("PLANTED", "1") and not config.fallback_random:
+            node.args = (node.args[0], node.args[1] + 0.01, *node.args[2:])
+    module.recompile()
+    return compile_fx(module, inputs)
+
+
+layout = _after(lambda out: out.mT.contiguous().mT if out.ndim == 2 else out)
+
+
 def loses_aliasing(module, inputs):
     return lambda *args: module(*(arg.clone() for arg in args))
 

@@ -78,9 +78,9 @@ def test_every_test_is_whole(printed, smoke_cases, user_case, tmp_path):
 
 
 def test_a_test_is_in_its_projects_style(printed, smoke_cases):
-    torchs, thunders = (printed(smoke_cases[0], runner) for runner in ("inductor", "thunder"))
+    torchs, thunders = (printed(smoke_cases[0], r) for r in ("inductor+freezing", "thunder"))
     assert torchs.startswith('# Owner(s): ["oncall: pt2"]\n')
-    assert '    @torch._inductor.config.patch("fallback_random", True)\n' in torchs
+    assert '    @torch._inductor.config.patch("freezing", True)\n' in torchs
     assert "        def fn(" in torchs
     assert torchs.endswith("    run_tests()\n")
     assert "\ndef test_" in thunders

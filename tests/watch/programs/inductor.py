@@ -21,6 +21,13 @@ def dropout_and_noise():
 
 
 @scene
+def dropout_in_inference_mode():
+    """agree"""
+    with torch.inference_mode():
+        return torch.compile(lambda x: functional.dropout(x, 0.3))(torch.ones(99)).sum()
+
+
+@scene
 def a_wrong_rate():
     """mismatch"""
 

@@ -88,6 +88,7 @@ DIFFERENCES = [
     ({"output": False}, {"output": True}, "observed_flag:reads_true"),
     ({}, {"output": ONES * 2}, "value:wrong"),
     ({}, {"output": ONES.double()}, "value:form"),
+    ({}, {"output": torch.ones(4)[::2]}, "layout:strides"),
     ({}, {"state": ONES * 2}, "mutation:wrong"),
     ({}, {"state": None}, "mutation:absent"),
     ({}, {"state": torch.ones(2, requires_grad=True)}, "mutation:requires_grad_gained"),

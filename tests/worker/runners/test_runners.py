@@ -157,6 +157,7 @@ def test_dropout_is_compared_and_raises_no_false_alarm(evaluate, runner):
     assert outcome.status is Status.AGREE, outcome.detail
     assert not outcome.uncompared
     assert ("pinned" in outcome.detail) == runner.startswith("thunder")
+    assert ("eager was given Inductor's" in outcome.detail) == (runner == "inductor")
 
 
 def test_a_more_precise_result_is_not_a_mismatch(evaluate):
