@@ -14,11 +14,11 @@ from benchmarks import faults, models, watched_models
 from benchmarks.measure import judge
 from gradharness.core.result import FAILING, Outcome, Status
 from gradharness.worker.runners import Runner, Subject
+from gradharness.worker.setup.load import LoadedCase
 from gradharness.worker.state import modes
-from gradharness.worker.state.load import LoadedCase
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 REPORTED, HARMLESS, MISSED = "reported", "changes nothing", "MISSED"
 
@@ -108,7 +108,7 @@ def _direct(model: models.Model, runner: Runner) -> Iterator[tuple[str, object]]
     case = LoadedCase(model.case, "cpu")
     for call, mode in enumerate(case.options.calls):
         inputs = case.inputs(call)
-        state = State.of(case.fn, inputs)
+        state = WatchedState.of(case.fn, inputs)
         for tensor in state.tensors.values():
             tensor.grad = None
         versions = {p.name: t._version for p, t in state.tensors.items() if not t.is_inference()}
@@ -125,7 +125,7 @@ def _direct(model: models.Model, runner: Runner) -> Iterator[tuple[str, object]]
         except RuntimeError as error:
             yield f"the error of call {call}", str(error)
             continue
-        for place, t in itertools.chain(outputs, State.of(case.fn, inputs).tensors.items()):
+        for place, t in itertools.chain(outputs, WatchedState.of(case.fn, inputs).tensors.items()):
             name = f"{place.name} in call {call}"
             written = not t.is_inference() and t._version > versions.get(place.name, math.inf)
             yield f"the flags of {name}", (t.dtype, t.requires_grad, t.is_inference(), written)

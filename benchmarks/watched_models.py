@@ -24,11 +24,11 @@ from gradharness.collect import watched
 from gradharness.core import conventions, watch_log
 from gradharness.core.result import Outcome
 from gradharness.watch import hooks, log
+from gradharness.worker.setup.load import LoadedCase
 from gradharness.worker.state import modes
-from gradharness.worker.state.load import LoadedCase
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 STEPS, FIRST_FAULTY_STEP = 33, 20
 _RATE = 0.01
@@ -115,7 +115,7 @@ def _training(
 
 
 def _one_call(case, step, inputs, mode: str, name: str) -> Iterator[tuple[str, object]]:
-    tensors = State.of(case.fn, inputs).tensors
+    tensors = WatchedState.of(case.fn, inputs).tensors
     versions = {p.name: t._version for p, t in tensors.items() if not t.is_inference()}
     with modes.ambient(mode):
         output = step(*inputs.args, **inputs.kwargs)
@@ -125,7 +125,7 @@ def _one_call(case, step, inputs, mode: str, name: str) -> Iterator[tuple[str, o
     generator = torch.Generator().manual_seed(now.step)
     weights = (torch.randn(t.shape[::-1], generator=generator).to(t).T for t in tracked)
     torch.autograd.backward(tracked, list(weights))
-    tensors = State.of(case.fn, inputs).tensors
+    tensors = WatchedState.of(case.fn, inputs).tensors
     for place, t in (*outputs, *tensors.items()):
         written = not t.is_inference() and t._version > versions.get(place.name, t._version)
         flags = t.dtype, t.requires_grad, t.is_inference(), written

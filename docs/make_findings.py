@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import GeneratedCase, curated_folder
 from gradharness.core.finding import Finding, Severity
 from gradharness.core.result import Mismatch, Outcome, Status, Target
 from gradharness.core.text import in_markdown, markdown_table
@@ -113,7 +113,7 @@ def as_finding(entry: known.Entry, match: known.Match) -> Finding:
     kind += ":" * kind.endswith("raises")  # of any type
     found, nothing = Mismatch(0, "grad", aspect, kind, "", "", ""), Outcome(Status.MISMATCH, "")
     identity = "", "", Target(entry.runner, "cpu", ""), found.symptom, (), Severity.LOW, False
-    witness = Case("", "", Origin.GENERATED)
+    witness = GeneratedCase("", "", "")
     return Finding(*identity, witness, nothing, found, known=entry.known, diagnosis=match.diagnosis)
 
 
@@ -155,7 +155,7 @@ def section(number: int, stem: str, heading: str, entry: known.Entry, python: st
         "Blamed on": f"`{entry.runner}`, {entry.known.history}",
         "Also hits": hits,
         "Goes away with": settings,
-        "Workaround": in_markdown(entry.workaround),
+        "Workaround": in_markdown(entry.known.workaround),
         "Entry": in_markdown(entry.name),
         "Searched": in_markdown(entry.searched),
     }

@@ -8,16 +8,11 @@ if TYPE_CHECKING:
     from gradharness.api import assert_agrees, check, load
     from gradharness.core.errors import InputError
     from gradharness.report.result import Report
-    from gradharness.worker.observe.inductor_stream import InductorRandom
 
 __version__ = "0.1.0"
-__all__ = ["InductorRandom", "InputError", "Report", "assert_agrees", "check", "load"]
+__all__ = ["InputError", "Report", "assert_agrees", "check", "load"]
 
-_HOMES = {
-    "InductorRandom": "worker.observe.inductor_stream",
-    "InputError": "core.errors",
-    "Report": "report.result",
-}
+_HOMES = {"InputError": "core.errors", "Report": "report.result"}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from gradharness.core import limits, runner_names
 from gradharness.core.case import DEFAULT_CALLS, Case
 from gradharness.core.errors import InputError
 from gradharness.core.options import BadOption, Options
-from gradharness.core.request import Request
+from gradharness.core.request import SKIPPABLE, Request
 from gradharness.core.result import Status
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.report import advice
@@ -51,6 +51,7 @@ def check(
     out: PathLike | None = None,
     compile: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
+    skip: str | Sequence[str] = (),
 ) -> Report:
     """Runs `fn(*args, **kwargs)` eagerly and on each runner, and reports what differs.
 
@@ -77,6 +78,7 @@ def check(
         out: A folder for the HTML report, the CSV files and the repro scripts.
         compile: Keywords for torch.compile, as TORCH_COMPILE.
         config: Settings beside those in force, as {"torch._inductor.config.NAME": value}.
+        skip: Steps to leave out, to save time: "narrowing", "diagnosis" or "repros".
 
     Raises:
         InputError: An argument is bad, or an object cannot be sent to the worker. It is named.
@@ -85,6 +87,7 @@ def check(
     request = Request(
         runners=_runners(("inductor",) if runners is None else runners),
         histories=_histories(histories),
+        skip=_steps(skip),
         jobs=_positive("jobs", jobs, limits.JOBS, (int,)),
         timeout=timeout if timeout is None else _positive("timeout", timeout),
         memory=_positive("memory", memory),
@@ -175,6 +178,13 @@ def _histories(histories: Any) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise InputError(f"histories must be a list of names, or 'all', not {histories!r:.80}")
     refuse_unknown(names)
+    return tuple(names)
+
+
+def _steps(skip: Any) -> tuple[str, ...]:
+    names = [skip] if isinstance(skip, str) else skip
+    if not isinstance(names, list | tuple) or any(name not in SKIPPABLE for name in names):
+        raise InputError(f"skip must be some of {', '.join(SKIPPABLE)}, not {skip!r:.80}")
     return tuple(names)
 
 

@@ -14,7 +14,7 @@ from gradharness import __version__
 from gradharness.app import interrupts
 from gradharness.core import limits, runner_names
 from gradharness.core.errors import InputError
-from gradharness.core.request import Request
+from gradharness.core.request import SKIPPABLE, Request
 from gradharness.core.text import printable
 from gradharness.grammar import SUITES
 
@@ -125,6 +125,12 @@ _known_option = click.option(
     metavar="FILE",
     help="Your own known differences, tried before the built-in ones. Repeatable.",
 )
+_skip_option = click.option(
+    "--skip",
+    multiple=True,
+    type=click.Choice(SKIPPABLE, case_sensitive=False),
+    help="Leave out a step that explains findings, to save time. Repeatable.",
+)
 _out_option = click.option("--out", type=_PATH, default=_LATEST, show_default=True, metavar="DIR")
 
 
@@ -193,6 +199,15 @@ def main() -> None:
     help="Accept what the baseline has on another version or device, unless it is a regression.",
 )
 @_known_option
+@_skip_option
+@click.option(
+    "--explain",
+    type=click.IntRange(0),
+    default=limits.EXPLAINED_FINDINGS,
+    show_default=True,
+    metavar="N",
+    help="How many findings in your own files to narrow and diagnose and to run repros for.",
+)
 @_out_option
 def run(**options: Any) -> None:
     """Run cases through the compilers, and report what differs from eager.
@@ -241,6 +256,7 @@ def run(**options: Any) -> None:
 @_memory_option
 @_baseline_option
 @_known_option
+@_skip_option
 @_out_option
 def watch(
     program: tuple[str, ...],

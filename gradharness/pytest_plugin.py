@@ -23,6 +23,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--gradharness-keep-data", action="store_true", help="As `gradharness watch --keep-data`."
     )
+    group.addoption(
+        "--gradharness-skip",
+        action="append",
+        choices=["narrowing", "diagnosis", "repros"],
+        help="As `gradharness run --skip`.",
+    )
     for name, metavar, action, text in [
         ("runner", "NAME", "append", "Repeatable. By default those of `gradharness run`."),
         ("device", "cpu|cuda", "store", "By default cpu."),

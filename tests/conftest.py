@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from gradharness.app import run as pipeline
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.conventions import (
     SKIP_DIAGNOSIS_VARIABLE,
     SKIP_NARROWING_VARIABLE,
@@ -117,7 +117,7 @@ def evaluate(engine, write_case):
 
     def run(text, runner, device="cpu"):
         path = write_case("case.py", text)
-        case = Case("case", path.read_text(), Origin.USER, str(path))
+        case = FileCase("case", path.read_text(), str(path))
         return engine.evaluate(case, Target(runner, device, "here"))
 
     return run
@@ -272,7 +272,7 @@ def accept(tmp_path):
 
 @pytest.fixture(scope="session")
 def user_case():
-    return lambda name, source="fn = abs\n": Case(name, source, Origin.USER)
+    return lambda name, source="fn = abs\n": FileCase(name, source)
 
 
 @pytest.fixture(scope="session")

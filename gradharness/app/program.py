@@ -32,14 +32,14 @@ for line in sys.stdin:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProgramEnding:
     # As a shell gives it.
     status: int
     # Whether it was told to end by someone who will not wait for long.
     was_terminated: bool
 
 
-def run(arguments: Sequence[str], orders: Orders) -> Ending:
+def run(arguments: Sequence[str], orders: Orders) -> ProgramEnding:
     environ = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.getenv("PYTHONPATH")])),
         conventions.WATCH_VARIABLE: json.dumps(orders, default=fields_of),
@@ -65,7 +65,9 @@ def run(arguments: Sequence[str], orders: Orders) -> Ending:
             if not _has_reached(program, number, bystander):
                 program.send_signal(number)
     code = program.returncode
-    return Ending(128 - code if code < 0 else code, bool(heard & {signal.SIGTERM, signal.SIGHUP}))
+    return ProgramEnding(
+        128 - code if code < 0 else code, bool(heard & {signal.SIGTERM, signal.SIGHUP})
+    )
 
 
 @contextlib.contextmanager

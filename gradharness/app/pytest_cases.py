@@ -14,7 +14,7 @@ from gradharness.app import session
 from gradharness.collect import cases as collect
 from gradharness.collect import histories, imports
 from gradharness.core import runner_names
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import Case, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, Label, State
 from gradharness.core.request import Request
@@ -36,6 +36,7 @@ def requested(option: argparse.Namespace) -> Request:
         jobs=1,
         timeout=option.gradharness_timeout and _seconds(option.gradharness_timeout),
         baseline=option.gradharness_baseline and Path(option.gradharness_baseline).resolve(),
+        skip=tuple(option.gradharness_skip or ()),
         known=tuple(Path(name).resolve() for name in option.gradharness_known or ()),
     )
 
@@ -77,10 +78,10 @@ class Collection:
             return None
         real, curated = path.resolve(), curated_folder().resolve()
         if real.is_relative_to(curated):
-            return collect.read_case(path, f"curated/{_below(real, curated)}", Origin.CURATED)
+            return collect.as_curated(collect.read_case(path, _below(real, curated)))
         above = (named for named in self._named if named in real.parents)
         name = path.stem if real in self._named else _below(real, next(above, real.parent))
-        case = collect.read_case(path, name, Origin.USER)
+        case = collect.read_case(path, name)
         bound = imports.bound(case.source)
         if not imports.lacking(bound):
             return case
@@ -91,7 +92,7 @@ class Collection:
             return case
         if not bound & {"fn", "make_inputs"}:
             return None
-        others = (collect.read_case(file, "", Origin.USER) for file in path.parent.glob("*.py"))
+        others = (collect.read_case(file, "") for file in path.parent.glob("*.py"))
         if any(path.stem in other.imports for other in others):
             return None
         if "*" in bound:

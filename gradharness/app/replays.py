@@ -4,10 +4,12 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradharness.core.case import Case
+from gradharness.app import explain
+from gradharness.core.case import Case, WatchedCase
 from gradharness.core.finding import Finding, Smaller
 from gradharness.core.request import Resources
 from gradharness.core.result import Outcome, Status, Target
+from gradharness.core.task import RunScript, Task
 from gradharness.execute import schedule
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Pool
@@ -16,11 +18,9 @@ from gradharness.store.journal import Journal
 from gradharness.store.known import Entry
 from gradharness.triage import labels
 from gradharness.triage.confirm import confirm
-from gradharness.triage.diagnose import diagnose_new
-from gradharness.triage.grouping import Fault
-from gradharness.triage.ladder import blame
-from gradharness.triage.locate import locate, standing_alone
-from gradharness.triage.remedy import advise, recognise
+from gradharness.triage.diagnose import as_heard
+from gradharness.triage.locate import standing_alone
+from gradharness.triage.witness import blamed
 
 OUT_OF_RUNS = "the budget of --narrow ran out"
 _NEEDS_DATA = "it shows only with the program's own weights or inputs, which --keep-data keeps"
@@ -37,13 +37,15 @@ class Budgeted(Engine):
         super().__init__(resources, pool)
         self._left = threading.Semaphore(runs)
 
-    def _attempt(self, case: Case, target: Target, fresh: bool) -> Outcome:
-        if case.watched and not self._left.acquire(blocking=False):
+    def _attempt(self, task: Task, target: Target, fresh: bool) -> Outcome:
+        is_saved_call = not isinstance(task, RunScript) and isinstance(task.case, WatchedCase)
+        if is_saved_call and not self._left.acquire(blocking=False):
             raise OutOfRuns
-        return super()._attempt(case, target, fresh)
+        return super()._attempt(task, target, fresh)
 
 
 def without_repro(finding: Finding, why: str) -> Finding:
+    assert isinstance(finding.witness, WatchedCase)
     return replace(finding, witness=replace(finding.witness, omitted=(why,)))
 
 
@@ -58,22 +60,19 @@ def explained(
         gave = outcome.status if outcome.status is Status.AGREE else outcome.detail
         why = f"that call by itself does not show it in a new process ({gave})"
         return without_repro(finding, why)
-    fault = Fault(saved, shown.call, shown.symptom, blame(evaluate, saved, finding.target, shown))
-    replayed = confirm(evaluate, evaluate, fault, [])
+    replayed = confirm(evaluate, evaluate, blamed(evaluate, saved, finding.target, outcome, shown))
     assert replayed is not None
     replayed = replace(replayed, id=finding.id, state=finding.state, worse=finding.worse)
     schedule.describe(engine, journal, [replayed.target])
     try:  # each step that ends is kept
-        replayed = labels.labelled(standing_alone(evaluate, replayed), entries, run)
-        (replayed,) = locate(engine, run, [replayed])
-        (replayed,) = advise(engine, run, [replayed], entries)
-        (replayed,) = diagnose_new(engine, [replayed], ())
-        (replayed,) = recognise(engine, run, [replayed], entries)
+        replayed = labels.labelled(standing_alone(engine, replayed), entries, run)
+        for step in explain.steps(engine, run, as_heard(replayed), entries):
+            replayed = step
     except OutOfRuns:
         replayed = replace(replayed, minimal=False)
     whole = Smaller(replayed.witness, replayed.outcome, replayed.mismatch)
     smaller: Smaller | None = replayed.location.smaller or whole
-    if smaller and smaller.witness.watched and not run.header.arguments.keep_data:
+    if smaller and isinstance(smaller.witness, WatchedCase) and not run.header.arguments.keep_data:
         finding, smaller = without_repro(finding, _NEEDS_DATA), None
     finding = replace(
         replayed,
@@ -82,7 +81,7 @@ def explained(
         location=replace(replayed.location, smaller=smaller),
         size=(),  # which would hold the saved call's source
     )
-    return prove(engine, run, [finding])[0] if smaller else finding
+    return prove(engine, run, finding) if smaller else finding
 
 
 _AS_IT_HAPPENED = ("title", "severity", "witness", "mismatch", "members")

@@ -13,10 +13,10 @@ from datetime import UTC, datetime
 
 from gradharness import __version__
 from gradharness.app import interrupts
-from gradharness.app.news import News
+from gradharness.app.triage import Triage
 from gradharness.collect.cases import requested
 from gradharness.core import runner_names
-from gradharness.core.case import Case
+from gradharness.core.case import Case, SourceCase
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
 from gradharness.core.result import Evaluation, Target
@@ -27,17 +27,10 @@ from gradharness.execute.local import cores
 from gradharness.grammar.suites import Suite, compiles_itself
 from gradharness.report.verdict import TRACEBACKS
 from gradharness.report.write import conclude, prepare_reports
-from gradharness.repro.prove import prove
 from gradharness.store import folder
 from gradharness.store import journal as journals
 from gradharness.store.run import Header
-from gradharness.triage import review
-from gradharness.triage.diagnose import diagnose_new
-from gradharness.triage.find import find
-from gradharness.triage.grouping import ID_SCHEME
-from gradharness.triage.locate import locate
-from gradharness.triage.recall import Recall, joined
-from gradharness.triage.remedy import advise, recognise
+from gradharness.triage.identity import ID_SCHEME
 from gradharness.triage.review import Expectations
 
 # Of `--minutes`. The rest is for the cases that are under way, their triage, and the reports.
@@ -92,34 +85,17 @@ def carry_out(
 ) -> None:
     engine.listener = journal.add
     work = schedule.plan(engine, journal, suite, _targets(request, suite, engine))
-    recall = Recall(engine, expected.baseline)
-    news = News(engine, journal, expected, recall)
+    triage = Triage(engine, journal, expected)
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
-        list(engine.map(news.hear, list(journal.run.results.values())))
-    schedule.execute(engine, journal, work, news.hear, deadline)
-    recalled = recall.of_run(journal.run)
-    triaged = locate(engine, journal.run, find(engine, journal, news.explained, but=recalled))
-    findings = joined(triaged, recalled)
-    findings, unmet = review.against_baseline(engine, journal.run, findings, expected)
-    described = {f.target for f in (*findings, *unmet)} - journal.run.targets.keys()
-    schedule.describe(engine, journal, sorted(described))
-    findings = review.gated(journal.run, review.labelled(journal.run, findings, expected), expected)
-    findings = advise(engine, journal.run, findings, expected.entries)
-    findings = diagnose_new(engine, findings, request.runners)
-    findings = recognise(engine, journal.run, findings, expected.entries)
-    if journal.is_kept:  # without a folder, no repro is handed out
-        fresh = {(finding.id, finding.target) for finding in triaged}
-        findings = prove(engine, journal.run, findings, lambda f: (f.id, f.target) in fresh)
-    for finding in findings:
-        journal.add(finding)
-    concluded = review.conclude(journal.run, expected, unmet)
-    journal.add(replace(concluded, not_run=schedule.not_run(journal.run, work)))
+        list(engine.map(triage.hear, list(journal.run.results.values())))
+    schedule.execute(engine, journal, work, triage.hear, deadline)
+    journal.add(replace(triage.finish(), not_run=schedule.not_run(journal.run, work)))
 
 
 def header(
     request: Request, cases: Iterable[Case], expected: Expectations, environments: Iterable[str]
 ) -> Header:
-    text = json.dumps([(case.id, case.source + case.dependencies) for case in cases])
+    text = json.dumps([(case.id, _text(case)) for case in cases])
     return Header(
         gradharness=__version__,
         format=journals.FORMAT,
@@ -132,6 +108,10 @@ def header(
         environments=list(environments),
         baseline_hash=expected.baseline.digest if expected.baseline else "",
     )
+
+
+def _text(case: Case) -> str:
+    return case.source + case.dependencies if isinstance(case, SourceCase) else case.source
 
 
 def _engine(request: Request) -> Engine:

@@ -12,7 +12,7 @@ from pathlib import Path
 from gradharness.app import interrupts, program, replays
 from gradharness.app import run as pipeline
 from gradharness.collect import watched
-from gradharness.core.case import Case
+from gradharness.core.case import WatchedCase
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding
 from gradharness.core.request import Request
@@ -80,8 +80,8 @@ def report(request: Request, expected: Expectations, scratch: Path) -> int:
 
 
 def _saved_calls(
-    journal: Journal, findings: Sequence[Finding], compiled: Sequence[watched.Compiled]
-) -> dict[Finding, Case]:
+    journal: Journal, findings: Sequence[Finding], compiled: Sequence[watched.Logged]
+) -> dict[Finding, WatchedCase]:
     """For each finding that has one, a call that showed it. `--keep-data` moves it to the run."""
     run, asked = journal.run, journal.run.header.arguments
     every = {(each.case.id, call): case for each in compiled for call, case in each.saved.items()}
@@ -97,14 +97,16 @@ def _saved_calls(
             (home / "case.py").write_text(case.source, "utf-8", "backslashreplace")
             kept[case.path] = str(home / "case.py")
         path = kept.get(case.path, case.path)
-        found[finding] = replace(case, id=finding.witness.id, name=finding.witness.name, path=path)
+        found[finding] = replace(
+            case, id=finding.witness.id, name=finding.witness.lasting_id, path=path
+        )
     return found
 
 
 def _explained(
     journal: Journal,
     findings: Sequence[Finding],
-    saved: dict[Finding, Case],
+    saved: dict[Finding, WatchedCase],
     expected: Expectations,
     scratch: Path,
 ) -> list[Finding]:

@@ -3,25 +3,30 @@
 import ast
 import copy
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gradharness.collect import imports
-from gradharness.core.case import Case
+from gradharness.core.case import Case, SourceCase
 from gradharness.grammar.constructs import CONTEXTS, STATEMENTS
 
 _FUNCTIONS = {context.function for context in CONTEXTS}
+# As `with_calls` ends a file.
+_OUR_CALLS = re.compile(r"\n\n\nCALLS = \[[\w\"+, ]*\]\n\Z")
 
 
-def with_calls(case: Case, calls: Sequence[str]) -> Case:
-    return replace(case, source=f"{case.source.rstrip()}\n\n\nCALLS = {json.dumps(list(calls))}\n")
+def with_calls(case: SourceCase, calls: Sequence[str]) -> SourceCase:
+    source = _OUR_CALLS.sub("", case.source).rstrip()
+    return replace(case, source=f"{source}\n\n\nCALLS = {json.dumps(list(calls))}\n")
 
 
 def words(case: Case) -> set[str]:
     """The trigger words in the user's code. Installed packages are not looked into."""
-    return words_in(case.source).union(case.words)
+    beyond = (*case.words, *case.history.split()) if isinstance(case, SourceCase) else ()
+    return words_in(case.source).union(beyond)
 
 
 def words_in(source: str | bytes) -> set[str]:
@@ -29,7 +34,7 @@ def words_in(source: str | bytes) -> set[str]:
     return {word for node in ast.walk(tree) for word in names.words(node)}
 
 
-def without_contexts(case: Case, calls: int, mode: str = "grad") -> Case | None:
+def without_contexts(case: SourceCase, calls: int, mode: str = "grad") -> Case | None:
     """The control: the same file with no context in it. None if one may be left."""
     tree = copy.deepcopy(imports.parse(case.source))
     tree = ast.fix_missing_locations(ContextNames(tree).visit(tree))
@@ -42,7 +47,7 @@ def without_contexts(case: Case, calls: int, mode: str = "grad") -> Case | None:
     return with_calls(replace(case, source=source), [mode] * calls)
 
 
-def _may_import_contexts(case: Case) -> bool:
+def _may_import_contexts(case: SourceCase) -> bool:
     named = imports.packages(imports.parse(case.source))
     files, installed = imports.neighbours(Path(case.path).parent, named)
     # By text in the neighbours, which may give a context another name.

@@ -9,7 +9,7 @@ from pathlib import Path
 from gradharness.collect import examples, histories, imports, operators, variations
 from gradharness.collect.case_source import words_in
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import Case, FileCase, VariedCase, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
 from gradharness.grammar import suites
@@ -24,14 +24,14 @@ def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, see
 
 
 def requested(request: Request) -> Suite:
-    files = [case for path in request.paths for case in _read_cases(path, Origin.USER)]
+    files = [case for path in request.paths for case in _read_cases(path)]
     name = request.suite or (None if request.paths or request.fuzz else "smoke")
     suite = Suite(())
     if name:
         suite = _built(name, request.pythons)
-        curated = _read_cases(curated_folder(), Origin.CURATED)
-        files += [replace(c, id=f"curated/{c.id}") for c in curated if _is_in(c, name)]
-    cases = [*files, *suite.cases]
+        curated = _read_cases(curated_folder())
+        files += (as_curated(case) for case in curated if _is_in(case, name))
+    cases: list[Case] = [*files, *suite.cases]
     if request.vary:
         cases += (v for file in files for v in variations.of(file, request.vary, request.seed))
     if request.fuzz:
@@ -41,10 +41,16 @@ def requested(request: Request) -> Suite:
         cases += map(to_case, draw_programs(request.fuzz, request.seed))
     if not files:  # in which an unknown name would have a row
         histories.refuse_unknown(request.histories)
-    plain = (case for case in cases if not (case.variation or case.id in suite.script_only))
+    plain = (
+        case for case in cases if not (isinstance(case, VariedCase) or case.id in suite.script_only)
+    )
     asking = (case for case in plain if request.histories or "HISTORIES" in case.source)
     cases += [each for case in asking for each in histories.of(case, request.histories)]
     return replace(suite, cases=_distinct(cases))
+
+
+def as_curated(case: FileCase) -> FileCase:
+    return replace(case, id=f"curated/{case.id}", is_curated=True)
 
 
 def _built(name: str, pythons: Sequence[str]) -> Suite:
@@ -76,15 +82,15 @@ def _distinct(cases: list[Case]) -> tuple[Case, ...]:
     return tuple(by_id.values())
 
 
-def _read_cases(path: Path, origin: Origin) -> list[Case]:
+def _read_cases(path: Path) -> list[FileCase]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
         if path.suffix.lower() != ".py":
             raise InputError(f"{path}: a case is a Python file, whose name ends in .py")
-        return [read_case(path, path.stem, origin)]
+        return [read_case(path, path.stem)]
     cases = [
-        read_case(file, file.relative_to(path).with_suffix("").as_posix(), origin)
+        read_case(file, file.relative_to(path).with_suffix("").as_posix())
         for file in _python_files(path)
     ]
     imported = {name for case in cases for name in case.imports}
@@ -128,13 +134,13 @@ def is_skipped(path: Path) -> bool:
     return (path / "pyvenv.cfg").exists() or (path / journal.NAME).exists()
 
 
-def read_case(file: Path, name: str, origin: Origin) -> Case:
+def read_case(file: Path, name: str) -> FileCase:
     path = os.path.abspath(file)
     try:
         source = read_source(file, limits.CASE_BYTES)
     except InputError as error:
-        return Case(name, "", origin, path, defect=str(error))
+        return FileCase(name, "", path, defect=str(error))
     texts = [neighbour.read_bytes() for neighbour in imports.beside(path, source)]
     dependencies = hashlib.sha256(b"\0".join(texts)).hexdigest()[:24] if texts else ""
     words = tuple(sorted({word for text in texts for word in words_in(text)}))
-    return Case(name, source, origin, path, dependencies=dependencies, words=words)
+    return FileCase(name, source, path, dependencies=dependencies, words=words)

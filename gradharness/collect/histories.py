@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gradharness.collect import imports
-from gradharness.core.case import NAMED_HISTORY, Case
+from gradharness.core.case import NAMED_HISTORY, Case, FileCase, GeneratedCase, SourceCase
 from gradharness.core.errors import InputError
 from gradharness.grammar import history_text
 from gradharness.grammar.constructs.histories import HISTORIES, NAMED
@@ -17,22 +17,33 @@ _START = f"\n\ndef {NAMED_HISTORY}(fn):\n"
 
 
 def of(case: Case, asked: Sequence[str] = ()) -> Iterator[Case]:
-    """Under those that were asked for, and those that the file names in HISTORIES."""
-    bound = imports.bound(case.source) if not case.program else {"make_inputs"}
+    """Under those that were asked for, and those that a file names in HISTORIES."""
+    if isinstance(case, SourceCase):
+        yield from _of_file(case, asked)
+    elif isinstance(case, GeneratedCase) and not (program := decode(case.program)).has_history:
+        names = _with_all([name.lower() for name in asked])
+        yield from (to_case(replace(program, history=name)) for name in names if name in NAMED)
+
+
+def _of_file(case: SourceCase, asked: Sequence[str]) -> Iterator[Case]:
+    bound = imports.bound(case.source)
     if NAMED_HISTORY in bound or (imports.lacking(bound | {"fn"}) and "*" not in bound):
         return
     own = _listed(case) if "HISTORIES" in bound else []
     if own is None:
         yield _broken(case, "HISTORIES", "HISTORIES must be a list of names, written out")
-    names = list(dict.fromkeys(name.lower() for name in (*asked, *(own or ()))))
-    has_its_own = "history" in bound and "make_inputs" not in bound
-    if has_its_own or (case.program and decode(case.program).has_history):
+    if "history" in bound and "make_inputs" not in bound:
         return
-    for name in dict.fromkeys([*names, *NAMED * (ALL in names)]):
+    names = [name.lower() for name in (*asked, *(own or ()))]
+    for name in _with_all(names):
         if name in NAMED:
             yield replace(_under(case, name), optional=name not in names)
-        elif name != ALL and not case.program:
+        elif name != ALL:
             yield _broken(case, name, _unknown(name))
+
+
+def _with_all(names: list[str]) -> list[str]:
+    return list(dict.fromkeys([*names, *NAMED] if ALL in names else names))
 
 
 def refuse_unknown(names: Sequence[str]) -> None:
@@ -45,7 +56,7 @@ def _unknown(name: str) -> str:
     return f"unknown history {name!r:.80}. The histories are {', '.join(NAMED)} and {ALL}."
 
 
-def plainer(case: Case) -> Iterator[Case]:
+def plainer(case: SourceCase) -> Iterator[SourceCase]:
     """A file under a named history, without it and then under each plainer one."""
     if case.history:
         source, name = case.source.rpartition(_START)[0], case.id.removesuffix(f"@{case.history}")
@@ -53,16 +64,14 @@ def plainer(case: Case) -> Iterator[Case]:
         yield from (_under(base, each) for each in HISTORIES[case.history].plainer)
 
 
-def _under(case: Case, name: str) -> Case:
-    if case.program:
-        return to_case(replace(decode(case.program), history=name))
+def _under(case: SourceCase, name: str) -> SourceCase:
     body = history_text.for_file(HISTORIES[name])
     source = case.source + _START + "\n".join(body) + "\n"
     return replace(case, id=f"{case.id}@{name}", source=source, history=name)
 
 
 def _broken(case: Case, name: str, cause: str) -> Case:
-    return replace(case, id=f"{case.id}@{name[:80]}", source="", defect=f"{case.path}: {cause}")
+    return FileCase(f"{case.id}@{name[:80]}", "", case.path, defect=f"{case.path}: {cause}")
 
 
 def _listed(case: Case) -> list[str] | None:

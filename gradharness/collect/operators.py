@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gradharness.core import limits
-from gradharness.core.case import AMBIENT_MODES, Case, Origin
+from gradharness.core.case import AMBIENT_MODES, Case, FileCase
 from gradharness.core.errors import InputError
 from gradharness.core.text import printable
 from gradharness.grammar.printer import to_case
@@ -39,7 +39,7 @@ def suite(pythons: Sequence[str]) -> Suite:
         except InputError as error:
             problems.append(f"{python} cannot list its operators: {error}")
     if not listings:
-        return Suite((Case("operators", "", Origin.CURATED, defect=" ".join(problems)),))
+        return Suite((FileCase("operators", "", is_curated=True, defect=" ".join(problems)),))
     for problem in problems:
         # A case needs only torch, so that interpreter loses only the operators that it alone has.
         print(f"Note: it runs the others' operators, since {printable(problem)}", file=sys.stderr)

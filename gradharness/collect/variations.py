@@ -2,17 +2,16 @@
 
 import hashlib
 import itertools
-import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 from gradharness.collect.placements import Edit, edits
 from gradharness.collect.rewriting import Source
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, FileCase, VariedCase
 
 # Each variation is a copy of its file, in memory and in the journal.
 LARGEST_FILE = 128 * limits.KIB
@@ -22,17 +21,7 @@ _LONGEST_PART = 100
 _SHARES = {"around": 5, "call": 2, "again": 2, "op": 1, "break": 1, "swap": 1}
 
 
-class _Record(NamedTuple):
-    """`Case.variation`, as JSON."""
-
-    file: str
-    # The edit, as a slice of the source and what the file has there. Empty once it is reduced.
-    start: int = 0
-    end: int = 0
-    was: str = ""
-
-
-def of(case: Case, count: int, seed: int) -> list[Case]:
+def of(case: FileCase, count: int, seed: int) -> Sequence[FileCase]:
     """The first `count` in the seed's order; or one broken case, which says why there are none."""
     if case.defect:
         return []  # its own rows say so
@@ -51,27 +40,20 @@ def of(case: Case, count: int, seed: int) -> list[Case]:
         problem = "its code is nested too deeply"
     defect = f"{case.path or case.id}: cannot be varied: {problem}"
     # Nobody who runs a suite can mend its files.
-    return [Case(_id(case.id, ""), "", case.origin, case.path, defect=defect)] * (
-        case.origin is Origin.USER
-    )
+    return [] if case.is_curated else [FileCase(_id(case.id, ""), "", case.path, defect=defect)]
 
 
-def file_of(variation: Case) -> str:
-    """The id of the case that it was made from."""
-    return _record(variation).file
+def unvaried(case: Case) -> Iterator[FileCase]:
+    """A variation's file, to the letter, so that its results are look-ups. Not once reduced."""
+    if isinstance(case, VariedCase) and case.edit:
+        start, end, was = case.edit
+        source = case.source[:start] + was + case.source[end:]
+        yield FileCase(case.file, source, **_surroundings(case))
 
 
-def unvaried(variation: Case) -> Case | None:
-    """That case, to the letter, so that its results are look-ups. None once it is reduced."""
-    file, start, end, was = _record(variation)
-    source = variation.source[:start] + was + variation.source[end:]
-    return replace(variation, id=file, source=source, variation="") if end else None
-
-
-def reduced(variation: Case, source: str) -> Case:
+def reduced(variation: VariedCase) -> VariedCase:
     """All that are reduced from one file have one id, and so one finding for each symptom."""
-    file = file_of(variation)
-    return replace(variation, id=_id(file, "reduced"), source=source, variation=json.dumps([file]))
+    return replace(variation, id=_id(variation.file, "reduced"), edit=None)
 
 
 def compiles(text: str) -> bool:
@@ -83,7 +65,7 @@ def compiles(text: str) -> bool:
     return True
 
 
-def _drawn(case: Case, seed: int) -> Iterator[Case]:
+def _drawn(case: FileCase, seed: int) -> Iterator[VariedCase]:
     compile(case.source, os.path.basename(case.path), "exec", dont_inherit=True)
     every = list(edits(Source(case.source)))
     sizes = Counter(edit.kind for edit in every)
@@ -98,8 +80,13 @@ def _drawn(case: Case, seed: int) -> Iterator[Case]:
     for edit in sorted(every, key=place):
         if (text := edit.text()) not in seen and compiles(text):
             seen.add(text)
-            record = json.dumps(_difference(case, text))
-            yield replace(case, id=_id(case.id, edit.name), source=text, variation=record)
+            name, change = _id(case.id, edit.name), _difference(case, text)
+            yield VariedCase(name, text, file=case.id, edit=change, **_surroundings(case))
+
+
+def _surroundings(case: FileCase) -> dict[str, Any]:
+    """What a file and its variations have in common."""
+    return {name: getattr(case, name) for name in ("path", "dependencies", "words", "is_curated")}
 
 
 def _weight(edit: Edit) -> int:
@@ -109,20 +96,16 @@ def _weight(edit: Edit) -> int:
     return _SHARES[edit.kind] * (2 - context.turns_on) * (2 - context.switches_when_called)
 
 
-def _difference(case: Case, text: str) -> _Record:
+def _difference(case: Case, text: str) -> tuple[int, int, str]:
     start = _shared(case.source, text)
     was, now = case.source[start:], text[start:]
     same = _shared(was[::-1], now[::-1])
-    return _Record(case.id, start, len(text) - same, was[: len(was) - same])
+    return start, len(text) - same, was[: len(was) - same]
 
 
 def _shared(one: str, other: str) -> int:
     """The length of the start that they have in common."""
     return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
-
-
-def _record(variation: Case) -> _Record:
-    return _Record(*json.loads(variation.variation))
 
 
 def _id(file: str, edit: str) -> str:

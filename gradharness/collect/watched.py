@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from gradharness.core import watch_log
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import WatchedCase
 from gradharness.core.result import (
     CallResult,
     Extent,
@@ -30,15 +30,15 @@ _MOST_BREAKS = 100
 
 
 @dataclass(frozen=True)
-class Compiled:
-    case: Case
+class Logged:
+    case: WatchedCase
     result: Result
     versions: dict[str, str]
     # By number, the calls that were saved for narrowing.
-    saved: dict[int, Case]
+    saved: dict[int, WatchedCase]
 
 
-def read(folder: Path, own_rank: int = 0) -> list[Compiled]:
+def read(folder: Path, own_rank: int = 0) -> list[Logged]:
     found = [each for log in folder.glob(f"*/{watch_log.LOG_NAME}") for each in _of_process(log)]
     found.sort(key=lambda each: (each[0].rank, each[0].time))
     # A module that is compiled in a parent process and called in its forks, or that is copied.
@@ -53,10 +53,10 @@ def read(folder: Path, own_rank: int = 0) -> list[Compiled]:
         names[place + rank] += 1
         number = f"#{names[place + rank]}" if names[place + rank] > 1 else ""
         name = f"{entry.file}: {entry.name}"
-        case = Case(place + number + rank, "", Origin.USER, watched=True, name=name)
+        case = WatchedCase(place + number + rank, "", name=name)
         result = Result(case.id, _target(entry, calls), outcome(entry.rank, made, calls))
         saved = {call.check.call: call.saved for call in calls if call.saved}
-        compiled.append(Compiled(case, result, entry.versions, saved))
+        compiled.append(Logged(case, result, entry.versions, saved))
     return compiled
 
 

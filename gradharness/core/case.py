@@ -1,4 +1,4 @@
-"""A case: the text of a Python file, and where it came from."""
+"""A case is the text of a Python file that defines `fn`. Its kind says where it came from."""
 
 import hashlib
 import itertools
@@ -6,12 +6,13 @@ import linecache
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
+from typing import ClassVar
 
-from gradharness.core.result import END_OF_HISTORY, Word
+from gradharness.core.result import END_OF_HISTORY
 
 AMBIENT_MODES = ("grad", "no_grad", "inference")
 # What a file may add to an entry of CALLS.
@@ -37,58 +38,28 @@ def curated_folder() -> Path:
     return package / "cases" if (package / "cases").is_dir() else package.parent / "cases"
 
 
-class Origin(Word):
-    GENERATED = "generated"
-    CURATED = "curated"
-    USER = "user"
-    # No case but a script, which the engine runs as it stands.
-    REPRO = "repro"
-    # A case that is run only eagerly, to list the parts of it that run.
-    SURVEY = "survey"
-
-
-@dataclass(frozen=True)
 class Case:
+    """What the kinds below have in common. `KINDS` lists them all."""
+
+    kind: ClassVar[str]
     id: str
     source: str
-    origin: Origin
-    # The file that held the source, beside which its imports are looked for.
-    path: str = ""
-    # A generated case's tree, as `grammar.tree.encode` writes it.
-    program: str = ""
-    # Why the file could not be read, in which case there is no source.
-    defect: str = ""
-    # Of the user's code that the source only refers to, which is its neighbours or live functions:
-    # a digest, and the trigger words in it.
-    dependencies: str = ""
-    words: tuple[str, ...] = ()
-    # The named history that was printed into a file, and whether only `all` asked for it.
-    history: str = ""
-    optional: bool = False
-    # How it was made from a file, as `collect.variations` writes that.
-    variation: str = ""
-    # Whether `watch` recorded it, so that it is no slip of the user's if it cannot be loaded.
-    watched: bool = False
-    # For `watch`, its file and what was compiled there, which an edit of the file leaves as it is.
-    name: str = ""
-    # What of the original it lacks. With no source that is everything, and this says why.
-    omitted: tuple[str, ...] = ()
-    # A step in narrowing a finding that has repeated already, so a failure is not run again.
-    trial: bool = False
-    # The compiler's settings to turn off, in the search for one that a fault goes away with.
-    turned_off: tuple[str, ...] = ()
+    # The file that held the source, beside which its imports are looked for. It may be empty.
+    path: str
 
     @cached_property
     def digest(self) -> str:
         """Equal for cases that must behave alike, whatever their ids."""
-        parts = [self.source, self.path, self.defect, *self.turned_off, *self.omitted]
-        text = "\0".join(parts) + self.dependencies
+        text = "\0".join([self.source, self.path, *self._beyond_the_source()])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+    def _beyond_the_source(self) -> tuple[str, ...]:
+        return ()
 
     @property
     def lasting_id(self) -> str:
-        """By which a baseline knows it."""
-        return self.name or self.id
+        """The name by which a baseline knows it."""
+        return self.id
 
     @cached_property
     def imports(self) -> set[str]:
@@ -99,18 +70,23 @@ class Case:
 
     @property
     def is_written(self) -> bool:
-        """By a person, so that an error in eager is a slip to tell them of."""
-        return self.origin is not Origin.GENERATED and not self.variation
+        """True for a hand-written case. An eager error in one is reported to its author."""
+        return False
+
+    @property
+    def comes_from_user(self) -> bool:
+        """True for the user's own code, and for a variation of it."""
+        return False
 
     @property
     def is_users(self) -> bool:
-        """The user's own code as they wrote it, and so no variation of that."""
-        return self.origin is Origin.USER and not self.variation
+        """True for the user's own code as they wrote it."""
+        return self.is_written and self.comes_from_user
 
     @property
     def shares_process(self) -> bool:
-        """Generated cases import only torch and register nothing, unless they use Triton."""
-        return self.origin is Origin.GENERATED and "triton" not in self.imports
+        """Whether a worker can run it and then go on to another case."""
+        return False
 
     def load(self) -> ModuleType:
         """Runs the file in this process, as a new module.
@@ -135,3 +111,110 @@ class Case:
             sys.path.insert(0, os.path.dirname(self.path))
         # Without dont_inherit, the case would get this file's postponed annotations.
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+
+
+@dataclass(frozen=True)
+class GeneratedCase(Case):
+    """A program of the grammar."""
+
+    kind: ClassVar[str] = "generated"
+    id: str
+    source: str
+    # Its tree, as `grammar.tree.encode` writes it.
+    program: str
+    path = ""
+
+    @property
+    def shares_process(self) -> bool:
+        # It imports only torch and registers nothing, unless it uses Triton.
+        return "triton" not in self.imports
+
+
+@dataclass(frozen=True)
+class SourceCase(Case):
+    """What the kinds that are not generated have in common. They have text, and no tree."""
+
+    id: str
+    source: str
+    path: str = ""
+    _: KW_ONLY
+    # A digest of the user's code that the source only refers to, and the trigger words in that.
+    dependencies: str = ""
+    words: tuple[str, ...] = ()
+    # The named history that was printed into it, and whether only `all` asked for that.
+    history: str = ""
+    optional: bool = False
+
+    def _beyond_the_source(self) -> tuple[str, ...]:
+        return (self.dependencies,)
+
+    @property
+    def is_written(self) -> bool:
+        return True
+
+    @property
+    def comes_from_user(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileCase(SourceCase):
+    """A case file: the user's, or one of those in `cases/`."""
+
+    kind: ClassVar[str] = "file"
+    is_curated: bool = False
+    # Why the file could not be read, in which case there is no source.
+    defect: str = ""
+
+    def _beyond_the_source(self) -> tuple[str, ...]:
+        return self.dependencies, self.defect
+
+    @property
+    def comes_from_user(self) -> bool:
+        return not self.is_curated
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariedCase(FileCase):
+    """A case file with one edit, as `--vary` makes it."""
+
+    kind: ClassVar[str] = "variation"
+    # The id of the file's own case.
+    file: str
+    # The slice of the source that was edited, and what the file has there. Gone once it is reduced.
+    edit: tuple[int, int, str] | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveCase(SourceCase):
+    """The objects that `check` was given. The source reads them from a pickle beside `path`."""
+
+    kind: ClassVar[str] = "live"
+    # What of the original it lacks. With no source that is everything, and this says why.
+    omitted: tuple[str, ...] = ()
+
+    def _beyond_the_source(self) -> tuple[str, ...]:
+        return self.dependencies, *self.omitted
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchedCase(LiveCase):
+    """Something that a watched program compiled. It has a source only if a call of it was saved."""
+
+    kind: ClassVar[str] = "watched"
+    # Its file and what was compiled there, which an edit of that file leaves as it is. A recording
+    # in a journal of format 3 may have none: it was checked by replay, and not in its program.
+    name: str = ""
+
+    @property
+    def lasting_id(self) -> str:
+        return self.name or self.id
+
+
+KINDS: dict[str, type[Case]] = {
+    each.kind: each for each in (GeneratedCase, FileCase, VariedCase, LiveCase, WatchedCase)
+}

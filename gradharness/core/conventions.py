@@ -4,15 +4,9 @@
 WORKER_VARIABLE = "GRADHARNESS_WORKER"
 # A folder for the workers of one environment, which goes when they do.
 SCRATCH_VARIABLE = "GRADHARNESS_SCRATCH"
-# Private: set by the tests that are not about repros, since each costs seconds to run.
-SKIP_REPROS_VARIABLE = "GRADHARNESS_SKIP_REPROS"
-# Private: set by the tests that are not about narrowing, which takes a dozen runs of a case.
-SKIP_NARROWING_VARIABLE = "GRADHARNESS_SKIP_NARROWING"
 # In a program that is watched: the prefix of the Python that can be, and `watch_log.Orders`.
 PYTHON_VARIABLE = "GRADHARNESS_WATCHED_PYTHON"
 WATCH_VARIABLE = "GRADHARNESS_WATCH"
-# The same for the runs on other runners and with other settings.
-SKIP_DIAGNOSIS_VARIABLE = "GRADHARNESS_SKIP_DIAGNOSIS"
 # For `recheck`, when the run started, in seconds since the epoch.
 SINCE_VARIABLE = "GRADHARNESS_SINCE"
 # How a CUDA worker is told its share of the GPU's memory, in bytes.
@@ -24,8 +18,3 @@ NOT_FOR_SCRIPTS = ("TRITON_INTERPRET", "PYTHONHASHSEED")
 LOAD_SEED = 0
 INPUT_SEED = 1000
 CALL_SEED = 2000
-# `backward.cotangent`, as a repro spells it.
-COTANGENT = """\
-def cotangent(out, seed, strided):
-    w = ((torch.rand(out.numel(), generator=torch.Generator().manual_seed(seed)) + 0.5) * (torch.arange(out.numel()) % 2 * 2 - 1)).view(out.shape).to(out)
-    return w if not strided else w.mT.contiguous().mT if w.ndim > 1 else torch.stack([w, w], -1)[..., 0]"""  # noqa: E501

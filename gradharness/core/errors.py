@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Shown without a traceback, with exit status 2. The message names the cause."""
+
+
+class InvalidCase(Exception):
+    """A case breaks the case format. The message gives the file, the line and the cause."""

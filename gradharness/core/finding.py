@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, WatchedCase
 from gradharness.core.result import Mismatch, Outcome, Raised, Symptom, Target, Word
+from gradharness.core.text import literal
 
 
 class Severity(Word):
@@ -68,6 +69,37 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A workaround that gradharness can try. Exactly one of its four kinds is given."""
+
+    # A setting of torch's, and the value to give it.
+    setting: str = ""
+    value: bool | int | float | str | None = None
+    # A context, and the one to use in its place.
+    context: str = ""
+    by: str = ""
+    # To detach what the block at fault assigns or returns.
+    detach: bool = False
+    # To export with strict=True.
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.setting, self.context, self.detach, self.strict))) != 1:
+            raise ValueError("give one of 'setting', 'context', 'detach' and 'strict'")
+        if self.context and {self.context, self.by} != {"no_grad", "inference_mode"}:
+            raise ValueError("'context' and 'by' must be 'no_grad' and 'inference_mode'")
+
+    @property
+    def sentence(self) -> str:
+        if self.setting:
+            value = literal(self.value) if isinstance(self.value, str) else self.value
+            return f"Set {self.setting} = {value}."
+        if self.context:
+            return f"Use {self.by} in place of {self.context}."
+        return "Detach the results of the block." if self.detach else "Export with strict=True."
+
+
+@dataclass(frozen=True)
 class Known:
     """What a known-differences file says of a finding."""
 
@@ -84,6 +116,8 @@ class Known:
     searched: str = ""
     # The range of torch outside which the entry says nothing, if it has one.
     torch: str = ""
+    # The part of the workaround that can be tried.
+    change: Change | None = None
 
     @property
     def history(self) -> str:
@@ -108,6 +142,8 @@ class Repro:
     # The end of what it printed, and what torch's collect_env printed in the same environment.
     output: str = ""
     environment: str = ""
+    # The same as a regression test, if that was run and failed as it should.
+    test: str = ""
 
 
 @dataclass(frozen=True)
@@ -190,14 +226,19 @@ class Finding:
         return replace(self, witness=smaller.witness, symptom=smaller.mismatch.symptom, **shown)  # type: ignore[arg-type]
 
     @property
+    def is_watched(self) -> bool:
+        """Whether `watch` saw it in a call that the program made, and that is over."""
+        return isinstance(self.witness, WatchedCase) and bool(self.witness.name)
+
+    @property
     def has_repro(self) -> bool:
         """A finding of `watch` has one only if a replay has shown it."""
-        return not self.witness.name or self.location.smaller is not None
+        return not self.is_watched or self.location.smaller is not None
 
     @property
     def to_run_again(self) -> "Finding":
-        """One of `watch` is about a call that is over, and its repro stands in for that."""
-        return self.smallest if self.witness.name else self
+        """The finding with a witness that a worker can run."""
+        return self.smallest if self.is_watched else self
 
     @property
     def excused(self) -> bool:

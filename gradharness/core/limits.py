@@ -17,6 +17,13 @@ VARIATIONS = 10_000
 REACHED_OBJECTS = 1_000_000
 # Programs tried in one reduction.
 SHRINK_STEPS = 600
+# The same for a file, where each takes a process; and for one with a model of over this many
+# elements or with an installed package, where each can take minutes.
+FILE_SHRINK_STEPS = 40
+MODEL_SHRINK_STEPS = 6
+MODEL_ELEMENTS = 10_000
+# Findings in a user's own code that are narrowed, diagnosed and have their repros run, by default.
+EXPLAINED_FINDINGS = 10
 # Submodules, and contexts, that are tried in narrowing one finding.
 NARROWED_MODULES = 30
 NARROWED_CONTEXTS = 10

@@ -24,8 +24,12 @@ for name in {{"{'", "'.join(NAMED_TENSOR_METHODS)}"}} - set(dir(torch.Tensor)):
 )
 PYTHON_APPLY = Patch(
     "torch.autograd.Function.apply wrapped in a Python classmethod, which Thunder needs",
-    "torch.autograd.Function.apply = classmethod(lambda cls, *args, **kwargs: "
-    "super(torch.autograd.Function, cls).apply(*args, **kwargs))  # Thunder needs a Python method",
+    """\
+def apply(cls, *args, **kwargs):  # Thunder needs a Python method
+    return super(torch.autograd.Function, cls).apply(*args, **kwargs)
+
+
+torch.autograd.Function.apply = classmethod(apply)""",
 )
 EAGER_GRAPH_MODULES = Patch(
     "torch._dynamo.config.use_lazy_graph_module = False",

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import GeneratedCase
+from gradharness.core.task import RunScript, Task
+
+# The steps that explain a finding. None of them changes an id or a verdict on a result.
+SKIPPABLE = NARROWING, DIAGNOSIS, REPROS = ("narrowing", "diagnosis", "repros")
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,13 @@ class Resources:
     timeout: float | None = None
     memory: float = limits.DEFAULT_MEMORY_GIB
 
-    def seconds_for(self, case: Case) -> float:
-        generated = case.origin is Origin.GENERATED
-        default = limits.DEFAULT_TIMEOUT_SECONDS if generated else limits.MODEL_TIMEOUT_SECONDS
-        # A repro imports torch and runs both sides, before the wait that shows a hang.
-        return (self.timeout or default) + limits.REPRO_SECONDS * (case.origin is Origin.REPRO)
+    def seconds_for(self, task: Task) -> float:
+        if isinstance(task, RunScript):
+            # A repro imports torch and runs both sides, before the wait that shows a hang.
+            return (self.timeout or limits.MODEL_TIMEOUT_SECONDS) + limits.REPRO_SECONDS
+        if isinstance(task.case, GeneratedCase):
+            return self.timeout or limits.DEFAULT_TIMEOUT_SECONDS
+        return self.timeout or limits.MODEL_TIMEOUT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class Request:
     histories: tuple[str, ...] = ()
     vary: int | None = None
     minutes: float | None = None
+    # Those of `SKIPPABLE` to leave out; and how many findings in the user's code get the rest.
+    skip: tuple[str, ...] = ()
+    explain: int = limits.EXPLAINED_FINDINGS
     # For `watch`: the script, or `-m` and the module; and the status that it exited with. Never
     # its arguments, since a request is written to the run's folder.
     watched: tuple[str, ...] = ()

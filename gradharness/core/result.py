@@ -6,6 +6,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from gradharness.core.survey import Survey
 from gradharness.core.text import counted, headline, percent
 
 _SHOWN_BREAKS = 5
@@ -85,6 +86,8 @@ class Mismatch:
     # number of its other elements that differ.
     error: float | None = None
     not_finite: int = 0
+    # For an error that the compiler raised: the file and the function, and the error's first words.
+    origin: str = ""
 
     @property
     def symptom(self) -> Symptom:
@@ -217,7 +220,7 @@ class Remarks:
     graph_breaks: int = 0
 
 
-class Scope(Word):
+class CheckScope(Word):
     """What `watch` ran again in eager."""
 
     CALL = "call"
@@ -238,7 +241,7 @@ class CheckedCall:
     state: str
     # Why it was due.
     reason: str
-    scope: Scope
+    scope: CheckScope
     # A `Status`, or `UNCHECKED`.
     status: str
     # The worst tensor, its relative distance from eager, and eager's own from a float64 run.
@@ -303,6 +306,8 @@ class Outcome:
     in_program: Watched | None = None
     # Differences that are only notes, as strides are in a user's own code. They fail nothing.
     noted: tuple[Mismatch, ...] = ()
+    # The answer to `ListParts`.
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
         shared = ("calls", "replay", "extent")
@@ -324,7 +329,7 @@ class Target(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """What the engine has run: the case's digest, and whether it had a process to itself."""
+    """What the engine has run: the task's digest, and whether it had a process to itself."""
 
     digest: str
     target: Target

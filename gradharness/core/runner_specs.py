@@ -122,25 +122,32 @@ _CUDAGRAPHS = Variant(
     devices=("cuda",),
 )
 _WARM_CACHES = """\
-def warm_caches(*call):  # under the other two modes, on copies
+def warm_caches(fn, args, kwargs):  # under the other two modes, on copies
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp()
-    for inference, grad in {(False, True), (False, False), (True, False)} - {(torch.is_inference_mode_enabled(), torch.is_grad_enabled())}:
+    now = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+    for inference, grad in {(False, True), (False, False), (True, False)} - {now}:
         with torch.inference_mode(False):
-            fn, args, kwargs = copy.deepcopy(call)
-            output = torch.inference_mode(inference)(torch.set_grad_enabled(grad)(torch.compile(fn$options)))(*args, **kwargs)
-            torch.autograd.backward([out.sum() for out in torch.utils._pytree.tree_leaves(output) if getattr(out, "requires_grad", False)])
-        torch.compiler.reset()"""  # noqa: E501
+            other, inputs, keywords = copy.deepcopy((fn, args, kwargs))
+            with torch.inference_mode(inference), torch.set_grad_enabled(grad):
+                output = torch.compile(other$options)(*inputs, **keywords)
+            leaves = torch.utils._pytree.tree_leaves(output)
+            torch.autograd.backward([t.sum() for t in leaves if getattr(t, "requires_grad", False)])
+        torch.compiler.reset()"""
 _CACHED = Variant(
     "cached",
     Lines(setup=_WARM_CACHES, build="warm_caches($fn, $args, $kwargs) or $built"),
     suites=("deep",),
 )
 _SAVE_AND_LOAD = """\
-def save_and_load(program):  # with the original tensors put back, so that their gradients can be read
-    torch.export.save(program, file := io.BytesIO())
+def save_and_load(program):
+    file = io.BytesIO()
+    torch.export.save(program, file)
     loaded = torch.export.load(io.BytesIO(file.getvalue()))
-    loaded.state_dict.update(kv for kv in program.state_dict.items() if kv[1].requires_grad == loaded.state_dict[kv[0]].requires_grad)
-    return loaded"""  # noqa: E501
+    # The original tensors are put back, so that their gradients can be read.
+    for name, tensor in program.state_dict.items():
+        if tensor.requires_grad == loaded.state_dict[name].requires_grad:
+            loaded.state_dict[name] = tensor
+    return loaded"""
 _EXPORT_VARIANTS = (
     Variant("decomposed", Lines(build="$built.run_decompositions()")),
     Variant("saved", Lines(setup=_SAVE_AND_LOAD, build="save_and_load($built)")),
@@ -156,11 +163,16 @@ _DEPRECATED = "TorchScript is deprecated"
 # Its last build is of February 2026, and on torch 2.16 it cannot be imported without a patch.
 _DORMANT = "Thunder has no release for the newest torch"
 _PACKAGE = """\
-def package(program):  # on the original tensors, so that what it does to them can be read
+import torch._inductor.config
+
+
+def package(program):
     model = torch._inductor.aoti_load_package(torch._inductor.aoti_compile_and_package(program))
+    # It gets the original tensors, so that what it does to them can be read.
     tensors = program.state_dict | program.constants
-    model.load_constants({name: tensors[name] for name in model.get_constant_fqns() if name in tensors}, check_full_update=False, user_managed=True)
-    return model"""  # noqa: E501
+    own = {name: tensors[name] for name in model.get_constant_fqns() if name in tensors}
+    model.load_constants(own, check_full_update=False, user_managed=True)
+    return model"""
 
 
 def on_dynamo(
@@ -183,9 +195,9 @@ def on_dynamo(
 
 def from_plugin(name: str, implementation: str) -> RunnerSpec:
     """It exists only as a gradharness runner, so its repros import gradharness."""
-    subject = "runners.Subject($fn, $args, $kwargs, state.State.of($fn))"
+    subject = "runners.Subject.of($fn, $args, $kwargs)"
     lines = Lines(
-        setup="from gradharness.worker import runners, state",
+        setup="from gradharness.worker import runners",
         build=f"(built := runners.load({name!r}).build({subject})).call",
         compiles="built.compiles()",
         defects="list(built.graph_defects)",
@@ -276,7 +288,7 @@ RUNNERS = Registry(
         "aot_inductor",
         ".aot_inductor:AotInductor",
         Lines(
-            setup=f"import torch._inductor.config\n{_PACKAGE}",
+            setup=_PACKAGE,
             build=f"package({_EXPORT})",
             swaps_state=True,
         ),

@@ -14,7 +14,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Part:
+class ModuleCall:
     """A call of a module."""
 
     # What the report calls it, as `fn.encoder`, and the expression for it.
@@ -31,7 +31,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Survey:
-    parts: tuple[Part, ...] = ()
+    parts: tuple[ModuleCall, ...] = ()
     # Where a context is entered, with the name of its class.
     contexts: tuple[tuple[Line, str], ...] = ()
     # Those of `fn` itself that compute, as often and in the order that they end.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
-from gradharness.core.case import Case
+from gradharness.core.case import WatchedCase
 from gradharness.core.result import CheckedCall, Mismatch
 
 # In each process's own folder: its entries as JSON lines, and a 64-bit count of the calls of each
@@ -63,7 +63,7 @@ class CallEntry:
     # For each gradient that was compared, whether eager's is zero.
     is_zero: dict[str, bool] = field(default_factory=dict)
     # The call as a case that a worker can run, if it differed and was saved.
-    saved: Case | None = None
+    saved: WatchedCase | None = None
 
 
 def zero_throughout(checks: Iterable[Mapping[str, bool]]) -> dict[str, bool]:

@@ -11,9 +11,9 @@ import time
 from typing import Any
 
 from gradharness.core import limits
-from gradharness.core.case import Case
 from gradharness.core.request import Request, Resources
 from gradharness.core.result import Outcome, Status, Target
+from gradharness.core.task import Task
 from gradharness.execute import mirror
 from gradharness.execute.connection import connected
 from gradharness.execute.environment import anchored
@@ -70,10 +70,10 @@ class RayPool:
             self._readiness.setdefault(target, found)
         return self._readiness[target]
 
-    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
-        files = mirror.case_files(case)
+    def attempt(self, task: Task, target: Target, fresh: bool, resources: Resources) -> Outcome:
+        files = mirror.files_of(task)
         try:
-            outcome: Outcome = self._ask(target.device, "attempt", case, files, target, fresh)
+            outcome: Outcome = self._ask(target.device, "attempt", task, files, target, fresh)
         except WorkerLost as lost:
             return from_loss(lost)
         return outcome

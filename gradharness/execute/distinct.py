@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from gradharness.core import runner_names
-from gradharness.core.case import Case
+from gradharness.core.case import Case, GeneratedCase
 from gradharness.core.result import Target
 from gradharness.execute.engine import Engine
 from gradharness.grammar.tree import decode
@@ -35,7 +35,7 @@ class Distinct:
 
     def _graphs(self, case: Case) -> set[tuple[str, ...]] | None:
         """None if they are not known."""
-        if not case.program:
+        if not isinstance(case, GeneratedCase):
             return None
         digests = self._engine.evaluate(case, self._base).graph_digests
         if digests is None or "" in digests:

@@ -3,8 +3,8 @@
 import threading
 
 from gradharness.core import limits, runner_names
-from gradharness.core.case import Case
 from gradharness.core.result import Target
+from gradharness.core.task import Task
 
 
 class KeptEagerRuns:
@@ -15,13 +15,13 @@ class KeptEagerRuns:
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def of(self, case: Case, target: Target) -> dict[str, str]:
-        return self._runs.get(_key(case, target), {})
+    def of(self, task: Task, target: Target) -> dict[str, str]:
+        return self._runs.get(_key(task, target), {})
 
-    def add(self, case: Case, target: Target, made: dict[str, str]) -> None:
+    def add(self, task: Task, target: Target, made: dict[str, str]) -> None:
         if not made:
             return
-        key = _key(case, target)
+        key = _key(task, target)
         with self._lock:
             earlier = self._runs.pop(key, {})
             self._runs[key] = runs = made | earlier
@@ -30,11 +30,11 @@ class KeptEagerRuns:
                 self._bytes -= _size(self._runs.pop(next(iter(self._runs))))
 
 
-def _key(case: Case, target: Target) -> object:
+def _key(task: Task, target: Target) -> object:
     """A compiler from outside torch can change what eager does just by being imported."""
     spec = runner_names.spec(target.runner)
     imported = frozenset(runner_names.packages([target.runner])), spec.optional
-    return case.digest, case.origin, target.device, target.env, imported
+    return task.digest, target.device, target.env, imported
 
 
 def _size(runs: dict[str, str]) -> int:

@@ -1,4 +1,4 @@
-"""`evaluate`: one case on one target, isolated, retried where that can tell more, and memoised."""
+"""Runs tasks on workers. Each is run once: after that its outcome is looked up."""
 
 import errno
 import os
@@ -9,9 +9,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Self, TypeVar
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, FileCase, GeneratedCase, LiveCase
 from gradharness.core.request import Resources
-from gradharness.core.result import FAILING, IN_EAGER, Evaluation, Outcome, Status, Target
+from gradharness.core.result import IN_EAGER, Evaluation, Outcome, Status, Target
+from gradharness.core.task import Compare, Task
 from gradharness.execute.local import LocalPool
 from gradharness.execute.pool import Pool
 
@@ -74,18 +75,25 @@ class Engine:
                 yield running.pop(future), future.result()
 
     def evaluate(self, case: Case, target: Target) -> Outcome:
-        return self._memoised(case, target, fresh=False)
-
-    def evaluate_unheard(self, case: Case, target: Target) -> Outcome:
-        """For a caller who keeps the outcome itself, so the listener need not."""
-        return self._memoised(case, target, fresh=False, is_heard=False)
+        return self.run(Compare(case), target)
 
     def evaluate_fresh(self, case: Case, target: Target) -> Outcome:
-        """In a process that has run no other case, which is how a file always runs."""
-        return self._memoised(case, target, fresh=case.origin is Origin.GENERATED)
+        """A second opinion: in a process that has run nothing else, with eager runs of its own."""
+        return self.run(Compare(case), target, fresh=True)
 
-    def _memoised(self, case: Case, target: Target, fresh: bool, is_heard: bool = True) -> Outcome:
-        key = case.digest, target, fresh
+    def result_of(self, case: Case, target: Target) -> Outcome:
+        """For one of a run's own cases. The caller keeps it, so the listener is not told."""
+        first = self._memoised(Compare(case), target, fresh=False, is_heard=False)
+        # Generated cases fail by the thousand; those that stand for a finding are run again later.
+        if first.status in (Status.ERROR, Status.MISMATCH) and not isinstance(case, GeneratedCase):
+            return repeated(first, self.evaluate_fresh(case, target))
+        return first
+
+    def run(self, task: Task, target: Target, fresh: bool = False) -> Outcome:
+        return self._memoised(task, target, fresh, is_heard=True)
+
+    def _memoised(self, task: Task, target: Target, fresh: bool, is_heard: bool) -> Outcome:
+        key = task.digest, target, fresh
         if isinstance(known := self._memo.get(key), Outcome):
             return known
         mine: Future[Outcome] = Future()
@@ -94,7 +102,7 @@ class Engine:
         if known is not mine:
             return known.result() if isinstance(known, Future) else known
         try:
-            outcome = self._settled(case, target, fresh)
+            outcome = self._settled(task, target, fresh)
             if is_heard:
                 self.listener(Evaluation(*key, outcome))
         except BaseException as error:
@@ -104,31 +112,30 @@ class Engine:
         self._memo[key] = outcome
         return outcome
 
-    def _settled(self, case: Case, target: Target, fresh: bool) -> Outcome:
+    def _settled(self, task: Task, target: Target, fresh: bool) -> Outcome:
         if problem := self.pool.readiness(target).problem:
             _check_disk(problem)
             return Outcome(Status.UNAVAILABLE, problem)
-        if case.defect:
-            return Outcome(Status.INVALID, case.defect)
-        if case.omitted and not case.source:
-            return Outcome(Status.UNSUPPORTED, "; ".join(case.omitted))
-        first = self._attempt(case, target, fresh)
-        lost = first.status in (Status.CRASH, Status.TIMEOUT)
-        # Generated cases fail by the thousand; those that stand for a finding are run again later.
-        doubted = lost or (first.status in FAILING and case.origin is not Origin.GENERATED)
-        if fresh or not doubted or case.trial or case.origin is Origin.REPRO:
+        match task:
+            case Compare(FileCase(defect=defect)) if defect:
+                return Outcome(Status.INVALID, defect)
+            case Compare(LiveCase(source="", omitted=omitted)):
+                return Outcome(Status.UNSUPPORTED, "; ".join(omitted))
+        first = self._attempt(task, target, fresh)
+        is_lost = first.status in (Status.CRASH, Status.TIMEOUT)
+        if fresh or not (is_lost and isinstance(task, Compare)):
             return first
         # Every runner runs the case, but a hang in eager that has repeated once is not doubted.
-        eager_key = case.digest, target.device, target.env
+        eager_key = task.digest, target.device, target.env
         if _in_eager(first) and eager_key in self._lost_in_eager:
             return first
-        outcome = repeated(first, self._attempt(case, target, fresh=True))
+        outcome = repeated(first, self._attempt(task, target, fresh=True))
         if _in_eager(outcome):
             self._lost_in_eager.add(eager_key)
         return outcome
 
-    def _attempt(self, case: Case, target: Target, fresh: bool) -> Outcome:
-        outcome = self.pool.attempt(case, target, fresh, self._resources)
+    def _attempt(self, task: Task, target: Target, fresh: bool) -> Outcome:
+        outcome = self.pool.attempt(task, target, fresh, self._resources)
         _check_disk(outcome.detail, *(mismatch.actual for mismatch in outcome.mismatches))
         return outcome
 

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import msgspec
 
 from gradharness.collect import imports
-from gradharness.core.case import Case, Origin
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
+from gradharness.core.task import Compare, RunScript, Task
 from gradharness.execute.eager_runs import KeptEagerRuns
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
@@ -98,17 +98,17 @@ class LocalPool:
                 keep=lambda worker: self._put_back(_Child(_Kind(target, None, slot), worker), True),
             )
 
-    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
-        if case.origin is Origin.REPRO and forks(target.device) and _needs_only_torch(case):
-            return self._forked_script(case, target, resources)
+    def attempt(self, task: Task, target: Target, fresh: bool, resources: Resources) -> Outcome:
+        if isinstance(task, RunScript) and forks(target.device) and _needs_only_torch(task):
+            return self._forked_script(task, target, resources)
         # What is run again to be sure of it takes nothing from an earlier run.
-        eager = None if fresh else self._eager.of(case, target)
+        shares_eager = isinstance(task, Compare) and not fresh
         # A file's sides each get a fresh process from any child.
-        fresh = fresh and case.shares_process
+        fresh = fresh and isinstance(task, Compare) and task.case.shares_process
         # Where a new worker is cheap, it pays to try without the eager runs that few cases need.
         quick = forks(target.device) and not fresh
-        outcome = self._ask(case, target, fresh, resources, not quick, eager)
-        outcome = outcome or self._ask(case, target, fresh, resources, True, eager)
+        outcome = self._ask(task, target, fresh, resources, not quick, shares_eager)
+        outcome = outcome or self._ask(task, target, fresh, resources, True, shares_eager)
         assert outcome is not None
         return outcome
 
@@ -131,35 +131,35 @@ class LocalPool:
 
     def _ask(
         self,
-        case: Case,
+        task: Task,
         target: Target,
         fresh: bool,
         resources: Resources,
         thorough: bool,
-        eager: dict[str, str] | None,
+        shares_eager: bool,
     ) -> Outcome | None:
         request = {
-            "do": "evaluate",
-            "case": case,
+            "do": "task",
+            "task": task,
             "runner": target.runner,
             "device": target.device,
             "forks": forks(target.device),
             "thorough": thorough,
-            "eager": eager,
+            "eager": self._eager.of(task, target) if shares_eager else None,
         }
         with self._slot_for(target) as slot:
             child, reusable, started = None, False, time.monotonic()
             try:
-                kind = _Kind(target, self._to_preload(case, target), slot)
-                child = (None if fresh else self._take(kind)) or self._start(kind, case, resources)
+                kind = _Kind(target, self._to_preload(task, target), slot)
+                child = (None if fresh else self._take(kind)) or self._start(kind, task, resources)
                 started = time.monotonic()
                 reply = child.worker.ask(
-                    request, timeout=resources.seconds_for(case), memory=resources.memory
+                    request, timeout=resources.seconds_for(task), memory=resources.memory
                 )
                 if reply["outcome"] is None:
                     return None
                 outcome, reusable = msgspec.convert(reply["outcome"], Outcome), reply["reusable"]
-                self._eager.add(case, target, reply["eager"])
+                self._eager.add(task, target, reply["eager"])
             except WorkerLost as lost:
                 outcome = from_loss(lost)
             finally:
@@ -167,8 +167,8 @@ class LocalPool:
                     self._put_back(child, reusable and not fresh)
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
-    def _forked_script(self, script: Case, target: Target, resources: Resources) -> Outcome:
-        request = {"do": "evaluate", "case": script, "runner": target.runner}
+    def _forked_script(self, script: RunScript, target: Target, resources: Resources) -> Outcome:
+        request = {"do": "task", "task": script}
         started = time.monotonic()
         try:
             with contextlib.closing(self._running[target.env].script_worker()) as worker:
@@ -179,13 +179,13 @@ class LocalPool:
             outcome = from_loss(lost)
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
-    def _to_preload(self, case: Case, target: Target) -> tuple[str, ...] | None:
-        if case.shares_process or case.origin is Origin.REPRO or not forks(target.device):
+    def _to_preload(self, task: Task, target: Target) -> tuple[str, ...] | None:
+        if isinstance(task, RunScript) or task.case.shares_process or not forks(target.device):
             return None
-        statements = imports.opening(case.source, Path(case.path).parent)
+        statements = imports.opening(task.case.source, Path(task.case.path).parent)
         return () if (target.env, statements) in self._harmful else statements
 
-    def _start(self, kind: _Kind, case: Case, resources: Resources) -> _Child:
+    def _start(self, kind: _Kind, task: Task, resources: Resources) -> _Child:
         runner, device, env = kind.target
         worker = self._running[env].worker(runner, device, kind.slot)
         if not kind.preloaded:
@@ -194,7 +194,7 @@ class LocalPool:
         harmless = False
         try:
             with contextlib.suppress(WorkerLost):
-                seconds = resources.seconds_for(case)
+                seconds = resources.seconds_for(task)
                 harmless = worker.ask(request, timeout=seconds, memory=resources.memory)["harmless"]
         finally:
             if not harmless:
@@ -202,7 +202,7 @@ class LocalPool:
         if harmless:
             return _Child(kind, worker)
         self._harmful.add((env, kind.preloaded))
-        return self._start(kind._replace(preloaded=()), case, resources)
+        return self._start(kind._replace(preloaded=()), task, resources)
 
     def _take(self, kind: _Kind) -> _Child | None:
         with self._lock:
@@ -249,11 +249,11 @@ class LocalPool:
             return self._slots
 
 
-def _needs_only_torch(script: Case) -> bool:
+def _needs_only_torch(script: RunScript) -> bool:
     """Other code, or a variable that it sets, may have to come before torch is imported."""
     imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)", script.source))
     is_plain = not re.search(r"environ|__import__|importlib|runpy|exec\(", script.source)
-    return is_plain and imported <= {"torch", "thunder", *sys.stdlib_module_names}
+    return is_plain and imported <= {"torch", "thunder", "pytest", *sys.stdlib_module_names}
 
 
 def from_loss(lost: WorkerLost) -> Outcome:

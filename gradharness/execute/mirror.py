@@ -12,9 +12,10 @@ import msgspec
 
 from gradharness.collect import imports
 from gradharness.core import limits, runner_names
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import SourceCase
 from gradharness.core.errors import InputError
 from gradharness.core.result import Outcome, fields_of
+from gradharness.core.task import RunScript, Task
 from gradharness.core.text import literal
 
 # Contents, by absolute path on the controller.
@@ -24,8 +25,9 @@ _JOINED_NAMES = 4
 
 
 @functools.lru_cache(maxsize=16)
-def case_files(case: Case) -> Files:
+def files_of(task: Task) -> Files:
     """Its neighbours, and the data files that it or they name by a relative path in a string."""
+    case = task if isinstance(task, RunScript) else task.case
     if not case.path:
         return {}
     modules = imports.beside(case.path, case.source)
@@ -38,7 +40,7 @@ def case_files(case: Case) -> Files:
     bases = {Path.cwd(), Path(case.path).parent, *(file.parent for file in modules)}
     data = _named(bases, [name for name in strings if not os.path.isabs(name)])
     own = {case.path: case.source.encode(errors="backslashreplace")}
-    return ({} if case.origin is Origin.REPRO else own) | _read(case.id, [*modules, *data])
+    return ({} if isinstance(task, RunScript) else own) | _read(case.path, [*modules, *data])
 
 
 def _named(bases: set[Path], names: list[str]) -> Iterator[Path]:
@@ -64,13 +66,16 @@ class Mirror:
     def path(self, original: str) -> str:
         return self.root + original
 
-    def moved(self, case: Case, folder: str) -> Case:
-        """A repro spells out where its case and the run's folder lie, so its text moves too."""
-        source = case.source
-        if case.origin is Origin.REPRO:
-            for path in {case.path, os.path.dirname(case.path), folder} - {""}:
+    def moved(self, task: Task, folder: str) -> Task:
+        if isinstance(task, RunScript):
+            # It spells out where its case and the run's folder lie, so its text moves too.
+            source = task.source
+            for path in {task.path, os.path.dirname(task.path), folder} - {""}:
                 source = source.replace(literal(path), literal(self.path(path)))
-        return replace(case, source=source, path=case.path and self.path(case.path))
+            return replace(task, source=source)
+        if isinstance(task.case, SourceCase) and task.case.path:
+            return replace(task, case=replace(task.case, path=self.path(task.case.path)))
+        return task
 
     def write(self, files: Files) -> None:
         for original, contents in files.items():

@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gradharness.core.case import Case
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import Outcome, Target
+from gradharness.core.task import Task
 from gradharness.execute.local import LocalPool
 from gradharness.execute.mirror import Files, Mirror
 from gradharness.execute.pool import Described, Readiness
@@ -54,7 +54,7 @@ class Node:
         self,
         pythons: Sequence[str],
         expected: Environments,
-        case: Case,
+        task: Task,
         files: Files,
         target: Target,
         fresh: bool,
@@ -64,7 +64,7 @@ class Node:
                 f"{target.runner} works on one node, but not on {socket.gethostname()}: {problem}"
             )
         self._mirror.write(files)
-        here = self._mirror.moved(case, self._folder)
+        here = self._mirror.moved(task, self._folder)
         return self._mirror.as_at_home(self._pool.attempt(here, target, fresh, self._resources))
 
     def close(self) -> None:

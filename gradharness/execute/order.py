@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from gradharness.collect import case_source
-from gradharness.core.case import Case
+from gradharness.core.case import Case, GeneratedCase
 from gradharness.grammar import trigger
 from gradharness.grammar.constructs import used
 from gradharness.grammar.tree import decode
@@ -38,12 +38,12 @@ def by_coverage(cases: Sequence[Case]) -> list[Case]:
 
 def pairs_of(case: Case) -> Pairs:
     """Of its constructs, contexts, history and ambient modes. Each is also a pair with itself."""
-    if case.program:
+    if isinstance(case, GeneratedCase):
         program = decode(case.program)
         words = {construct.name for construct in used(program)}.union(trigger.of_program(program))
         words.update([program.operator.name] if program.operator else ())
     else:
-        words = {*case_source.words(case), *case.history.split()}
+        words = case_source.words(case)
     return frozenset(itertools.combinations_with_replacement(sorted(words), 2))
 
 
@@ -64,7 +64,9 @@ def _cover(cases: Sequence[Case], pairs: dict[str, Pairs]) -> Iterator[Case]:
 
     def entry(at: int) -> tuple[float, int]:
         case = cases[at]
-        return -len(pairs[case.id] - covered) / (1 if case.program else _FILE_COST), at
+        return -len(pairs[case.id] - covered) / (
+            1 if isinstance(case, GeneratedCase) else _FILE_COST
+        ), at
 
     heap = sorted(map(entry, range(len(cases))))
     while heap:

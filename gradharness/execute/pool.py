@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from gradharness.core.case import Case
 from gradharness.core.request import Resources
 from gradharness.core.result import Outcome, Target
+from gradharness.core.task import Task
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Pool(Protocol):
 
     def readiness(self, target: Target) -> Readiness: ...
 
-    def attempt(self, case: Case, target: Target, fresh: bool, resources: Resources) -> Outcome:
-        """Runs the case once. With `fresh`, in a process that has run no other."""
+    def attempt(self, task: Task, target: Target, fresh: bool, resources: Resources) -> Outcome:
+        """Runs the task once. With `fresh`, in a process that has run no other."""
 
     def stop(self) -> None:
         """Makes every attempt that is under way raise `Stopped`."""

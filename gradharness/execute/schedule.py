@@ -87,7 +87,7 @@ def execute(
             work.repeats.add((case.id, target))
             return
         # Journalled on this thread, so that an interrupt of the main one loses nothing finished.
-        outcome = engine.evaluate_unheard(case, target)
+        outcome = engine.result_of(case, target)
         if target not in described:
             describe(engine, journal, [target])
             described.add(target)

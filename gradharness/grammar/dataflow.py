@@ -14,7 +14,7 @@ from gradharness.grammar.constructs.operands import BY_AGE
 from gradharness.grammar.tree import Block, Node, Program, Step
 
 
-class Line(NamedTuple):
+class FlowLine(NamedTuple):
     op: str
     operand: int
     in_no_grad: bool = False
@@ -51,7 +51,7 @@ class Flow:
         """Only `random()` is promised to give the same numbers in every Python."""
         draw, found = random.Random(size).random, set[Program]()
         while len(found) < count:
-            lines: tuple[Line, ...] = ()
+            lines: tuple[FlowLine, ...] = ()
             for _ in range(size):
                 choices = [
                     line for line in self._next(lines) if not line.in_no_grad or draw() < 0.3
@@ -63,25 +63,25 @@ class Flow:
                 found.add(program)
                 yield program
 
-    def _sequences(self, size: int) -> Iterator[tuple[Line, ...]]:
+    def _sequences(self, size: int) -> Iterator[tuple[FlowLine, ...]]:
         if not size:
             yield ()
             return
         for start in self._sequences(size - 1):
             yield from ((*start, line) for line in self._next(start))
 
-    def _next(self, lines: Sequence[Line]) -> Iterator[Line]:
+    def _next(self, lines: Sequence[FlowLine]) -> Iterator[FlowLine]:
         """The statements that eager takes after these."""
         tensors = self._tensors(lines)
         may_block = sum(line.in_no_grad for line in lines) < self.blocks
         for op, (number, tensor) in itertools.product(self.ops, enumerate(tensors)):
             if number < len(self.inputs) or len(tensors) - number <= len(BY_AGE):
                 if not (STATEMENTS[op].writes and tensor.protected):
-                    yield Line(op, number)
+                    yield FlowLine(op, number)
                 if may_block and tensor.tracked:
-                    yield Line(op, number, in_no_grad=True)
+                    yield FlowLine(op, number, in_no_grad=True)
 
-    def _tensors(self, lines: Sequence[Line]) -> list[_Tensor]:
+    def _tensors(self, lines: Sequence[FlowLine]) -> list[_Tensor]:
         tensors = []
         for number, operand in enumerate(OPERANDS[name] for name in self.inputs):
             memory = self.inputs.index(operand.base) if operand.base else number
@@ -98,7 +98,7 @@ class Flow:
                 tensors.append(_Tensor(len(tensors), tracked and not in_no_grad))
         return tensors
 
-    def _reads(self, lines: Sequence[Line]) -> Iterator[tuple[Line, set[int], int | None]]:
+    def _reads(self, lines: Sequence[FlowLine]) -> Iterator[tuple[FlowLine, set[int], int | None]]:
         """Each line, the tensors that it reads, and the one that it makes."""
         count = len(self.inputs)
         for line in lines:
@@ -107,7 +107,7 @@ class Flow:
             yield line, read, count if statement.makes_tensor else None
             count += statement.makes_tensor
 
-    def _is_live(self, lines: Sequence[Line], returned: set[int]) -> bool:
+    def _is_live(self, lines: Sequence[FlowLine], returned: set[int]) -> bool:
         """Whether each statement reaches an output or an input, and each input is read."""
         tensors, needed = self._tensors(lines), set(returned)
         for line, read, made in reversed(list(self._reads(lines))):
@@ -119,14 +119,14 @@ class Flow:
             needed |= read
         return needed >= set(range(len(self.inputs)))
 
-    def _is_in_order(self, lines: Sequence[Line]) -> bool:
+    def _is_in_order(self, lines: Sequence[FlowLine]) -> bool:
         """Two neighbours that could change places stand in one of the two orders."""
         for (one, _, made), (other, read, also) in itertools.pairwise(self._reads(lines)):
             if None not in (made, also) and made not in read and other < one:
                 return False
         return True
 
-    def _program(self, lines: Sequence[Line], returned: set[int]) -> Program:
+    def _program(self, lines: Sequence[FlowLine], returned: set[int]) -> Program:
         body: list[Node] = []
         count = len(self.inputs)
         for line, _, made in self._reads(lines):

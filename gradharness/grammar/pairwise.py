@@ -108,7 +108,7 @@ def together() -> Iterator[Program]:
         step, histories = Step(statement.name), []
         if statement.writes or statement.aliases:
             histories += ["edit_output"]
-        if "function" in (statement.name, *statement.built_on):
+        if ".apply(" in statement.code:
             histories += ["accumulation", "retain_graph", "double_backward", "backward_in_autocast"]
         before = (MUL,) if statement.writes else (_HIDDEN,)
         yield from filter(_fits, (Program((*before, step), history=name) for name in histories))

@@ -6,8 +6,9 @@ import re
 import sys
 from dataclasses import dataclass
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import GeneratedCase
 from gradharness.grammar import history_text
+from gradharness.grammar.body_writer import BodyWriter
 from gradharness.grammar.code import indent
 from gradharness.grammar.constructs import (
     CHANGES,
@@ -21,7 +22,6 @@ from gradharness.grammar.constructs import (
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.tree import Program, encode
-from gradharness.grammar.writer import Writer
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Parts:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def to_case(program: Program) -> Case:
-    return Case(case_id(program), to_source(program), Origin.GENERATED, program=encode(program))
+def to_case(program: Program) -> GeneratedCase:
+    return GeneratedCase(case_id(program), to_source(program), encode(program))
 
 
 def to_source(program: Program) -> str:
@@ -61,7 +61,7 @@ def to_source(program: Program) -> str:
 
 
 def to_parts(program: Program) -> Parts:
-    writer = Writer(program.body, program.operator)
+    writer = BodyWriter(program.body, program.operator)
     blocks, body = split_decorators(program.body)
     code = writer.body(body, ends_function=True)
     read = {*code.reads, *(OPERANDS[name].base for name in code.reads if name in OPERANDS)}

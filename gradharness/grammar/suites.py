@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from gradharness.core import runner_names
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, GeneratedCase
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.grammar import dataflow, enumeration, pairwise
 from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
@@ -35,15 +35,14 @@ class Suite:
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""
         spec = runner_names.spec(runner)
-        generated = case.origin is Origin.GENERATED
-        if generated and device == "cpu" and "triton" in case.imports:
+        if isinstance(case, GeneratedCase) and device == "cpu" and "triton" in case.imports:
             used = (STATEMENTS[step.op] for step in steps(decode(case.program).body))
             if any(runner not in s.interpreted_by for s in used if s.interpreted_by):
                 return "Triton's interpreter cannot be traced, so this runner needs --device cuda"
         if runner == AS_COMPILED and not named:
             return "" if compiles_itself(case) else "it sets no TORCH_COMPILE"
         if runner != spec.name and not named:
-            wanted = generated and case.id in self.for_variants
+            wanted = isinstance(case, GeneratedCase) and case.id in self.for_variants
             return (
                 "" if wanted else "a variant that --runner does not name gets only a few programs"
             )

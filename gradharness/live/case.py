@@ -3,14 +3,13 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gradharness.collect.case_source import words_in
-from gradharness.core.case import AUTOCAST, Case, Origin
-from gradharness.core.errors import InputError
+from gradharness.core.case import AUTOCAST, LiveCase
+from gradharness.core.errors import InputError, InvalidCase
 from gradharness.core.options import TABLES, Options
 from gradharness.core.text import is_literal
 from gradharness.live import code, settings
@@ -18,14 +17,13 @@ from gradharness.live.pack import Packed, pack
 from gradharness.live.unpack import SUFFIX, watched
 from gradharness.store import folder
 from gradharness.worker.state import compiled
-from gradharness.worker.state.load import InvalidCase
 
 _SHOWN_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True)
 class Live:
-    case: Case
+    case: LiveCase
     device: str
     packed_at: Path
 
@@ -59,13 +57,13 @@ def live_case(
     if packed.device in settings.autocast_dtypes():
         calls = tuple(mode.removesuffix(AUTOCAST) + AUTOCAST for mode in options.calls)
         packed = replace(packed, options=replace(packed.options, calls=calls))
-    case = case_of(packed, "What was given to gradharness.check", loading_lines())
+    case = case_of(packed, "What was given to gradharness.check")
     file = (scratch if out is None else out) / f"{folder.OBJECTS_STEM}.py"
     return Live(replace(case, id=name, path=os.path.abspath(file)), packed.device, packed_at)
 
 
-def case_of(packed: Packed, what: str, loading: Sequence[str]) -> Case:
-    """With no id and no path. The lines that load it add the objects that the tables hold."""
+def case_of(packed: Packed, what: str) -> LiveCase:
+    """With no id and no path. `load_objects` adds the objects that the tables hold."""
     given = vars(packed.options) | {
         name: {k: v for k, v in getattr(packed.options, name).items() if is_literal(v)}
         for name in TABLES
@@ -78,23 +76,15 @@ def case_of(packed: Packed, what: str, loading: Sequence[str]) -> Case:
         "",
         *(f"{key.upper()} = {v!r}" for key, v in given.items() if v or key not in TABLES),
         "",
-        *loading,
+        "from gradharness.support import load_objects",
+        "",
+        f"fn, make_inputs = load_objects(__file__, {_search_path()!r}, globals())",
         "",
         *(f"# {line}".rstrip() for line in shown),
     ]
     words = tuple(sorted({word for source in packed.sources for word in words_in(source)}))
     source = "\n".join(lines).rstrip() + "\n"
-    return Case(
-        "", source, Origin.USER, dependencies=packed.digest, words=words, omitted=packed.omitted
-    )
-
-
-def loading_lines() -> list[str]:
-    return [
-        "from gradharness.live.unpack import unpack",
-        "",
-        f"fn, make_inputs = unpack(__file__, {_search_path()!r}, globals())",
-    ]
+    return LiveCase("", source, dependencies=packed.digest, words=words, omitted=packed.omitted)
 
 
 def _search_path() -> list[str]:

@@ -54,7 +54,7 @@ def installed_folders() -> tuple[str, ...]:
     )
 
 
-class Code:
+class CodePickler:
     """Serves one pickle."""
 
     def __init__(self, with_source: bool = True) -> None:

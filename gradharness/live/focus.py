@@ -11,16 +11,16 @@ import torch
 from gradharness.core.conventions import CALL_SEED, INPUT_SEED
 from gradharness.live import tensors
 from gradharness.worker.observe.randomness import reseed
+from gradharness.worker.setup.load import arguments, takes_index
 from gradharness.worker.state import calling, modes
-from gradharness.worker.state.load import arguments, takes_index
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 
 class _Reached(BaseException):
     """Ends the whole's call at the submodule's, whatever the model catches."""
 
 
-def focus(
+def focus_on(
     case: dict[str, Any], access: str, earlier: int, calls: Sequence[str], kept: Sequence[int]
 ) -> tuple[torch.nn.Module, Callable[[int], Any]]:
     """The new `fn` and `make_inputs`.
@@ -39,14 +39,14 @@ def focus(
 
     # All now, since a side that measures rounding changes the module before each later call.
     given = []
-    with State.of(whole["fn"]).preserved() if len(kept) > 1 else contextlib.nullcontext():
+    with WatchedState.of(whole["fn"]).preserved() if len(kept) > 1 else contextlib.nullcontext():
         for call in kept:
             args, kwargs = whole_inputs(call)
             module = eval(access, case | {"args": args, "kwargs": kwargs})
             reseed(CALL_SEED + call)
             with modes.ambient(calls[call], "cuda" if torch.cuda.is_initialized() else "cpu"):
                 given.append(_inputs_of(module, earlier, lambda: whole["fn"](*args, **kwargs)))  # noqa: B023
-    own = State.of(module)
+    own = WatchedState.of(module)
     lasting = [*own.tensors.values(), *own.modules.values()]
 
     def make_inputs(call: int) -> Any:

@@ -20,15 +20,14 @@ import torch
 from torch.utils import _pytree
 
 from gradharness.core import runner_names
-from gradharness.core.errors import InputError
+from gradharness.core.errors import InputError, InvalidCase
 from gradharness.core.options import TABLES, Options
 from gradharness.core.text import is_literal
 from gradharness.live import code, settings, tensors, wrappers
 from gradharness.live.unpack import Payload, has_own_state, watched
-from gradharness.worker.state import distributed
-from gradharness.worker.state.load import InvalidCase
+from gradharness.worker.setup import distributed
 from gradharness.worker.state.walk import Place, is_container
-from gradharness.worker.state.watched import State, is_library, is_plumbing
+from gradharness.worker.state.watched import WatchedState, is_library, is_plumbing
 
 _SETTINGS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
@@ -61,7 +60,7 @@ def pack(
     in_force, options = settings.in_force(), options or Options.read({})
     options = replace(options, torch_config=in_force.config | options.torch_config)
     device = _device(state, is_watched)
-    sender = _Sender(code.Code(with_source=not is_watched))
+    sender = _Sender(code.CodePickler(with_source=not is_watched))
     with torch.no_grad():
         whole = ((place, t) for place, t in state.tensors.items() if not wrappers.is_shard(t))
         prints = {place.access: tensors.fingerprint(tensor) for place, tensor in whole}
@@ -97,14 +96,14 @@ def pack(
 
 
 class _Sender:
-    def __init__(self, sent_code: code.Code) -> None:
+    def __init__(self, sent_code: code.CodePickler) -> None:
         self.code = sent_code
         self.modules: set[str] = set()
         # When pickling fails, this is what it failed on.
         self.latest: object = None
         self._by_value = contextlib.ExitStack()
 
-    def send(self, payload: object, state: State, path: Path) -> None:
+    def send(self, payload: object, state: WatchedState, path: Path) -> None:
         try:
             self._save(payload, path)
         except (OSError, InputError):
@@ -171,7 +170,7 @@ def _is_schedulers_wrapper(name: str, value: object) -> bool:
     return name == "step" and hasattr(value, "_wrapped_by_lr_sched")
 
 
-def _globals(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]:
+def _globals(state: WatchedState, sent: code.CodePickler) -> Iterator[tuple[object, str, Any]]:
     """The globals that the worker's own import would give as they were at first, not as now."""
     for namespace, name in {
         (id(space), name): (space, name) for space, name in state.globals
@@ -183,7 +182,9 @@ def _globals(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]
             yield module, name, value
 
 
-def _class_attributes(state: State, sent: code.Code) -> Iterator[tuple[object, str, Any]]:
+def _class_attributes(
+    state: WatchedState, sent: code.CodePickler
+) -> Iterator[tuple[object, str, Any]]:
     classes = (value for _, value in state.objects.values() if isinstance(value, type))
     for cls in dict.fromkeys(base for own in classes for base in own.__mro__):
         module = sys.modules.get(cls.__module__)
@@ -201,7 +202,7 @@ def _class_attributes(state: State, sent: code.Code) -> Iterator[tuple[object, s
 def _holds_state(value: object) -> bool:
     if isinstance(value, type | types.FunctionType | staticmethod | classmethod):
         return False
-    state = State([(Place("", ""), value)])
+    state = WatchedState([(Place("", ""), value)])
     return bool(state.tensors or state.modules)
 
 
@@ -220,7 +221,7 @@ def _is_setting(value: object) -> bool:
     return True
 
 
-def _device(state: State, any_index: bool) -> str:
+def _device(state: WatchedState, any_index: bool) -> str:
     for place, tensor in state.tensors.items():
         is_elsewhere = tensor.device.index and not any_index
         if tensor.device.type not in runner_names.DEVICES or is_elsewhere:
@@ -231,7 +232,7 @@ def _device(state: State, any_index: bool) -> str:
     return "cuda" if any(tensor.is_cuda for tensor in state.tensors.values()) else "cpu"
 
 
-def _unsendable(culprit: object, state: State, error: Exception) -> str:
+def _unsendable(culprit: object, state: WatchedState, error: Exception) -> str:
     kind = type(culprit).__name__
     places = (place for place, tensor in state.tensors.items() if tensor is culprit)
     place = state.objects.get(id(culprit), (next(places, None),))[0]

@@ -12,14 +12,14 @@ import torch
 from torch.utils import _pytree
 
 from gradharness.live import tensors
-from gradharness.worker.state import distributed
-from gradharness.worker.state.load import Inputs, argument_names
+from gradharness.store.migrations import pickles
+from gradharness.worker.setup import distributed
+from gradharness.worker.setup.load import argument_names
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import Reached, State
+from gradharness.worker.state.watched import Reached, WatchedState
 
 SUFFIX = ".pt"
-# Those of the payload that the file which is being read refers to.
-_kept: list[Any] = []
 
 
 @dataclass
@@ -33,18 +33,15 @@ class Payload:
     containers: list[tuple[type, tuple[Any, ...]]]
     default_dtype: torch.dtype
     fingerprints: dict[str, str]
-    # The rest have defaults on the class, since an earlier release's payload lacks them.
     # For TORCH_COMPILE and its like, the entries that cannot be written in the case's file.
-    objects: Mapping[str, dict[str, Any]] | None = None
+    objects: Mapping[str, dict[str, Any]]
     # The settings that are made by a call, each with its keywords; and autocast's dtypes.
-    switches: Sequence[tuple[Callable[..., Any], dict[str, Any]]] = ()
-    autocast: Mapping[str, torch.dtype] | None = None
-    sharded: Sequence[tuple[torch.nn.Module, dict[str, Any]]] = ()
-    # In a recording of an earlier release's `watch`, what the files of its calls refer to.
-    kept: Sequence[Any] = ()
+    switches: Sequence[tuple[Callable[..., Any], dict[str, Any]]]
+    autocast: Mapping[str, torch.dtype]
+    sharded: Sequence[tuple[torch.nn.Module, dict[str, Any]]]
 
 
-class _Sent(State):
+class _Sent(WatchedState):
     """Without what an object leaves out of its own pickle, as a Lightning module its trainer."""
 
     def _reached_by_object(self, place: Place, value: Any) -> Reached:
@@ -71,7 +68,7 @@ def has_own_state(value: object) -> bool:
     return own not in (*plain, torch.optim.Optimizer.__getstate__) and not isinstance(value, type)
 
 
-def watched(fn: Callable[..., Any], inputs: Any) -> State:
+def watched(fn: Callable[..., Any], inputs: Any) -> WatchedState:
     roots = [(Place("fn", "fn"), fn)]
     if callable(inputs):
         return _Sent([*roots, (Place("make_inputs", "make_inputs"), inputs)])
@@ -79,25 +76,24 @@ def watched(fn: Callable[..., Any], inputs: Any) -> State:
     return _Sent([*roots, *((Place(name, access), value) for name, access, value in given.named)])
 
 
-def unpack(
+def load_objects(
     case_file: str, path: Sequence[str], case: dict[str, Any] | None = None
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The case's `fn` and `make_inputs`."""
+    """The `fn` and `make_inputs` of a case that `check` or `watch` has pickled."""
     payload, state = load(case_file, path, {} if case is None else case)
     if callable(payload.inputs):
         return payload.fn, payload.inputs
     return payload.fn, _fresh_each_call(payload.fn, payload.inputs, state)
 
 
-def load(case_file: str, path: Sequence[str], case: dict[str, Any]) -> tuple[Payload, State]:
+def load(case_file: str, path: Sequence[str], case: dict[str, Any]) -> tuple[Payload, WatchedState]:
     """Reads the payload that lies beside the case, whose globals `case` are.
 
     `path` is where the caller's modules lie.
     """
     sys.path[:0] = path
-    payload: Payload = torch.load(
-        Path(case_file).with_suffix(SUFFIX), _resizable, weights_only=False
-    )
+    payload: Payload = read(Path(case_file).with_suffix(SUFFIX))
+    vars(payload).update(pickles.ADDED_TO_PAYLOAD | vars(payload))
     for owner, name, value in payload.assignments:
         setattr(owner, name, value)
     for cls, (flatten, unflatten, with_keys) in payload.containers:
@@ -116,25 +112,19 @@ def load(case_file: str, path: Sequence[str], case: dict[str, Any]) -> tuple[Pay
         arrived = tensors.fingerprint(tensor)
         if (sent := payload.fingerprints.get(place.access, arrived)) != arrived:
             raise ValueError(f"pickling changed {place.name}: it was {sent}, and is {arrived}")
-    for name, objects in (payload.objects or {}).items():
+    for name, objects in payload.objects.items():
         case[name] = case.get(name, {}) | objects
     for switch, keywords in payload.switches:
         switch(**keywords)
-    for device, dtype in (payload.autocast or {}).items():
+    for device, dtype in payload.autocast.items():
         torch.set_autocast_dtype(device, dtype)
     for module, keywords in payload.sharded:
         distributed.sharded(module, **keywords)
     return payload, watched(payload.fn, payload.inputs) if payload.sharded else state
 
 
-def load_more(payload: Payload, file: Path) -> Any:
-    """Reads a later file, which refers to the payload's objects."""
-    _kept[:] = payload.kept
-    return torch.load(file, _resizable, weights_only=False)
-
-
-def kept(index: int) -> Any:
-    return _kept[index]
+def read(file: Path) -> Any:
+    return torch.load(file, _resizable, pickle_module=pickles, weights_only=False)
 
 
 def _resizable(storage: Any, device: str) -> Any:
@@ -143,11 +133,11 @@ def _resizable(storage: Any, device: str) -> Any:
 
 
 def _fresh_each_call(
-    fn: Callable[..., Any], inputs: types.SimpleNamespace, state: State
+    fn: Callable[..., Any], inputs: types.SimpleNamespace, state: WatchedState
 ) -> Callable[[], Any]:
     """Tensors among the inputs start each call as they were given. Models among them persist."""
     objects = (value for _, value in state.objects.values())
     lasting = [v for v in objects if callable(v) or isinstance(v, torch.optim.Optimizer)]
-    persistent = State([(Place("", ""), [fn, *lasting])])
+    persistent = WatchedState([(Place("", ""), [fn, *lasting])])
     shared = [*persistent.tensors.values(), *(value for _, value in persistent.objects.values())]
     return lambda: tensors.copied(inputs, shared)

@@ -10,8 +10,9 @@ from torch import distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from gradharness.core.errors import InputError
-from gradharness.worker.state import compiled, distributed
-from gradharness.worker.state.watched import State
+from gradharness.worker.setup import distributed
+from gradharness.worker.state import compiled
+from gradharness.worker.state.watched import WatchedState
 
 Reduced = tuple[Any, ...]
 _DDP_KEYWORDS = ("find_unused_parameters", "static_graph", "gradient_as_bucket_view")
@@ -55,32 +56,32 @@ def is_shard(value: object) -> bool:
     return isinstance(value, torch.Tensor) and hasattr(value, "device_mesh")
 
 
-def compiled_in_place(state: State, but: object) -> Iterator[tuple[object, str, Any]]:
+def compiled_in_place(state: WatchedState, but: object) -> Iterator[tuple[object, str, Any]]:
     """What `Module.compile` has left, and pickling drops without a word."""
     for module in state.modules.values():
         if module is not but and (call := module._compiled_call_impl) is not None:
             yield (
                 module,
                 "_compiled_call_impl",
-                _Call(module, compiled.keywords_of(compiled.context_of(call))),
+                _CompiledCall(module, compiled.keywords_of(compiled.context_of(call))),
             )
 
 
-def sharded(state: State) -> list[tuple[torch.nn.Module, dict[str, Any]]]:
+def sharded(state: WatchedState) -> list[tuple[torch.nn.Module, dict[str, Any]]]:
     """The modules to give to FSDP, inner ones first, each with its keywords."""
     found: list[Any] = list(filter(distributed.is_sharded, state.modules.values()))
     found.sort(key=lambda module: len(list(module.modules())))
     return [(module, {"mp_policy": module._get_fsdp_state()._mp_policy}) for module in found]
 
 
-def left_out(state: State) -> Iterator[str]:
+def left_out(state: WatchedState) -> Iterator[str]:
     if distributed.is_in_use() and (ranks := dist.get_world_size()) > 1:
         yield f"it ran as one rank and not {ranks}, so nothing was exchanged between ranks"
     if any(getattr(module, "_comm_hooks", None) for module in state.modules.values()):
         yield "DDP's communication hook is not in the check"
 
 
-class _Call:
+class _CompiledCall:
     def __init__(self, module: torch.nn.Module, keywords: dict[str, Any]) -> None:
         self._arguments = module, keywords
 

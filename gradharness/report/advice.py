@@ -4,6 +4,7 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from gradharness.core.case import GeneratedCase
 from gradharness.core.finding import Finding, Location
 from gradharness.core.result import Mismatch, Status
 from gradharness.core.text import counted, printable
@@ -52,13 +53,13 @@ def findings(run: Run) -> list[list[str]]:
 
 def describe(finding: Finding, run: Run) -> Iterator[str]:
     yield from facts(finding, run)
-    if finding.witness.program:
+    if isinstance(finding.witness, GeneratedCase):
         yield "smallest program:"
         yield from (f"  {line}" for line in finding.witness.source.splitlines() if line)
 
 
 def facts(finding: Finding, run: Run) -> Iterator[str]:
-    mismatches = _members(finding, run) if not finding.witness.program else []
+    mismatches = _members(finding, run) if not isinstance(finding.witness, GeneratedCase) else []
     own = [m for m in mismatches if m.symptom == finding.symptom] or [finding.mismatch]
     first = own[0]
     yield f"{first.aspect} of: {_names([m.where for m in own])}"
@@ -74,7 +75,7 @@ def facts(finding: Finding, run: Run) -> Iterator[str]:
     yield from (f"worse: {how}" for how in finding.worse)
     yield from where(finding.location)
     ladder = ", ".join(f"{runner}: {status}" for runner, status in finding.ladder)
-    if ladder or not finding.witness.name:  # only a replay can tell which compiler it is
+    if ladder or not finding.is_watched:  # only a replay can tell which compiler it is
         yield f"blamed on: {finding.target.runner} ({ladder})"
     yield from _diagnosis(finding)
     if (known := finding.known).name:
@@ -123,8 +124,7 @@ def eager_errors(run: Run) -> list[str]:
     raising = {
         result.case: result.outcome.eager_error
         for result in run.results.values()
-        if result.outcome.eager_error and run.cases[result.case].origin == "user"
-        if not run.cases[result.case].variation
+        if result.outcome.eager_error and run.cases[result.case].is_users
     }
     return [
         printable(f"eager itself raises in {case}: {raising[case]}") for case in sorted(raising)

@@ -3,7 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from gradharness.core.result import FAILING, CheckedCall, Outcome, Result, Scope, Status, Watched
+from gradharness.core.result import (
+    FAILING,
+    CheckedCall,
+    CheckScope,
+    Outcome,
+    Result,
+    Status,
+    Watched,
+)
 from gradharness.core.text import counted, percent
 from gradharness.store.run import Run
 
@@ -53,7 +61,7 @@ def _coverage(found: Watched) -> str:
         text += f" and {found.graphs_checked:,} of {counted(found.graphs_run, 'graph')}"
     backwards = sum(check.has_gradients for check in found.checks)
     text += f", with gradients in {backwards:,}." if backwards else ", with no backward after them."
-    if by_graphs := sum(check.scope is Scope.GRAPHS for check in found.checks):
+    if by_graphs := sum(check.scope is CheckScope.GRAPHS for check in found.checks):
         text += f" In {counted(by_graphs, 'call')} only the graphs were run again."
     return text
 

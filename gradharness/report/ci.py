@@ -47,7 +47,14 @@ def markdown(run: Run, tables: Tables) -> str:
 
 def _row(run: Run, group: Group) -> tuple[str, ...]:
     f, versions = group.first, presence(run, group.sightings).summary
-    return f.id, f.severity, f.known.label, f.target.runner, f.title, versions
+    return (
+        ", ".join([f.id, *group.joined]),
+        f.severity,
+        f.known.label,
+        f.target.runner,
+        f.title,
+        versions,
+    )
 
 
 def junit(run: Run) -> str:

@@ -1,12 +1,11 @@
 """A run's findings by id, in the order in which every report lists them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
 from gradharness.core import runner_names
-from gradharness.core.case import Origin
 from gradharness.core.finding import Finding, Label, State
 from gradharness.store.presence import presence
 from gradharness.store.run import Run
@@ -24,6 +23,9 @@ class Group:
     sightings: list[Finding]
     # Why a maintainer need not read it first, in a few words. Nothing for one that leads.
     folded: str = ""
+    # One known entry may have several ids. The first lists the others, and each of those names it.
+    joined: tuple[str, ...] = ()
+    joined_to: str = ""
 
     @property
     def first(self) -> Finding:
@@ -32,7 +34,7 @@ class Group:
     @property
     def is_own(self) -> bool:
         """Whether it is in the user's code, or in a variation of that."""
-        return any(finding.witness.origin is Origin.USER for finding in self.sightings)
+        return any(finding.witness.comes_from_user for finding in self.sightings)
 
     @property
     def must_show(self) -> bool:
@@ -67,14 +69,30 @@ def groups(run: Run) -> list[Group]:
     for finding in sorted(run.findings, key=lambda f: (urgency(f), f.id, f.target)):
         by_id[finding.id].append(finding)
     found = (Group(sightings, _folded_in(run, Group(sightings))) for sightings in by_id.values())
-    return sorted(found, key=lambda group: bool(group.folded))
+    return _with_joins(sorted(found, key=lambda group: bool(group.folded)))
+
+
+def _with_joins(found: list[Group]) -> list[Group]:
+    """Only ids in one state are joined, so a new one cannot hide behind an accepted one."""
+    by_cause = defaultdict(list)
+    for group in found:
+        first = group.first
+        is_certain = first.known.name and not first.is_label_guessed
+        if is_certain and not group.is_own and first.state is not State.REGRESSION:
+            by_cause[first.known.name, first.target.runner, first.state].append(first.id)
+    others = {lead: tuple(rest) for lead, *rest in by_cause.values()}
+    leads = {name: lead for lead, rest in others.items() for name in rest}
+    return [
+        replace(g, joined=others.get(g.first.id, ()), joined_to=leads.get(g.first.id, ""))
+        for g in found
+    ]
 
 
 def sections(found: list[Group]) -> tuple[dict[State, list[Group]], list[Group]]:
     """What a summary lists under each state, and what it folds below. A fix is news, and stays."""
     by_state: dict[State, list[Group]] = {state: [] for state in State}
     folded: list[Group] = []
-    for group in found:
+    for group in (group for group in found if not group.joined_to):
         is_below = group.folded and group.first.present
         (folded if is_below else by_state[group.first.state]).append(group)
     return by_state, folded

@@ -42,7 +42,7 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     yield from _section("Notes", [*notes, *warnings(run)])
     found = groups(run)
     yield from _findings(run, found)
-    own = [g.first for g in found if g.first.fails_run and g.first.witness.origin == "user"]
+    own = [g.first for g in found if g.first.fails_run and g.first.witness.comes_from_user]
     for finding in own[:_MOST_LINES]:
         heading = f"{finding.id} {finding.heading}"
         yield from _section(heading, list(advice.describe(finding, run)), 30)
@@ -79,6 +79,7 @@ def _finding_line(run: Run, group: Group) -> str:
     line = f"{finding.id}  {finding.severity:<8}  {finding.known.label:<10}  "
     line += finding.heading
     line += f" ({versions})" if versions else ""
+    line += f" (also {', '.join(group.joined)})" if group.joined else ""
     if names := operators(run, group):
         shown = ", ".join(names[:_MOST_OPERATORS]) + ", ..." * (len(names) > _MOST_OPERATORS)
         line += f" [{counted(len(names), 'operator')}: {shown}]"

@@ -16,23 +16,23 @@ FAILED = 1
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RunVerdict:
     exit_status: int
     reasons: list[str]
 
 
-def judge(run: Run) -> Verdict:
+def judge(run: Run) -> RunVerdict:
     own = _of_the_run(run)
     if status := run.header.arguments.watched_status:
-        return Verdict(status, [f"the program ended with status {status}", *own.reasons])
+        return RunVerdict(status, [f"the program ended with status {status}", *own.reasons])
     return own
 
 
-def _of_the_run(run: Run) -> Verdict:
+def _of_the_run(run: Run) -> RunVerdict:
     if run.review is None:
         planned = sum(info.planned for info in run.asked)
         done = f"{len(run.results):,} of {counted(planned, 'result')}"
-        return Verdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
+        return RunVerdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
     problems, failed = unusable(run), []
     if back := {finding.id for finding in run.findings if finding.state is State.REGRESSION}:
         failed.append(counted(len(back), "regression"))
@@ -45,7 +45,7 @@ def _of_the_run(run: Run) -> Verdict:
     status = UNUSABLE if problems else FAILED if failed else 0
     left = len(run.not_run)
     late = [f"--minutes left out {counted(left, 'result')}"] * bool(left)
-    return Verdict(status, (problems + failed or ["nothing new"]) + late)
+    return RunVerdict(status, (problems + failed or ["nothing new"]) + late)
 
 
 def unexplained(run: Run) -> set[tuple[str, Target]]:

@@ -12,7 +12,6 @@ from gradharness.core.result import Status
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import TRACEBACKS, judge
 from gradharness.repro import prove, script
-from gradharness.repro.regression import regression_test
 from gradharness.store import folder
 from gradharness.store.run import Run
 
@@ -58,8 +57,9 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
         scripts[finding.id] = text
         write(f"repros/{finding.id}.py", text)
         write(f"repros/{finding.id}.md", draft(finding.smallest, run, text, warning))
-        # In a folder of its own, since every script beside the drafts is taken for a repro.
-        write(f"repros/tests/{finding.id}.py", regression_test(finding.smallest, run))
+        if finding.repro.test:
+            # In a folder of its own, since every script beside the drafts is taken for a repro.
+            write(f"repros/tests/{finding.id}.py", finding.repro.test)
     if failed := [r for r in run.ordered_results if r.outcome.status is Status.INTERNAL]:
         told = (
             f"{r.case} on {' '.join(r.target)}: {r.outcome.detail}\n{r.outcome.traceback}"

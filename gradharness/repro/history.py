@@ -3,20 +3,22 @@
 from gradharness.core import conventions
 from gradharness.core.result import END_OF_HISTORY
 from gradharness.grammar.code import indent
-from gradharness.repro.side import Side
+from gradharness.repro import snippets
+from gradharness.repro.run_function import SUPPRESSED, RunFunction, under
 
 _MODE = (
     "torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled({!r})"
 )
-_ERROR = "repr(error)[:300]"
-# It shares all that the module has, and only its call is another.
 _STAND_IN = [
-    'model = object.__new__(type("Model", (type(fn),), dict.fromkeys(["__call__", "forward"], staticmethod(call))))',  # noqa: E501
+    "class Model(type(fn)):  # it shares all that the module has, and only its call is another",
+    "    __call__ = forward = staticmethod(call)",
+    "",
+    "model = object.__new__(Model)",
     "model.__dict__ = vars(fn)",
 ]
 
 
-class HistorySide(Side):
+class HistoryRunFunction(RunFunction):
     @property
     def _result(self) -> str:
         return self.value if self._at_end else "seen[0]"
@@ -26,32 +28,27 @@ class HistorySide(Side):
         return self._finding.mismatch.ambient == END_OF_HISTORY
 
     @property
-    def _weighted(self) -> bool:
+    def _is_weighted(self) -> bool:
         return False
 
-    def _calling(self, looped: bool) -> list[str]:
+    def _calling(self) -> list[str]:
         """The history gets the compiled object itself, unless its calls must be looked into."""
         mismatch, per_call = self._finding.mismatch, any(each.before_call for each in self._lines)
         if not self._at_end or "calls[" in mismatch.access or self._needs_inputs or per_call:
             lines, given = self._recorder()
         else:
             lines, given = self._build(), "f"
-        running = f"output = {self._replay.history}({given})"
+        running = [f"output = {self._replay.history}({given})"]
         if (device := self._finding.target.device) != "cpu":
-            running = f'with torch.device("{device}"): {running}'
-        lines += [self._subject.seed(str(conventions.CALL_SEED))] * self._is_seeded
+            running = under(f'torch.device("{device}")', running)
+        if self._replay.drew or self._is_file:  # a file's history may draw its inputs
+            lines += self._code.seeding(conventions.CALL_SEED)
         if not self._at_end:
-            return [*lines, *self._under("contextlib.suppress(Exception)", [running])]
+            return [*lines, *under(SUPPRESSED, running)]
         lines += filter(None, [self._fill(self.reading.before)])
         if self.reading.catches:
-            failing = ["except Exception as error:", f"    return {_ERROR}"]
-            return [*lines, "try:", *indent([running]), *failing]
-        return [*lines, running]
-
-    @property
-    def _is_seeded(self) -> bool:
-        """A file's history may draw its inputs."""
-        return self._replay.drew or not self._finding.witness.program
+            return [*lines, "try:", *indent(running), *snippets.RETURN_ERROR]
+        return [*lines, *running]
 
     @property
     def _needs_inputs(self) -> bool:
@@ -66,7 +63,7 @@ class HistorySide(Side):
             modes = {call.ambient for call in self._finding.outcome.calls}
             key = f"({_MODE.format(device)})" if by_mode and len(modes) > 1 else "0"
             if self._finding.mismatch.where == "build" and not self._at_end:
-                build = self._noting(build, _ERROR)
+                build = self._noting(build, snippets.ERROR)
             body += [f"if {key} not in built:", *indent([*build, f"built[{key}] = f"])]
             body.append(f"f = built[{key}]")
             lines.append("built = {}")
@@ -84,8 +81,8 @@ class HistorySide(Side):
         """Makes each call, and reads the one that differs."""
         lines = [*filter(None, [self._fill(self.reading.before)])]
         if earlier := self._finding.mismatch.call:
-            lines[:0] = self._under(f"len(calls) <= {earlier}", [f"return {calling}"], "if")
-        read = _ERROR if self.reading.catches else self.value
+            lines[:0] = under(f"len(calls) <= {earlier}", [f"return {calling}"], "if")
+        read = snippets.ERROR if self.reading.catches else self.value
         if self.reading.catches or self.reading.in_mode:
             lines += self._noting([f"output = {calling}"], read)
         else:
@@ -94,6 +91,6 @@ class HistorySide(Side):
 
     @staticmethod
     def _noting(lines: list[str], read: str) -> list[str]:
-        """If they raise, it is read there, since the history may catch the error."""
+        """The lines, and `read` if they raise. The history itself may catch that error."""
         handler = [f"seen.append({read})", "raise"]
         return ["try:", *indent(lines), "except Exception as error:", *indent(handler)]

@@ -3,67 +3,53 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gradharness.collect import imports
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
-from gradharness.core.conventions import SKIP_REPROS_VARIABLE
+from gradharness.core.case import Case, GeneratedCase, VariedCase, WatchedCase
 from gradharness.core.finding import Confirmed, Finding, Repro
+from gradharness.core.request import REPROS
 from gradharness.core.result import Outcome, Status
+from gradharness.core.task import RunScript
 from gradharness.core.text import literal
 from gradharness.execute.engine import Engine
-from gradharness.execute.progress import track
+from gradharness.repro.regression import regression_test
 from gradharness.repro.script import LAST_LINE, script
-from gradharness.repro.subject import located
+from gradharness.repro.witnessed import located
 from gradharness.store.run import Run
+from gradharness.worker.compare.aspects import kind_of
 
-_COLLECT_ENV = Case(
-    "collect_env",
-    "from torch.utils import collect_env\nprint(collect_env.get_pretty_env_info())\n",
-    Origin.REPRO,
-)
+_COLLECT_ENV = "from torch.utils import collect_env\nprint(collect_env.get_pretty_env_info())\n"
 
 
-def prove(
-    engine: Engine,
-    run: Run,
-    findings: Sequence[Finding],
-    is_run: Callable[[Finding], bool] = lambda _: True,
-) -> list[Finding]:
-    def proven(finding: Finding) -> Repro:
-        if not is_run(finding):
-            return Repro(script(finding.smallest, run))
-        repro = confirmed(engine, run, finding)
-        if repro.confirmed is Confirmed.NOT_RUN:
-            return repro
-        # Each runner would give the same, so the first in that place is asked.
-        place = next(f.target for f in by_target if f.target[1:] == finding.target[1:])
-        _, start, rest = engine.evaluate(_COLLECT_ENV, place).detail.partition("PyTorch version")
-        return replace(repro, environment=start + rest)
-
-    by_target = sorted(findings, key=lambda finding: finding.target)
-    repros = dict(track("repros", engine.map(proven, by_target), len(findings)))
-    return [replace(finding, repro=repros[finding]) for finding in findings]
+def not_run(run: Run, finding: Finding) -> Finding:
+    return replace(finding, repro=Repro(script(finding.smallest, run)))
 
 
-def confirmed(engine: Engine, run: Run, finding: Finding) -> Repro:
-    finding = finding.smallest
-    text = script(finding, run)
-    if not finding.present or os.environ.get(SKIP_REPROS_VARIABLE):
-        return Repro(text)
-    repro = Case(finding.id, text, Origin.REPRO, finding.witness.path)
-    if problem := _problem(engine, finding, repro):
-        return Repro(text, Confirmed.NO, problem)
-    return Repro(text, Confirmed.YES, "", _last_words(engine.evaluate(repro, finding.target)))
+def prove(engine: Engine, run: Run, finding: Finding) -> Finding:
+    """With its repro and what came of running that; and with its regression test, if that fails."""
+    if REPROS in run.header.arguments.skip:
+        return not_run(run, finding)
+    small = finding.smallest
+    repro = RunScript(script(small, run), small.witness.path)
+    # Every runner would give the same, so the first in that place is asked.
+    place = next(t for t in run.targets if t[1:] == small.target[1:] and not run.targets[t].problem)
+    _, start, rest = engine.run(RunScript(_COLLECT_ENV), place).detail.partition("PyTorch version")
+    if problem := _problem(engine, small, repro):
+        return replace(finding, repro=Repro(repro.source, Confirmed.NO, problem, "", start + rest))
+    printed = _last_words(engine.run(repro, small.target))
+    test = _failing_test(engine, run, small)
+    return replace(
+        finding, repro=Repro(repro.source, Confirmed.YES, "", printed, start + rest, test)
+    )
 
 
 def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:
     """The file that shows the fault under `gradharness run`, and whether it has to be written."""
     finding = finding.to_run_again
-    if os.path.isfile(finding.witness.path) and not finding.witness.variation:
+    if os.path.isfile(finding.witness.path) and not isinstance(finding.witness, VariedCase):
         return Path(finding.witness.path), False
     return out / "repros" / f"{finding.id}-case.py", True
 
@@ -71,7 +57,7 @@ def case_file(finding: Finding, out: Path) -> tuple[Path, bool]:
 def case_text(case: Case) -> str:
     """What to write to that file, from where a variation must still find its neighbours."""
     text = located(case)
-    if not (case.variation and imports.beside(case.path, case.source)):
+    if not (isinstance(case, VariedCase) and imports.beside(case.path, case.source)):
         return text
     future = [n for n in imports.parse(text).body if getattr(n, "module", "") == "__future__"]
     lines, at = text.split("\n"), (future and future[-1].end_lineno) or 0
@@ -81,7 +67,7 @@ def case_text(case: Case) -> str:
 
 def instead(finding: Finding, run: Run, out: Path) -> str:
     """What to tell the reader of a repro that did not show its fault, or nothing."""
-    if not finding.has_repro:
+    if isinstance(finding.witness, WatchedCase) and not finding.has_repro:
         return f"There is no repro: {'; '.join(finding.witness.omitted)}."
     if finding.repro.confirmed is not Confirmed.NO:
         return ""
@@ -97,20 +83,32 @@ def instead(finding: Finding, run: Run, out: Path) -> str:
     return f"The repro did not show the fault: {finding.repro.problem}. This does: {command}"
 
 
-def _problem(engine: Engine, finding: Finding, repro: Case) -> str:
-    """On the eager runner, the engine gives a script `--eager`."""
-    outcome = engine.evaluate(repro, finding.target)
+def _problem(engine: Engine, finding: Finding, repro: RunScript) -> str:
+    """What the script did in place of showing the fault, or nothing."""
+    outcome = engine.run(repro, finding.target)
     if outcome.status is not Status.MISMATCH or LAST_LINE not in outcome.detail:
         return _ending(outcome)
     error = finding.mismatch.actual.partition(":")[0]
     if "raises" in finding.symptom.kind and error not in outcome.detail:
         return f"it raised something other than {error}"
     # A generated program has nothing that could differ between two eager runs. A file may.
-    if not finding.witness.program and finding.target.runner != "eager":
-        control = engine.evaluate(repro, finding.target._replace(runner="eager"))
+    if not isinstance(finding.witness, GeneratedCase) and finding.target.runner != "eager":
+        control = engine.run(replace(repro, arguments=("--eager",)), finding.target)
         if control.status is not Status.AGREE:
             return f"with --eager {_ending(control)}"
     return ""
+
+
+def _failing_test(engine: Engine, run: Run, finding: Finding) -> str:
+    """Nothing unless it fails by its own assertion, or for a crash or a hang by being killed."""
+    test = regression_test(finding, run)
+    outcome = engine.run(RunScript(test, finding.witness.path), finding.target)
+    if kind_of(finding.symptom).reading is None:
+        return test if outcome.status is Status.ERROR else ""
+    has_failed = re.search(
+        r"FAILED \(failures=1\)|^E +AssertionError", outcome.detail, re.MULTILINE
+    )
+    return test if outcome.status is Status.MISMATCH and has_failed else ""
 
 
 def _ending(outcome: Outcome) -> str:

@@ -1,92 +1,87 @@
-"""A finding as a standalone script: the function, its calls, and eager beside compiled."""
+"""A finding as a script that stands alone: the case, its calls, and eager beside compiled."""
 
 import ast
 import re
 import sys
+import textwrap
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 
 from gradharness.collect import imports
 from gradharness.core import runner_names
+from gradharness.core.case import GeneratedCase
 from gradharness.core.finding import Finding
+from gradharness.core.task import Compare
 from gradharness.core.text import literal, printable
-from gradharness.repro import subject as subjects
-from gradharness.repro.history import HistorySide
-from gradharness.repro.side import CLOSE, OPEN, Side
+from gradharness.repro import snippets, witnessed
+from gradharness.repro.history import HistoryRunFunction
+from gradharness.repro.run_function import SUPPRESSED, RunFunction
 from gradharness.store.run import Run
 from gradharness.worker.compare.aspects import kind_of
 
 # How the last line that a script prints starts, by which one that ran to its end is known.
 LAST_LINE = "compiled: "
-# For a file: what eager gives, and the lines that answer for it.
-REFERENCE = 'json.loads(subprocess.check_output([sys.executable, __file__, "--reference"]).splitlines()[-1])'  # noqa: E501
-AS_REFERENCE = (
-    'if "--reference" in sys.argv:  # eager gets its own process, and so its own state',
-    '    sys.exit(print("\\n" + json.dumps(run(compiled=False))))',
-)
-
-# A file's script has at most this many lines of its own.
-_OWN_LINES = 25
 _COMPILED = 'run(compiled="--eager" not in sys.argv)'
-_MODULES = (
-    r"sys|os|io|json|copy|random|signal|subprocess|tempfile|types|contextlib|unittest\.mock|numpy"
-)
-_NAMES = (
-    r"run|f|expected|actual|compiled|seen|state|call|mode|error|made|before|version|cotangent"
-    r"|starts|Wrapper|wrapper|calls|built|model"
-)
 # No accident of a worker's end gives this exit status.
 _RETURNED = 42
+# The modules that a script's own lines use without importing them.
+_MODULES = {"contextlib", "copy", "io", "json", "numpy", "os", "random", "signal", "subprocess"}
+_MODULES |= {"sys", "tempfile", "types", "unittest"}
+# In an expression for something that differs, these are the call's and never the case's globals.
+_OF_A_CALL = {"output", "args", "kwargs", "calls"}
+
+# Given the function `run`, the blocks of code that follow it.
+Ending = Callable[[RunFunction], list[str]]
 
 
 def script(finding: Finding, run: Run) -> str:
-    subject = subject_of(finding, run)
-    lines = _lines(finding, run, subject, looped=False)
-    if not finding.witness.program and len(lines) - len(subject.code) > _OWN_LINES:
-        lines = _lines(finding, run, subject, looped=True)
-    return "\n".join(lines) + "\n"
-
-
-def subject_of(finding: Finding, run: Run) -> subjects.Subject:
-    case, device = finding.witness, finding.target.device
-    if case.program:
-        return subjects.of_program(case, device)
-    return subjects.of_file(case, finding.outcome.replay, device, run.header.folder)
-
-
-def side_of(finding: Finding, run: Run, subject: subjects.Subject) -> tuple[Side, list[str]]:
-    """And the lines that must come before its function."""
-    info, folder = run.targets[finding.target], run.header.folder
-    side = (HistorySide if finding.outcome.replay.history else Side)(finding, subject, info.shims)
-    backends = runner_names.packages([finding.target.runner])
-    setup = [f"sys.path.append({literal(folder)})"] * bool(
-        imports.neighbours(Path(folder), backends)[0]
-    )
-    return side, setup + side.setup()
+    versions = run.targets[finding.target].versions
+    used = ", ".join(f"{name} {version}" for name, version in versions.items())
+    header = [
+        comment(f"{finding.id} {finding.heading}"),
+        comment(f"Seen with {used}."),
+        "# Exits 1 while the fault is there. With --eager it compiles nothing.",
+    ]
+    if kind_of(finding.symptom).reading:
+        return assembled(finding, run, header, [], lambda side: _compared(finding, side))
+    # A crash or a hang, which may come as the file loads. So a child process does all the work.
+    start = [
+        'if "--child" not in sys.argv:',
+        f'    returned = subprocess.call([sys.executable, *sys.argv, "--child"]) == {_RETURNED}',
+        f'    print("{LAST_LINE}" + ("returns" if returned else "does not return"))',
+        "    sys.exit(not returned)",
+        *alarm(finding, run),
+    ]
+    end = f"with {SUPPRESSED}:\n    {_COMPILED}\nsys.exit({_RETURNED})"
+    return assembled(finding, run, header, start, lambda _: [end])
 
 
 def assembled(
-    finding: Finding,
-    subject: subjects.Subject,
-    before: list[str],
-    code: list[str],
-    after: list[str],
-) -> list[str]:
-    """The case's code, between lines that keep clear of its names, after their imports."""
-    used = re.findall(
-        rf"(?<![\w.])({_MODULES})\.", re.sub(f"{OPEN}.*?{CLOSE}", "", "\n".join(before + after))
-    )
-    taken = set() if finding.witness.program else _taken(finding.witness.source)
-    return [
-        *subject.opening,
-        *[_renamed(f"import {', '.join(sorted(set(used)))}", taken)] * bool(used),
-        *subject.imports,
-        *(_renamed(line, taken) for line in before),
-        *code,
-        *(_renamed(line, taken) for line in after),
-    ]
+    finding: Finding, run: Run, header: list[str], start: list[str], ending: Ending
+) -> str:
+    """The case's code, with `start` before it, and the function `run` and the ending after it."""
+    code = witnessed.of(finding, run.header.folder)
+    taken = _names_of_case(finding)
+    after = _after(finding, run, code, ending, hidden=set())
+    if hidden := (_bound_anywhere(after) & taken) - _OF_A_CALL:
+        after = _after(finding, run, code, ending, hidden)
+    before = "\n".join([*start, *code.prelude])
+    if (imports.bound(after) | _modules_in(after)) & taken:
+        # Inside a function, the script's names leave the case's as they are.
+        name = next(name for n in range(len(taken) + 1) if (name := "main" + "_" * n) not in taken)
+        body = "\n".join(
+            [*_imports_for(after), "import torch", "", after.replace("\n\n\n", "\n\n")]
+        )
+        needed, after = before, f"def {name}():\n{textwrap.indent(body, '    ')}\n\n\n{name}()"
+    else:
+        needed = f"{before}\n{after}"
+    needed_imports = _imports_for("\n".join([*code.environment, needed]))
+    top = [*header, *code.future, *needed_imports, *code.environment]
+    blocks = ["\n".join([*top, "", *code.imports]), before, *code.definitions, after]
+    return "\n\n\n".join(filter(None, blocks)) + "\n"
 
 
-def tolerance(finding: Finding, side: Side) -> str:
+def tolerance(finding: Finding, side: RunFunction) -> str:
     """As keywords, or nothing if the two sides must be equal."""
     mismatch = finding.mismatch
     if "$numbers" not in side.reading.value or not (mismatch.numbers or mismatch.gap):
@@ -95,10 +90,17 @@ def tolerance(finding: Finding, side: Side) -> str:
     return f"rtol=0, atol={mismatch.gap / 2:.3g}" if mismatch.gap else "rtol=0.01, atol=1e-5"
 
 
+def reference(finding: Finding) -> tuple[list[str], list[str]]:
+    """The blocks that must follow `run`, and the lines that make `expected` of eager's result."""
+    if isinstance(finding.witness, GeneratedCase):
+        return [], ["expected = run(compiled=False)"]
+    return [snippets.AS_REFERENCE], snippets.FROM_REFERENCE
+
+
 def alarm(finding: Finding, run: Run) -> list[str]:
     """What ends a script that hangs."""
-    seconds = run.header.arguments.resources.seconds_for(finding.witness)
-    return [f"signal.alarm({round(seconds) + 1})"] * (finding.symptom.aspect == "timeout")
+    seconds = run.header.arguments.resources.seconds_for(Compare(finding.witness))
+    return [f"signal.alarm({round(seconds) + 1})"] if finding.symptom.aspect == "timeout" else []
 
 
 def comment(text: str) -> str:
@@ -106,95 +108,64 @@ def comment(text: str) -> str:
     return "# " + re.sub(r"coding([:=])", r"coding \1", printable(text))
 
 
-def _lines(finding: Finding, run: Run, subject: subjects.Subject, looped: bool) -> list[str]:
-    side, setup = side_of(finding, run, subject)
-    watching, end = (
-        _watched(finding, run)
-        if not kind_of(finding.symptom).reading
-        else ([], _compared(finding, side))
-    )
-    before = [*watching, *subject.prelude]
-    after = [*[""] * bool(setup and setup[0]), *setup, "", *side.function(looped), "", *end]
-    if looped:
-        # Less the header's two lines and the two imports.
-        after = _folded(after, _OWN_LINES - 4 - len(before) - len(subject.opening))
-    versions = ", ".join(
-        f"{name} {version}" for name, version in run.targets[finding.target].versions.items()
-    )
-    return [
-        comment(f"{finding.id} {finding.heading}"),
-        comment(
-            f"Seen with {versions}. Exits 1 while the fault is there; --eager compiles nothing."
-        ),
-        *assembled(finding, subject, before, subject.code, after),
-    ]
+def _after(
+    finding: Finding, run: Run, code: witnessed.Witnessed, ending: Ending, hidden: Set[str]
+) -> str:
+    kind = HistoryRunFunction if finding.outcome.replay.history else RunFunction
+    side = kind(finding, code, run.targets[finding.target].shims, hidden)
+    blocks = [*side.setup(), side.definition(), *ending(side)]
+    backends = runner_names.packages([finding.target.runner])
+    if imports.neighbours(Path(run.header.folder), backends)[0]:
+        blocks.insert(0, f"sys.path.append({literal(run.header.folder)})")
+    return "\n\n\n".join(blocks)
 
 
-def _compared(finding: Finding, side: Side) -> list[str]:
-    mismatch = finding.mismatch
-    lines = [f"expected, actual = run(compiled=False), {_COMPILED}"]
-    if not finding.witness.program:
-        lines = [
-            *AS_REFERENCE,
-            f"expected, actual = {REFERENCE}, {_COMPILED}",
-        ]
-    differs = (
-        "(actual is None) != (expected is None)" if side.reading.catches else "actual != expected"
-    )
-    if allowed := tolerance(finding, side):
-        tensors = "*map(torch.DoubleTensor, (actual, expected))"
+def _compared(finding: Finding, side: RunFunction) -> list[str]:
+    differs = "actual != expected"
+    if side.reading.catches:
+        differs = "(actual is None) != (expected is None)"
+    elif allowed := tolerance(finding, side):
+        tensors = "torch.DoubleTensor(actual), torch.DoubleTensor(expected)"
         differs = f"not torch.allclose({tensors}, {allowed}, equal_nan=True)"
-    shown = re.sub(f"[{OPEN}{CLOSE}]", "", side.value)
-    heading = (
-        shown if "$access" in side.reading.value[:12] else f"{mismatch.aspect} of {mismatch.where}"
-    )
-    sides = f'f"eager:    {{expected}}", f"{LAST_LINE}{{actual}}"'
-    return [
-        *lines,
-        f'print({OPEN}{literal(printable(heading))}{CLOSE}, {sides}, sep="\\n")',
+    is_short = "$access" in side.reading.value[:12]
+    heading = side.value if is_short else f"{finding.mismatch.aspect} of {finding.mismatch.where}"
+    blocks, expecting = reference(finding)
+    lines = [
+        *expecting,
+        f"actual = {_COMPILED}",
+        f"print({literal(printable(heading))})",
+        'print(f"eager:    {expected}")',
+        f'print(f"{LAST_LINE}{{actual}}")',
         f"sys.exit({differs})",
     ]
+    return [*blocks, "\n".join(lines)]
 
 
-def _watched(finding: Finding, run: Run) -> tuple[list[str], list[str]]:
-    """For a crash or a hang, which may come as the file loads: the script's start, and its end."""
-    start = [
-        'if "--child" not in sys.argv:',
-        f'    returned = subprocess.call([sys.executable, *sys.argv, "--child"]) == {_RETURNED}',
-        f'    print("{LAST_LINE}" + ("returns" if returned else "does not return"))',
-        "    sys.exit(not returned)",
-    ]
-    start += alarm(finding, run)
-    quietly = ["with contextlib.suppress(Exception):", f"    {_COMPILED}"]
-    return start, [*quietly, f"sys.exit({_RETURNED})"]
-
-
-def _folded(lines: list[str], room: int) -> list[str]:
-    """With no empty line, and as few as it takes of the statements on the line before them."""
-    text = "\n".join(filter(None, lines)) + "\n"
-    simple = r"(?!(?:if|for|with|try|except|def|class)\b)\S"
-    only_child = rf"(?m)^( *)([^#\n]*:)\n\1    ({simple}.*)\n(?!\1 )"
-    next_line = rf"(?m)^( *)({simple}[^#\n]*)\n\1({simple}.*)\n"
-    for pattern, joined in 2 * [(only_child, r"\1\2 \3\n"), (next_line, r"\1\2; \3\n")]:
-        if (excess := text.count("\n") - room) > 0:
-            text = re.sub(pattern, joined, text, count=excess)
-    return text.splitlines()
-
-
-def _taken(source: str) -> set[str]:
-    """The names to which a file gives a meaning of its own."""
-    body = imports.parse(source).body
+def _names_of_case(finding: Finding) -> set[str]:
+    """Those to which a file gives a meaning of its own. A plain import means what ours does."""
+    if isinstance(finding.witness, GeneratedCase):
+        return set()
+    body = imports.parse(source := finding.witness.source).body
     plain = {a.name for n in body if isinstance(n, ast.Import) for a in n.names if not a.asname}
-    return imports.bound(source) - (plain & {"numpy", *sys.stdlib_module_names})
+    return imports.bound(source) - (plain & {"numpy", *sys.stdlib_module_names}) - {"torch"}
 
 
-def _renamed(line: str, taken: set[str]) -> str:
-    """With an underscore after each of the script's names that the file uses too."""
+def _bound_anywhere(text: str) -> set[str]:
+    def names() -> Iterator[str]:
+        for node in ast.walk(imports.parse(text)):
+            match node:
+                case ast.Name(name, ast.Store()) | ast.arg(name) | ast.alias(_, str(name)):
+                    yield name
+                case ast.FunctionDef(name) | ast.ClassDef(name) | ast.ExceptHandler(_, str(name)):
+                    yield name
 
-    def rename(found: re.Match[str]) -> str:
-        if (name := found["name"]) not in taken:
-            return found["own"] or found[0]
-        return f"{name} as {name}_" if line.startswith("import ") else f"{name}_"
+    return {*names(), *imports.bound(text), *_modules_in(text)}
 
-    name = rf"(?<![\w.\-\"])(?P<name>{_NAMES}|{_MODULES})\b(?!\")"
-    return re.sub(rf"{OPEN}(?P<own>.*?){CLOSE}|  # .*|{name}", rename, line)
+
+def _modules_in(text: str) -> set[str]:
+    return {n.id for n in ast.walk(imports.parse(text)) if isinstance(n, ast.Name)} & _MODULES
+
+
+def _imports_for(text: str) -> list[str]:
+    modules = sorted(_modules_in(text))
+    return ["import unittest.mock" if name == "unittest" else f"import {name}" for name in modules]

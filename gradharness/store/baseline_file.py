@@ -10,14 +10,16 @@ from typing import Any
 import msgspec
 
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, SourceCase, WatchedCase
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, Severity, State
 from gradharness.core.result import Mismatch, Outcome, Status, Target
+from gradharness.store import records
 from gradharness.store.baseline import Baseline, Differed
+from gradharness.store.migrations.journals import upgrade
 from gradharness.store.textfile import read_text
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def write(baseline: Baseline, path: Path) -> None:
 
 def load(path: Path) -> Baseline:
     try:
-        file = msgspec.convert(_document(path), _File)
+        file = records.convert(_document(path), _File)
         findings = [_restored(old, path.parent) for old in file.findings]
     except InputError:
         raise
@@ -129,7 +131,7 @@ def _results(
 
 def _document(path: Path) -> Any:
     try:
-        document = json.loads(read_text(path, limits.BASELINE_BYTES))
+        document = json.loads(read_text(path, limits.BASELINE_BYTES), object_hook=upgrade)
         written_in = msgspec.convert(document, _Marked).gradharness_baseline
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not a baseline: {error.msg}") from error
@@ -142,25 +144,29 @@ def _document(path: Path) -> Any:
 
 def _set_fields(record: Any) -> dict[str, Any]:
     values = ((each, getattr(record, each.name)) for each in fields(record))
-    return {each.name: value for each, value in values if value != each.default}
+    kind = {"kind": record.kind} if isinstance(record, Case) else {}
+    return kind | {each.name: value for each, value in values if value != each.default}
 
 
 def _stored(finding: Finding, fixed_in: str, folder: Path) -> _Accepted:
     witness = finding.witness
-    if witness.watched:  # a baseline is shared, and only the program itself can show it again
+    if isinstance(witness, WatchedCase):
+        # A baseline is shared, and only the program itself can show the fault again.
         why = "it is a call of a watched program"
-        witness = Case(witness.lasting_id, "", Origin.USER, name=witness.name, omitted=(why,))
-    # Only a user's case can have neighbours to import.
-    has_file = witness.origin is Origin.USER and witness.path
-    path = os.path.relpath(witness.path, folder) if has_file else ""
+        witness = WatchedCase(witness.lasting_id, "", name=witness.name, omitted=(why,))
+    if isinstance(witness, SourceCase):
+        # Only a user's case can have neighbours to import.
+        has_file = witness.comes_from_user and witness.path
+        path = os.path.relpath(witness.path, folder) if has_file else ""
+        witness = replace(witness, path=path, dependencies="", words=())
     return _Accepted(
         *(finding.id, *finding.target, finding.title, finding.severity),
         finding.trigger,
         finding.grad_related,
         _plain(finding.mismatch),
-        replace(witness, path=path, dependencies="", words=()),
+        witness,
         fixed_in,
-        None if witness.name else _for_fate(finding.outcome),
+        None if finding.is_watched else _for_fate(finding.outcome),
         finding.ladder,
         finding.minimal,
     )
@@ -178,7 +184,9 @@ def _for_fate(outcome: Outcome) -> Outcome:
 
 
 def _restored(old: _Accepted, folder: Path) -> Finding:
-    path = old.witness.path and os.path.abspath(folder / old.witness.path)
+    witness = old.witness
+    if isinstance(witness, SourceCase) and witness.path:
+        witness = replace(witness, path=os.path.abspath(folder / witness.path))
     return Finding(
         id=old.finding,
         title=old.title,
@@ -187,7 +195,7 @@ def _restored(old: _Accepted, folder: Path) -> Finding:
         trigger=old.trigger,
         severity=old.severity,
         grad_related=old.grad_related,
-        witness=replace(old.witness, path=path),
+        witness=witness,
         outcome=old.outcome or Outcome(Status.MISMATCH, "as accepted"),
         mismatch=old.mismatch,
         ladder=old.ladder,

@@ -11,16 +11,17 @@ from typing import Any
 
 import msgspec
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, LiveCase
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Evaluation, Result, fields_of
-from gradharness.store import migrations
+from gradharness.store import records
+from gradharness.store.migrations import journals as migrations
 from gradharness.store.run import Header, Plan, Review, Run, TargetInfo
 
 NAME = "journal.jsonl"
 HEADER_NAME = "run.json"
-FORMAT = 3
+FORMAT = 4
 # How a header gives the time.
 STARTED = "%Y-%m-%d %H:%M UTC"
 
@@ -37,7 +38,6 @@ _RECORDS: dict[str, type[Header | Entry]] = {
     "finding": Finding,
     "review": Review,
 }
-_KINDS = {record: kind for kind, record in _RECORDS.items()}
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, msgspec.ValidationError)
 _EVALUATION = b'{"evaluation":'
 _ROWS = (b'{"case":', b'{"result":')
@@ -68,7 +68,7 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         with self._lock:
-            self._write(_KINDS[type(entry)], entry)
+            self._write(next(k for k, cls in _RECORDS.items() if isinstance(entry, cls)), entry)
             _apply(self.run, entry)
 
     def _write(self, kind: str, data: object) -> None:
@@ -125,7 +125,9 @@ def _moved_to(folder: Path, finding: Finding) -> Finding:
     def moved(case: Case) -> Case:
         _, found, rest = case.path.rpartition("/repros/")
         file = folder.absolute() / "repros" / rest
-        return replace(case, path=str(file)) if found and file.with_suffix(".pt").exists() else case
+        if isinstance(case, LiveCase) and found and file.with_suffix(".pt").exists():
+            return replace(case, path=str(file))
+        return case
 
     if smaller := finding.location.smaller:
         smaller = replace(smaller, witness=moved(smaller.witness))
@@ -166,7 +168,7 @@ def _entries(
 def _record(kind: str, data: Any, path: Path) -> Any:
     if kind == "run" and data["format"] > FORMAT:
         raise InputError(f"{path}: written in format {data['format']}; upgrade gradharness")
-    return msgspec.convert(data, _RECORDS[kind], dec_hook=lambda cls, text: cls(text))
+    return records.convert(data, _RECORDS[kind])
 
 
 def _spare_header(folder: Path) -> Header:

@@ -1,6 +1,7 @@
 """Known differences: TOML entries that label findings. They hide nothing."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,13 +12,14 @@ from packaging.version import Version
 from gradharness.core import limits, runner_names
 from gradharness.core.case import curated_folder
 from gradharness.core.errors import InputError
-from gradharness.core.finding import Diagnosis, Known, Label
+from gradharness.core.finding import Change, Diagnosis, Known, Label
 from gradharness.grammar.trigger import WORDS
+from gradharness.store.migrations.known import change_in
 from gradharness.store.textfile import read_text
 from gradharness.worker.compare.aspects import ASPECTS
 
-# Format 2 adds `first_seen` and `fixed_in`, and no longer requires `torch` beside those.
-FORMAT = 2
+# Format 2 adds `first_seen` and `fixed_in`, and format 3 `change` and `origin`.
+FORMAT = 3
 
 
 class Mark(NamedTuple):
@@ -37,6 +39,8 @@ class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     case: str = ""
     # Text that the compiled side's error holds.
     message: str = ""
+    # Where the compiler raised it, as a mismatch's `origin` begins.
+    origin: str = ""
     # A case that gives the finding, so that a run which holds it can tell that the entry is stale.
     example: str = ""
     # What that case showed when it was diagnosed on the torch `tried_on`. They match nothing.
@@ -61,10 +65,11 @@ class Match(_Keys):
             raise _bad("finding", f"{self.finding!r} is not an id from findings.csv")
         if self.symptom and self.symptom.partition(":")[0] not in ASPECTS:
             raise _bad("symptom", f"must start with an aspect: {', '.join(ASPECTS.names)}")
-        narrowed = self.trigger is not None or self.case or self.message
+        narrowed = self.trigger is not None or self.case or self.message or self.origin
         if not self.finding and not (self.symptom and narrowed):
             raise _bad(
-                "symptom", "too wide: give finding, or symptom with trigger, case or message"
+                "symptom",
+                "too wide: give finding, or symptom with trigger, case, message or origin",
             )
         if (self.hits or self.goes_away_with) and not self.tried_on:
             raise _bad("tried_on", "is required beside 'hits' and 'goes_away_with'")
@@ -95,6 +100,7 @@ class Entry(_Keys, kw_only=True, dict=True):
     fixed_in: str = ""
     link: str = ""
     evidence: str = ""
+    change: Change | None = None
     workaround: str = ""
     searched: str = ""
     match: list[Match] = []
@@ -134,18 +140,19 @@ class Entry(_Keys, kw_only=True, dict=True):
             self.reason,
             self.link,
             self.evidence,
-            self.workaround,
+            " ".join(filter(None, [self.change.sentence if self.change else "", self.workaround])),
             str(since or ""),
             str(fix or ""),
             self.searched,
             torch=self.torch,
+            change=self.change,
         )
         ranges = {"torch": self.torch, "thunder": self.thunder}
         self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1, 2] = 1
+class _Document(msgspec.Struct, forbid_unknown_fields=True):
+    format: Literal[1, 2, 3] = 1
     # Read one by one, so that an error can name its entry.
     known: list[dict[str, Any]] = []
 
@@ -153,11 +160,13 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 def load(path: Path) -> list[Entry]:
     place, entries = str(path), []
     try:
-        file = msgspec.toml.decode(read_text(path, limits.KNOWN_BYTES), type=_File)
+        file = msgspec.toml.decode(read_text(path, limits.KNOWN_BYTES), type=_Document)
         for number, table in enumerate(file.known, 1):
             place = f"{path}: entry {number} ({table.get('name', 'no name')})"
             entries.append(entry := msgspec.convert(table, Entry))
             entry.file, entry.is_built_in = path.name, path.parent == curated_folder()
+            if file.format < 3 and not entry.change:
+                entry.known = replace(entry.known, change=change_in(entry.workaround))
     except msgspec.ValidationError as error:
         raise InputError(f"{place}: {error}. docs/triage.md lists the keys.") from error
     except msgspec.DecodeError as error:

@@ -12,7 +12,7 @@ from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import Target
 from gradharness.store import journal
-from gradharness.store.run import Header, Part, Plan, Review, Run, TargetInfo
+from gradharness.store.run import Header, MergedRun, Plan, Review, Run, TargetInfo
 
 Named = Sequence[tuple[Path, Run]]
 
@@ -31,16 +31,16 @@ def merge(named: Named) -> Run:
     return merged
 
 
-def _parts(path: Path, run: Run) -> list[Part]:
+def _parts(path: Path, run: Run) -> list[MergedRun]:
     header = run.header
     shard, targets = header.arguments.shard, [info.target for info in run.asked]
-    whole = Part(
+    whole = MergedRun(
         str(path), header.suite_hash, shard, header.baseline_hash, targets, bool(run.review)
     )
     return list(header.parts or [whole])
 
 
-def _by_target(parts: Iterable[Part]) -> dict[Target, list[Part]]:
+def _by_target(parts: Iterable[MergedRun]) -> dict[Target, list[MergedRun]]:
     found = defaultdict(list)
     for part in parts:
         for target in part.targets:
@@ -48,7 +48,7 @@ def _by_target(parts: Iterable[Part]) -> dict[Target, list[Part]]:
     return found
 
 
-def _conflicts(named: Named, parts: list[Part]) -> Iterator[str]:
+def _conflicts(named: Named, parts: list[MergedRun]) -> Iterator[str]:
     for target, having in _by_target(parts).items():
         first, *others = having
         for other in others:
@@ -84,7 +84,7 @@ def _claims(run: Run) -> Iterator[tuple[str, object]]:
         yield f"the source of {case.id}", case.source
 
 
-def _header(runs: list[Run], parts: list[Part]) -> Header:
+def _header(runs: list[Run], parts: list[MergedRun]) -> Header:
     first = min((run.header for run in runs), key=lambda header: header.started)
     united: dict[str, Any] = {
         key: tuple(dict.fromkeys(v for run in runs for v in getattr(run.header.arguments, key)))
@@ -149,7 +149,7 @@ def _findings(runs: list[Run]) -> list[Finding]:
     return merged
 
 
-def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
+def _review(runs: list[Run], merged: Run, parts: list[MergedRun]) -> Review:
     reviews = [run.review for run in runs if run.review]
 
     def union(rows: Iterable[list[str]]) -> list[list[str]]:
@@ -178,7 +178,7 @@ def _review(runs: list[Run], merged: Run, parts: list[Part]) -> Review:
     )
 
 
-def _missing(parts: list[Part]) -> Iterator[str]:
+def _missing(parts: list[MergedRun]) -> Iterator[str]:
     absent = defaultdict(list)
     for target, having in _by_target(parts).items():
         count = having[0].shard[1]

@@ -3,14 +3,14 @@
 import itertools
 from dataclasses import dataclass, field
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, SourceCase
 from gradharness.core.finding import Finding, Member
 from gradharness.core.request import Request
 from gradharness.core.result import UNTESTED, Mismatch, Result, Target
 
 
 @dataclass(frozen=True)
-class Part:
+class MergedRun:
     """What a merged run keeps of each run that went into it, so that it can be merged again."""
 
     folder: str
@@ -35,7 +35,7 @@ class Header:
     # Format 1 has neither of these two.
     environments: list[str] = field(default_factory=list)
     baseline_hash: str | None = None
-    parts: tuple[Part, ...] = ()
+    parts: tuple[MergedRun, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,8 @@ class Run:
         return [
             result
             for result in self.results.values()
-            if not (result.outcome.status in UNTESTED and self.cases[result.case].optional)
+            if result.outcome.status not in UNTESTED
+            or not (isinstance(case := self.cases[result.case], SourceCase) and case.optional)
         ]
 
     @property

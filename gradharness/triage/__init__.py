@@ -1,1 +1,1 @@
-"""Turns mismatches into findings: shrinking, grouping, known differences and baselines."""
+"""From mismatches to findings. docs/development.md follows one mismatch through these files."""

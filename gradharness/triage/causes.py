@@ -1,147 +1,150 @@
-"""What a reduced witness may be only another face of. The records say what accounts for what.
+"""Finds the fault behind each mismatch of a result, as a reduced witness."""
 
-Since the witness is minimal, whatever else goes wrong in it, or in a part of it, is something that
-its symptom cannot do without. A fault that merely stood beside it has been shrunk away.
-"""
-
-import itertools
-from collections.abc import Iterator
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from gradharness.core import runner_names
-from gradharness.core.finding import Severity
-from gradharness.core.result import Status, Symptom
-from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, STATEMENTS, used
-from gradharness.grammar.constructs.record import Check
-from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, contexts, steps
-from gradharness.triage import passes, symptoms
-from gradharness.triage.edits import each_node, with_steps
-from gradharness.triage.ladder import Evaluate, ladder
-from gradharness.triage.reduce import simpler
-from gradharness.triage.witness import Witness
-from gradharness.worker.compare.aspects import ASPECTS, kind_of
+from gradharness.collect import case_source, histories, imports, variations
+from gradharness.core import limits
+from gradharness.core.case import Case, GeneratedCase, VariedCase
+from gradharness.core.result import Result
+from gradharness.grammar.constructs import used
+from gradharness.triage import simpler_faults, symptoms
+from gradharness.triage.ladder import Evaluate
+from gradharness.triage.passes import calls, program, source
+from gradharness.triage.reduce import Pass, reduce, separate
+from gradharness.triage.witness import File, Witness, blamed
+from gradharness.worker.compare.aspects import ASPECTS
 
-
-def nearby_cause(evaluate: Evaluate, witness: Witness) -> Witness | None:
-    """A witness of something deeper, in the same program or in one that is an edit away."""
-    candidates = itertools.chain(
-        _same_symptom(evaluate, witness),
-        _accounting_symptoms(evaluate, witness),
-        _mirror_images(witness),
-        _before_the_history(evaluate, witness),
-    )
-    return next((c for c in candidates if c != witness and c.holds(evaluate)), None)
+# For each of a result's mismatches, the faults behind it. The main one comes first.
+Behind = list[list[Witness]]
 
 
-def failed_checks(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    """Of the constructs that the program needs, the failures that account for its symptom."""
-    needed = used(witness.program)
-    underneath = [CONSTRUCTS[name] for construct in needed for name in construct.built_on]
-    mode = witness.program.calls[-1]
-    checks = (check for construct in underneath + needed for check in construct.checks(mode))
-    # The narrow ones first, which are of the contexts and of what else every program rests on.
-    for check in sorted(dict.fromkeys(checks), key=lambda check: check.accounts_for is None):
-        applies = not check.beside or CONSTRUCTS[check.beside] in needed
-        if applies and _accounts_for(check, witness.symptom):
-            yield from _run(evaluate, check, witness)
+class Causes:
+    def __init__(self, evaluate: Evaluate) -> None:
+        self._evaluate = evaluate
+        # Thousands of cases come down to a few witnesses.
+        self._root = functools.cache(self._root_of)
+        self._deepest = functools.cache(self._deepest_from)
+
+    def of(self, case: Case, result: Result) -> Behind:
+        outcome = result.outcome
+        seen = [blamed(self._evaluate, case, result.target, outcome, m) for m in outcome.mismatches]
+        # Each once, since a model's hundreds of wrong gradients are one symptom.
+        if not isinstance(case, GeneratedCase):
+            seen = [cause_among(each, seen, bool(outcome.replay.history)) for each in seen]
+            behind = {witness: self._of_file(witness) for witness in dict.fromkeys(seen)}
+            return [[behind[witness]] for witness in seen]
+        roots = {witness: self.of_program(witness) for witness in dict.fromkeys(seen)}
+        # Several roots are separate parts of the program, in order, and so are its outputs.
+        turns: Counter[Witness] = Counter()
+        ordered = []
+        for witness in seen:
+            start = min(turns[witness], len(roots[witness]) - 1)
+            turns[witness] += 1
+            ordered.append(roots[witness][start:] + roots[witness][:start])
+        return ordered
+
+    def of_program(self, witness: Witness) -> list[Witness]:
+        if witness.origin:
+            return [witness]  # its id is known already, so only the smallest such case is reduced
+        witness = reduce(self._evaluate, witness, [program.plain_operator])  # by look-ups
+        parts = separate(self._evaluate, witness)
+        return list(dict.fromkeys(self._root(up_to_its_call(self._evaluate, p)) for p in parts))
+
+    def _root_of(self, witness: Witness) -> Witness:
+        found = self._deepest(witness)
+        for failure in simpler_faults.of_its_constructs(self._evaluate, found):
+            deeper = self._deepest(up_to_its_call(self._evaluate, failure))
+            # Unless the fault there is in the plain statements around the construct.
+            if _is_basic(failure) or not _is_basic(deeper):
+                return deeper
+        return found
+
+    def _deepest_from(self, witness: Witness) -> Witness:
+        """Reduces the witness and moves to a fault that explains it, in turns."""
+        path = [reduce(self._evaluate, witness, program.ALL_PASSES)]
+        while cause := next(simpler_faults.nearby(self._evaluate, path[-1]), None):
+            if (step := reduce(self._evaluate, cause, program.ALL_PASSES)) in path:
+                # Each explains the next, so any will do that is picked wherever one enters.
+                return min(path[path.index(step) :], key=repr)
+            path.append(step)
+        return path[-1]
+
+    def _of_file(self, witness: Witness) -> Witness:
+        assert isinstance(witness.code, File)
+        case, target = witness.code.case, witness.target
+        is_varied = isinstance(case, VariedCase)
+        # A fault that needs neither the edit nor this history is not blamed on them.
+        for plainer in (*variations.unvaried(case), *histories.plainer(case)):
+            outcome = self._evaluate(plainer, target)
+            shown = [found.symptom for found in outcome.mismatches]
+            causes = () if is_varied else symptoms.causes(witness.symptom, shown, upstream=True)
+            if same := next((each for each in (witness.symptom, *causes) if each in shown), None):
+                return self.of(plainer, Result(plainer.id, target, outcome))[shown.index(same)][0]
+        if isinstance(case, VariedCase):
+            steps = self._steps_for(witness)
+            witness = witness.with_code(replace(witness.code, case=variations.reduced(case)))
+            witness = reduce_file(self._evaluate, witness, source.PASSES, steps)
+        # Or each suite would report the fault once more. A user's own code keeps its finding.
+        if not case.is_users:
+            words = case_source.words(witness.case)
+            if twin := simpler_faults.twin(self._evaluate, witness, words):
+                return self.of_program(twin)[0]
+        return witness
+
+    def _steps_for(self, witness: Witness) -> int:
+        if witness.symptom.aspect == "timeout":
+            return 0  # each step that kept the hang would wait out the limit, twice
+        case = witness.case
+        named = imports.packages(imports.parse(case.source))
+        installed = imports.neighbours(Path(case.path).parent, named)[1]
+        elements = self._evaluate(case, witness.target).replay.elements
+        is_model = installed or elements > limits.MODEL_ELEMENTS
+        return limits.MODEL_SHRINK_STEPS if is_model else limits.FILE_SHRINK_STEPS
 
 
-def _parts(program: Program) -> list[Program]:
-    """The programs with one node less."""
-    smaller = (passes.drop_node, passes.lift_context, passes.repeat_call)
-    returning = with_steps(program, returned=True)
-    return [near for part in simpler(returning, smaller) for near in (part, *_other_modes(part))]
+def up_to_its_call(evaluate: Evaluate, witness: Witness) -> Witness:
+    """The body is reduced first, since with the suite's own calls most proposals are look-ups."""
+    witness = reduce(evaluate, witness, program.BODY_PASSES)
+    kept = witness.program.calls[: witness.call + 1]
+    return witness.with_code(calls.with_calls(witness.program, kept))
 
 
-def _likenesses(program: Program) -> list[Program]:
-    plainer = (passes.plain_statement, passes.plain_form)
-    near = (proposal for propose in plainer for proposal in propose(program))
-    return [with_steps(program, returned=True), *near, *_other_modes(program)]
+def reduce_file(
+    evaluate: Evaluate, witness: Witness, passes: Sequence[Pass], steps: int
+) -> Witness:
+    """A file's later calls may matter, as when `make_inputs` counts them, so they go by a test."""
+
+    def drop_later_calls(file: File) -> Iterator[File]:
+        if file == witness.code:
+            for start in (witness.call, 0):
+                yield calls.with_calls(file, file.calls[start : witness.call + 1])
+
+    return reduce(evaluate, witness, [drop_later_calls, calls.drop_call, *passes], steps)
 
 
-def _other_modes(program: Program) -> Iterator[Program]:
-    yield replace(program, calls=("grad",))
-    # With grad on, eager rejects an update of the tracked input, which hides what it does.
-    yield from passes.update_tracked(program)
+def cause_among(witness: Witness, seen: Sequence[Witness], has_history: bool) -> Witness:
+    """Of the mismatches of one file, the one that explains this one, or else itself.
+
+    It must be in the same call, or be of a kind that lasts. In a history, every kind lasts.
+    """
+    while True:
+        present = [
+            other
+            for other in seen
+            if other.call == witness.call
+            or (
+                other.call < witness.call
+                and (ASPECTS[other.symptom.aspect].persists or has_history)
+            )
+        ]
+        if not (found := symptoms.causes(witness.symptom, (other.symptom for other in present))):
+            return witness
+        witness = next(other for other in present if other.symptom == found[0])
 
 
-def _on_each_compiler(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    """On the base compilers and the target, less dynamo where what is built on it agrees."""
-    for target in ladder(witness.target):
-        is_base = target.runner == "dynamo" != witness.target.runner
-        if (
-            not is_base
-            or evaluate(to_case(witness.program), witness.target).status is not Status.AGREE
-        ):
-            yield replace(witness, target=target)
-
-
-def _same_symptom(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    """On a base compiler, or in a part that the reducer would not have tried."""
-    program, target = witness.program, witness.target
-    for near in (program, *_parts(program), *passes.untracked_aliases(program)):
-        yield from _on_each_compiler(evaluate, witness.with_program(near))
-    if (other := runner_names.spec(target.runner).shares_executor_with) and not contexts(
-        program.body
-    ):
-        yield replace(witness, target=target._replace(runner=other))
-
-
-def _accounting_symptoms(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    program, effect = witness.program, witness.symptom
-    parts = _parts(program)
-    reported = {STATEMENTS[step.op].reports.get(str(effect)) for step in steps(program.body)}
-    for near in dict.fromkeys([program, *parts, *_likenesses(program)]):
-        for there in _on_each_compiler(evaluate, witness.with_program(near)):
-            present = sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)})
-            causes = symptoms.causes(effect, present, upstream=near in parts)
-            causes += [symptom for symptom in present if str(symptom) in reported]
-            yield from (replace(there, symptom=cause) for cause in causes)
-
-
-def _before_the_history(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
-    """What is wrong after one plain call goes on to be wrong in any way, whatever is done next."""
-    if witness.program.has_history:
-        plain = witness.with_program(next(passes.without_history(witness.program)))
-        for there in _on_each_compiler(evaluate, plain):
-            for symptom in sorted({mismatch.symptom for mismatch in there.mismatches(evaluate)}):
-                if symptoms.as_cause(symptom) is not Severity.LOW:
-                    yield replace(there, symptom=symptom)
-
-
-def _mirror_images(witness: Witness) -> Iterator[Witness]:
-    """A context that fails in both directions is one fault."""
-
-    @each_node
-    def flip(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Block | BareCall) and (mirror := CONTEXTS[node.context].mirror):
-            yield (replace(node, context=mirror), *rest)
-
-    symptom, program = witness.symptom, witness.program
-    mirrored = symptom._replace(kind=kind_of(symptom).mirror or symptom.kind)
-    for flipped in flip(replace(program, calls=("grad",) * len(program.calls))):
-        yield replace(witness, program=flipped, symptom=mirrored)
-
-
-def _accounts_for(check: Check, symptom: Symptom) -> bool:
-    if check.accounts_for is not None:
-        return symptoms.matches(symptom, check.accounts_for)
-    # An op that is lost leaves its block empty, so a malformed graph can follow too.
-    return ASPECTS[symptom.aspect].about_results or symptom.aspect == "graph"
-
-
-def _run(evaluate: Evaluate, check: Check, witness: Witness) -> Iterator[Witness]:
-    """The ways in which the check's call fails, the worst first."""
-    for target in ladder(witness.target) if check.inherited else [witness.target]:
-        there = Witness(check.program, check.call, witness.symptom, target)
-        failures = there.mismatches(evaluate)
-        if check.by_message:
-            own = witness.gists(evaluate)
-            failures = [mismatch for mismatch in failures if symptoms.gist(mismatch) in own]
-        shown = {mismatch.symptom for mismatch in failures}
-        for symptom in sorted(shown, key=lambda s: (symptoms.as_cause(s).rank, s)):
-            is_meant = ASPECTS[symptom.aspect].about_results or str(symptom) in check.fails_as
-            counts = is_meant and symptoms.matches(symptom, check.fails_as)
-            if counts and (found := replace(there, symptom=symptom)).holds(evaluate):
-                yield found
+def _is_basic(witness: Witness) -> bool:
+    return all(construct.basic for construct in used(witness.program))

@@ -1,38 +1,23 @@
 """What a witness shows of its fault: whether the compiler warned, who is hit, and why."""
 
-import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradharness.core import limits, runner_names
-from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
 from gradharness.core.finding import Finding, Label
 from gradharness.core.result import IN_EAGER, Outcome
+from gradharness.core.task import Compare
 from gradharness.execute.engine import Engine
-from gradharness.execute.progress import track
 from gradharness.triage.fate import Fate, fate
 
 
-def diagnose_new(
-    engine: Engine, findings: Sequence[Finding], asked: Sequence[str]
-) -> list[Finding]:
-    """All get what their confirming run showed. Only those that nobody knows are run again."""
-    findings = [as_heard(finding) for finding in findings]
-    new = sorted(filter(is_wanted, findings), key=lambda finding: finding.target)
-    done = dict(
-        track("diagnosing", engine.map(lambda f: diagnose(engine, f, asked), new), len(new))
-    )
-    return [done.get(finding, finding) for finding in findings]
-
-
 def is_wanted(finding: Finding) -> bool:
-    is_unknown = finding.fails_run and finding.known.label is Label.UNKNOWN
-    return is_unknown and not os.environ.get(SKIP_DIAGNOSIS_VARIABLE)
+    return finding.fails_run and finding.known.label is Label.UNKNOWN
 
 
 def as_heard(finding: Finding) -> Finding:
-    """A worker that died has said nothing, so there the answer is left as it was."""
+    """With whether its witness warned. A worker that died has said nothing of that."""
     if (remarks := finding.outcome.remarks) is None:
         return finding
     return replace(finding, diagnosis=replace(finding.diagnosis, warned=bool(remarks.warnings)))
@@ -46,7 +31,6 @@ def diagnose(engine: Engine, finding: Finding, asked: Sequence[str] = ()) -> Fin
     torch = engine.environments[finding.target.env].versions["torch"]
     # Of a narrowed model only the part that shows the fault is run, as in its repro.
     small = finding.smallest
-    small = replace(small, witness=replace(small.witness, trial=True))
     found = replace(
         finding.diagnosis,
         hits=_hits(engine, small, asked),
@@ -95,7 +79,7 @@ def _sweep(engine: Engine, finding: Finding) -> str:
             break
         group = groups.popleft()
         # Fresh, since a setting may leave its mark in a cache that the next case would read.
-        outcome = engine.evaluate_fresh(replace(finding.witness, turned_off=group), finding.target)
+        outcome = engine.run(Compare(finding.witness, group), finding.target, fresh=True)
         if (found := fate(finding, outcome)) is Fate.PRESENT:
             continue
         if len(group) > 1:
@@ -106,6 +90,6 @@ def _sweep(engine: Engine, finding: Finding) -> str:
 
 
 def _compiles_less(before: Outcome, after: Outcome) -> bool:
-    """Then the fault has only been left to eager."""
+    """Whether it breaks the graph more often, and so may only have left the fault to eager."""
     breaks = [outcome.remarks.graph_breaks if outcome.remarks else 0 for outcome in (before, after)]
     return breaks[1] > breaks[0]

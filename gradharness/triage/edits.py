@@ -96,21 +96,6 @@ def without_contexts(program: Program, mode: str = "grad") -> Program:
     return replace(restrict(program, kept), calls=(mode,) * len(program.calls))
 
 
-def with_an_output_less(program: Program) -> Iterator[Program]:
-    """Never the only one, since a function that returns nothing makes a puzzling repro."""
-
-    def is_output(node: Node) -> bool:
-        return isinstance(node, Step) and node.returned and STATEMENTS[node.op].makes_output
-
-    @each_node
-    def hide(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, Step) and is_output(node):
-            yield (replace(node, returned=False), *rest)
-
-    if sum(map(is_output, nodes(program.body))) > 1:
-        yield from hide(program)
-
-
 def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:
     def visit(body: Body) -> Iterator[Node]:
         for node in body:

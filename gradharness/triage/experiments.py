@@ -3,32 +3,27 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import msgspec
+from gradharness.core.case import Case, SourceCase
+from gradharness.core.result import Target
+from gradharness.core.survey import Line, ModuleCall, Survey
+from gradharness.core.task import ListParts
+from gradharness.execute.engine import Engine
 
-from gradharness.core.case import Case, Origin
-from gradharness.core.result import Status, Target
-from gradharness.core.survey import Line, Part, Survey
-from gradharness.triage.ladder import Evaluate
-
-_EDITS = "from gradharness.worker.state import edits as __edits"
-
-
-def survey(evaluate: Evaluate, case: Case, target: Target) -> Survey:
-    """Empty if the case cannot be surveyed."""
-    asked = replace(extended(case, "# A survey."), origin=Origin.SURVEY)
-    outcome = evaluate(asked, target._replace(runner="eager"))
-    if outcome.status is not Status.AGREE:
-        return Survey()
-    return msgspec.json.decode(outcome.detail.encode(errors="replace"), type=Survey)
+_EDITS = "from gradharness.worker.narrow import edits as __edits"
 
 
-def focused(case: Case, calls: Sequence[str], part: Part) -> Case:
+def survey(engine: Engine, case: Case, target: Target) -> Survey:
+    """Empty if the case cannot be run."""
+    return engine.run(ListParts(case), target._replace(runner="eager")).survey or Survey()
+
+
+def focused(case: SourceCase, calls: Sequence[str], part: ModuleCall) -> SourceCase:
     kept, modes = zip(*part.modes, strict=True)
     given = f"{part.access!r}, {part.earlier}, {list(calls)}, {list(kept)}"
     return extended(
         case,
         f"# Only {part.name!a}, on the inputs that it gets there.",
-        "from gradharness.live.focus import focus as __focus",
+        "from gradharness.support import focus_on as __focus",
         f"fn, make_inputs = __focus(globals(), {given})",
         # They are about the outputs and arguments of the whole.
         "BACKWARD, IGNORE, TORCH_EXPORT = True, [], {}",
@@ -36,29 +31,29 @@ def focused(case: Case, calls: Sequence[str], part: Part) -> Case:
     )
 
 
-def with_context(case: Case, lines: Iterable[Line], context: str = "") -> Case:
+def with_context(case: SourceCase, lines: Iterable[Line], context: str = "") -> SourceCase:
     """With torch's context of that name, or with none, in place of those on these lines."""
     edits = (f"__edits.replace_context({a.file!a}, {a.number}, {context!r})" for a in lines)
     return extended(case, _EDITS, *edits)
 
 
-def detached(case: Case, lines: Iterable[Line]) -> Case:
+def detached(case: SourceCase, lines: Iterable[Line]) -> SourceCase:
     return extended(
         case, _EDITS, *(f"__edits.detach_results({a.file!a}, {a.number})" for a in lines)
     )
 
 
-def cut_short(case: Case, statements: Sequence[Line], count: int) -> Case:
+def cut_short(case: SourceCase, statements: Sequence[Line], count: int) -> SourceCase:
     lines = list(dict.fromkeys((line.file, line.number) for line in statements))
     return extended(case, _EDITS, f"fn = __edits.cut_short(fn, {lines!a}, {count})")
 
 
-def configured(case: Case, name: str, value: object) -> Case:
+def configured(case: SourceCase, name: str, value: object) -> SourceCase:
     return extended(
         case, f"TORCH_CONFIG = globals().get('TORCH_CONFIG', {{}}) | {{{name!r}: {value!r}}}"
     )
 
 
-def extended(case: Case, *lines: str) -> Case:
-    """At its end, so that its own lines keep their numbers."""
-    return replace(case, source="\n".join([case.source.rstrip("\n"), "", *lines, ""]), trial=True)
+def extended(case: SourceCase, *lines: str) -> SourceCase:
+    """With lines added at its end, so that its own lines keep their numbers."""
+    return replace(case, source="\n".join([case.source.rstrip("\n"), "", *lines, ""]))

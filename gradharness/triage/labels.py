@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from gradharness.collect import variations
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, GeneratedCase, VariedCase
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import COMPARED
 from gradharness.grammar.constructs import CONTEXTS
 from gradharness.store.known import Entry, Match
 from gradharness.store.run import Run
 from gradharness.store.versions import has_fix, release
+from gradharness.triage.identity import finding_id
 
 
 class _Phase(enum.IntEnum):
@@ -31,14 +31,14 @@ def labelled(finding: Finding, entries: Iterable[Entry], run: Run) -> Finding:
     if best is None:
         return finding
     is_back = finding.present and _phase(best, versions) is _Phase.FIXED
-    is_shrunk = finding.witness.variation and finding.minimal
-    is_certain = any(_is_certain(match, finding) for match in best.match if holds(match, finding))
+    is_shrunk = isinstance(finding.witness, VariedCase) and finding.minimal
+    is_certain = any(_is_certain(match, finding) for match in best.match if _holds(match, finding))
     return replace(
         finding,
         known=best.known,
         is_label_guessed=not (is_shrunk or is_certain),
         state=State.REGRESSION if is_back else finding.state,
-        diagnosis=next(match for match in best.match if holds(match, finding)).diagnosis,
+        diagnosis=next(match for match in best.match if _holds(match, finding)).diagnosis,
     )
 
 
@@ -75,50 +75,49 @@ def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> li
 
 
 def applies(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:
-    """Whether it says that its fault is there."""
+    """Whether the entry says that this runner has its fault in these versions."""
     return _in_scope(entry, runner, versions) and _phase(entry, versions) is _Phase.LIVE
 
 
 def names(entry: Entry, case: str) -> bool:
-    """Whether it says that this case fails, as opposed to how it would if it did."""
+    """Whether the entry names this very case as one that fails."""
     return any(fnmatchcase(case, match.example or match.case) for match in entry.match)
 
 
-def holds(match: Match, finding: Finding) -> bool:
+def _holds(match: Match, finding: Finding) -> bool:
     if not _has_symptom(match, finding):
         return False
     if match.case and not any(fnmatchcase(name, match.case) for name in _ids(finding.witness)):
         return False
     if match.trigger is None:
         return True
-    if finding.witness.origin is Origin.GENERATED:
+    if isinstance(finding.witness, GeneratedCase):
         return match.trigger == set(finding.trigger)
     # A file is not shrunk, so it uses more than the fault needs. A variation needs its contexts.
-    is_shrunk = finding.witness.variation and finding.minimal
+    is_shrunk = isinstance(finding.witness, VariedCase) and finding.minimal
     needed = {word for word in finding.trigger if is_shrunk and word in CONTEXTS}
     return bool(match.trigger) and needed <= match.trigger <= set(finding.trigger)
 
 
-def holds_as_accepted(match: Match, finding: Finding) -> bool:
-    """A baseline keeps no error's text, so there the rest of a match must do."""
-    return holds(match, replace(finding, mismatch=replace(finding.mismatch, actual=match.message)))
-
-
 def _has_symptom(match: Match, finding: Finding) -> bool:
-    if match.finding not in ("", finding.id) or match.message not in finding.mismatch.actual:
+    # Up to id scheme 4, an error's id too came from its trigger.
+    ids = "", finding.id, finding_id(finding.target.runner, finding.symptom, finding.trigger)
+    if match.finding not in ids or match.message not in finding.mismatch.actual:
+        return False
+    if not finding.mismatch.origin.startswith(match.origin):
         return False
     return not match.symptom or f"{finding.symptom}:".startswith(f"{match.symptom}:")
 
 
 def _ids(witness: Case) -> list[str]:
-    return [witness.id, variations.file_of(witness)] if witness.variation else [witness.id]
+    return [witness.id, witness.file] if isinstance(witness, VariedCase) else [witness.id]
 
 
 def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
     versions = run.targets[finding.target].versions
     if not _in_scope(entry, finding.target.runner, versions):
         return False
-    matches = [match for match in entry.match if holds(match, finding)]
+    matches = [match for match in entry.match if _holds(match, finding)]
     if _phase(entry, versions) is _Phase.LIVE:
         return bool(matches)
     # Where the fault is absent, a guess is not even likely. Nor is a variation's fault the return
@@ -127,9 +126,9 @@ def _covers(entry: Entry, finding: Finding, run: Run) -> bool:
 
 
 def _is_certain(match: Match, finding: Finding) -> bool:
-    """A file is not shrunk, so its words may come from lines that have no part in the fault."""
+    """False for a match by a file's words, which may come from lines that never ran."""
     is_named = bool(match.finding) or fnmatchcase(finding.witness.id, match.case)
-    return is_named or finding.witness.origin is Origin.GENERATED
+    return is_named or isinstance(finding.witness, GeneratedCase)
 
 
 def _in_scope(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:

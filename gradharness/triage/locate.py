@@ -1,6 +1,5 @@
 """Narrows a finding in a user's code to a submodule and a line, by experiment."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,44 +7,36 @@ from pathlib import Path
 
 from gradharness.collect import case_source
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
-from gradharness.core.conventions import SKIP_NARROWING_VARIABLE
+from gradharness.core.case import Case, FileCase, LiveCase, SourceCase
 from gradharness.core.finding import Finding, Location, Smaller
 from gradharness.core.result import COMPARED, IN_EAGER, Outcome, Status, Symptom
-from gradharness.core.survey import Line, Part, Survey
+from gradharness.core.survey import Line, ModuleCall, Survey
 from gradharness.execute.engine import Engine
-from gradharness.execute.progress import track
-from gradharness.store.run import Run
 from gradharness.triage import experiments, symptoms
-from gradharness.triage.ladder import Evaluate
 
 
-def locate(engine: Engine, run: Run, findings: Sequence[Finding]) -> list[Finding]:
-    def located(finding: Finding) -> Location:
-        return _Search(engine.evaluate, finding, run.header.folder).location()
-
-    own = list(filter(is_narrowed, findings))
-    found = dict(track("narrowing", engine.map(located, own), len(own))) if own else {}
-    return [replace(f, location=found[f]) if f in found else f for f in findings]
-
-
-def standing_alone(evaluate: Evaluate, finding: Finding) -> Finding:
-    """With the whole of its witness written out as a file, if that still shows the fault."""
-    return replace(finding, location=Location(smaller=_Search(evaluate, finding, "").whole_alone()))
-
-
-def is_narrowed(finding: Finding) -> bool:
-    """A variation is reduced instead; and each step of a hang would wait out the limit."""
-    is_own = finding.witness.is_users
+def can_be_narrowed(finding: Finding) -> bool:
+    """Only a user's own code is; and not a hang, where each step would wait out the limit."""
     is_slow = finding.symptom.aspect == "timeout" or finding.symptom.kind == IN_EAGER
-    return is_own and not is_slow and not os.environ.get(SKIP_NARROWING_VARIABLE)
+    return finding.witness.is_users and not is_slow
+
+
+def narrowed(engine: Engine, finding: Finding, folder: str) -> Finding:
+    """`folder` is the run's working directory, from which files are named."""
+    return replace(finding, location=_Search(engine, finding, folder).location())
+
+
+def standing_alone(engine: Engine, finding: Finding) -> Finding:
+    """With the whole of its witness written out as a file, if that still shows the fault."""
+    return replace(finding, location=Location(smaller=_Search(engine, finding, "").whole_alone()))
 
 
 class _Search:
-    def __init__(self, evaluate: Evaluate, finding: Finding, folder: str) -> None:
-        self._evaluate, self._finding, self._folder = evaluate, finding, folder
+    def __init__(self, engine: Engine, finding: Finding, folder: str) -> None:
+        self._engine, self._evaluate = engine, engine.evaluate
+        self._finding, self._folder = finding, folder
         self._whole = Smaller(finding.witness, finding.outcome, finding.mismatch)
-        self._tried: dict[Part, Smaller | None] = {}
+        self._tried: dict[ModuleCall, Smaller | None] = {}
 
     def location(self) -> Location:
         survey = self._survey(self._whole.witness)
@@ -70,8 +61,11 @@ class _Search:
     def whole_alone(self) -> Smaller | None:
         return self._repro(self._whole, self._survey(self._whole.witness))
 
-    def _smallest(self, parts: Sequence[Part]) -> Part | None:
-        """One of each class first, from the smallest up, since those are quick to compile."""
+    def _smallest(self, parts: Sequence[ModuleCall]) -> ModuleCall | None:
+        """The innermost submodule that shows the fault by itself.
+
+        One of each class is tried first, from the smallest up, since those are quick to compile.
+        """
         best = next(filter(self._shows_alone, self._representatives(parts)), None)
         while True:
             above = parts.index(best) if best else None
@@ -81,7 +75,7 @@ class _Search:
                 return best if best and best.name != "fn" else None
             best = found
 
-    def _representatives(self, parts: Sequence[Part]) -> list[Part]:
+    def _representatives(self, parts: Sequence[ModuleCall]) -> list[ModuleCall]:
         sizes = Counter(above for part in parts for above in _ancestors(part, parts))
         first: dict[object, tuple[int, int]] = {}
         for at, part in sorted(enumerate(parts), key=lambda item: self._is_elsewhere(item[1])):
@@ -89,23 +83,25 @@ class _Search:
         # Half of the steps are left for a fault that only one instance of a class has.
         return [parts[at] for _, at in sorted(first.values())][: limits.NARROWED_MODULES // 2]
 
-    def _is_elsewhere(self, part: Part) -> bool:
+    def _is_elsewhere(self, part: ModuleCall) -> bool:
         return not any(m.where.startswith(f"{part.name}.") for m in self._whole.outcome.mismatches)
 
-    def _shows_alone(self, part: Part) -> bool:
+    def _shows_alone(self, part: ModuleCall) -> bool:
         if part not in self._tried and len(self._tried) < limits.NARROWED_MODULES:
             calls = self._whole.outcome.replay.calls
-            self._tried[part] = self._shown(experiments.focused(self._whole.witness, calls, part))
+            self._tried[part] = self._shown(experiments.focused(_case_of(self._whole), calls, part))
         return bool(self._tried.get(part))
 
     def _context(self, shown: Smaller, survey: Survey) -> tuple[Line | None, str]:
+        """The line and the name of the first context without which the fault is gone."""
+
         def symptoms_there(outcome: Outcome) -> set[Symptom]:
             return {m.symptom for m in outcome.mismatches if m.where == shown.mismatch.where}
 
         # These may stay. A new one is the same fault in another form.
         others = symptoms_there(shown.outcome) - {shown.mismatch.symptom}
         for line, name in survey.contexts[: limits.NARROWED_CONTEXTS]:
-            without = experiments.with_context(shown.witness, [line])
+            without = experiments.with_context(_case_of(shown), [line])
             outcome = self._evaluate(without, self._finding.target)
             # Code that needs its context, and raises without it, has only stopped running.
             runs = outcome.status in COMPARED and outcome.eager_error == shown.outcome.eager_error
@@ -120,7 +116,7 @@ class _Search:
         agrees, differs = 0, len(statements) + 1
         while differs - agrees > 1:
             count = (agrees + differs) // 2
-            case = experiments.cut_short(shown.witness, statements, count)
+            case = experiments.cut_short(_case_of(shown), statements, count)
             if self._shown(case):
                 differs = count
             elif self._evaluate(case, self._finding.target).status in _RAN:
@@ -130,17 +126,17 @@ class _Search:
         return statements[differs - 1] if differs <= len(statements) else None
 
     def _repro(self, shown: Smaller, survey: Survey) -> Smaller | None:
-        """A file that was not narrowed stands alone as it is."""
-        is_file = "gradharness.live" not in shown.witness.source
-        if survey.standalone and not is_file:
-            alone = Case(shown.witness.id, survey.standalone, Origin.USER, trial=True)
+        """The case for the repro, if that is not the finding's own witness."""
+        needs_gradharness = isinstance(shown.witness, LiveCase) or shown is not self._whole
+        if survey.standalone and needs_gradharness:
+            alone = FileCase(shown.witness.id, survey.standalone)
             if found := self._shown(case_source.with_calls(alone, shown.outcome.replay.calls)):
                 return found
         # A larger one that stands alone is of more use than a part that needs the user's data.
         return self._finding.location.smaller or (None if shown is self._whole else shown)
 
     def _shown(self, case: Case) -> Smaller | None:
-        """With the finding's symptom, or with one that leads to it."""
+        """The case, if it shows the finding's symptom or one that explains that."""
         outcome, symptom = self._evaluate(case, self._finding.target), self._finding.symptom
         if outcome.eager_error and not self._whole.outcome.eager_error:
             return None
@@ -155,14 +151,19 @@ class _Search:
         return None
 
     def _survey(self, case: Case) -> Survey:
-        return experiments.survey(self._evaluate, case, self._finding.target)
+        return experiments.survey(self._engine, case, self._finding.target)
 
 
 # The start of a call may make no tensor that counts, or none in a graph.
 _RAN = {Status.AGREE, Status.MISMATCH, Status.INCONCLUSIVE, Status.NOT_COMPILED}
 
 
-def _ancestors(part: Part, parts: Sequence[Part]) -> Iterator[int]:
+def _case_of(shown: Smaller) -> SourceCase:
+    assert isinstance(shown.witness, SourceCase)
+    return shown.witness
+
+
+def _ancestors(part: ModuleCall, parts: Sequence[ModuleCall]) -> Iterator[int]:
     while part.parent is not None:
         yield part.parent
         part = parts[part.parent]

@@ -1,19 +1,42 @@
-"""The one sort key that says which of two programs is simpler."""
+"""The one sort key that says which of two programs or files is simpler. Smaller is simpler."""
 
 import functools
+import sys
 from collections.abc import Iterable
 
-from gradharness.core.case import AMBIENT_MODES
-from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, ENCLOSURES
+from gradharness.collect.rewriting import Source
+from gradharness.core.case import AMBIENT_MODES, AUTOCAST, VariedCase, grad_mode
+from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, ENCLOSURES, computes
 from gradharness.grammar.tree import BareCall, Block, Program, Scope, Step, contexts, nodes
+from gradharness.triage.passes import source
+from gradharness.triage.witness import File, Reducible, Witness
 
 Key = tuple[int | tuple[int, ...], ...]
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def sort_key(program: Program) -> Key:
-    """Smaller is simpler. Each part outranks the later ones, so a pass may trade one for those."""
-    every = list(nodes(program.body))
+def sort_key(code: Reducible) -> Key:
+    return _of_file(code) if isinstance(code, File) else _of_program(code)
+
+
+def size_of(witness: Witness) -> tuple[object, ...]:
+    """Among the reduced witnesses of one fault, the least is the one to show."""
+    body = witness.code.body if isinstance(witness.code, Program) else ()
+    text = witness.case.source
+    return not computes(body), len(list(nodes(body))), witness.call, len(text), text
+
+
+def _of_file(file: File) -> Key:
+    modes = sum(AMBIENT_MODES.index(grad_mode(mode)) + (AUTOCAST in mode) for mode in file.calls)
+    # Only a variation's text is reduced. Any other file's may not even parse.
+    text = source.size(Source(file.case.source)) if isinstance(file.case, VariedCase) else ()
+    return len(file.calls), modes, text
+
+
+def _of_program(program: Program) -> Key:
+    """Each part outranks the later ones, so a pass may trade one for those."""
+    if not (every := list(nodes(program.body))):
+        return (sys.maxsize,)  # it is no program
     steps = [node for node in every if isinstance(node, Step)]
     blocks = [node for node in every if isinstance(node, Block)]
     scopes = [node for node in every if isinstance(node, Scope)]

@@ -1,56 +1,51 @@
-"""Shrinks a witness to the simplest program that shows the same symptom on the same compiler.
+"""The one loop that makes a witness simpler, and the search for each fault in a program."""
 
-Every step depends only on the program and on what the compilers do with it, never on which other
-cases were run. That is what makes an id the same across seeds, suites and job counts.
-"""
-
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Set
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from gradharness.core import limits
-from gradharness.grammar.tree import Block, Program, Scope, nodes
+from gradharness.grammar.tree import Block, Scope, nodes
 from gradharness.triage import edits
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.order import sort_key
-from gradharness.triage.passes import Pass
-from gradharness.triage.short_cuts import short_cut
 from gradharness.triage.witness import Witness
 
-
-class Reduced(NamedTuple):
-    witness: Witness
-    # False if the steps ran out first.
-    minimal: bool = True
+# From a program to programs, or from a file to files.
+Pass = Callable[[Any], Iterator[Any]]
 
 
-def reduce(evaluate: Evaluate, witness: Witness, passes: Sequence[Pass]) -> Reduced:
-    # The base compilers are asked only about where it ends, unless that turns out to be theirs.
-    reduced = _reduce(lambda step: step.shows(evaluate), witness, passes)
-    if reduced.witness == witness or reduced.witness.holds(evaluate):
-        return reduced
-    return _reduce(lambda step: step.holds(evaluate), witness, passes)
-
-
-def _reduce(fails: Callable[[Witness], bool], witness: Witness, passes: Sequence[Pass]) -> Reduced:
+def reduce(
+    evaluate: Evaluate, witness: Witness, passes: Sequence[Pass], steps: int | None = None
+) -> Witness:
+    """Takes each proposal that sorts first and still holds, until no pass has one left."""
     # Look-ups count too, so that where it stops does not depend on what happens to be memoised.
-    steps = limits.SHRINK_STEPS
-    while True:
-        for candidate in map(witness.with_program, simpler(witness.program, passes)):
-            if not steps:
-                return Reduced(witness, minimal=False)
-            steps -= 1
-            if fails(candidate):
-                witness = candidate
-                break
-        else:
-            return Reduced(witness)
+    left = limits.SHRINK_STEPS if steps is None else steps
+    start = None
+    while witness != start:
+        start = witness
+        for propose in passes:
+            # After a success the pass goes on from the same place, and the next round looks back.
+            failed = 0
+            proposals = simpler(witness, [propose])
+            while candidate := next(proposals, None):
+                if not left:
+                    return replace(witness, minimal=False)
+                left -= 1
+                if candidate.holds(evaluate):
+                    witness = candidate
+                    proposals = itertools.islice(simpler(witness, [propose]), failed, None)
+                else:
+                    failed += 1
+    return witness
 
 
-def simpler(program: Program, passes: Sequence[Pass]) -> Iterator[Program]:
-    key = sort_key(program)
-    proposals = (proposal for propose in passes for proposal in propose(program))
-    return (proposal for proposal in proposals if proposal.body and sort_key(proposal) < key)
+def simpler(witness: Witness, passes: Sequence[Pass]) -> Iterator[Witness]:
+    key = sort_key(witness.code)
+    proposals = (proposal for propose in passes for proposal in propose(witness.code))
+    return (witness.with_code(proposal) for proposal in proposals if sort_key(proposal) < key)
 
 
 def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
@@ -65,9 +60,9 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
 
     def holds(kept: Set[int]) -> bool:
         part = edits.restrict(program, kept)
-        return bool(part.body) and witness.with_program(part).holds(evaluate)
+        return bool(part.body) and witness.with_code(part).holds(evaluate)
 
-    def step_by_step(left: Set[int]) -> tuple[set[int], Witness]:
+    def needed(left: Set[int]) -> set[int]:
         # One statement and its contexts is usually enough, and usually a look-up.
         kept = next((set(s) for s in edits.slices(program) if s <= left and holds(s)), None)
         if kept is None:
@@ -75,7 +70,7 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
             for number in sorted(left - blocks, reverse=True):
                 if holds(kept - {number}):
                     kept.remove(number)
-        return kept, witness.with_program(edits.restrict(program, kept))
+        return kept
 
     whole = frozenset(range(len(every)))
     parts: list[set[int]] = []
@@ -85,9 +80,9 @@ def separate(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
         if (statements := next((part for part in parts if part <= left), None)) is None:
             if left != whole and not holds(left):
                 continue
-            kept, part = short_cut(evaluate, witness, left) or step_by_step(left)
+            kept = needed(left)
             parts.append(statements := kept - blocks)
-            yield part
+            yield witness.with_code(edits.restrict(program, kept) if statements else program)
         fewer = [left - {number} for number in sorted(statements) if left - {number} not in seen]
         seen.update(fewer)
         queue.extend(fewer if len(seen) <= limits.SHRINK_STEPS else ())

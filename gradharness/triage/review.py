@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gradharness import gate
-from gradharness.core import limits
-from gradharness.core.case import curated_folder
+from gradharness.core.case import GeneratedCase, curated_folder
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import UNTESTED, Mismatch, Outcome, Result, Status, Target
 from gradharness.execute.engine import Engine
@@ -18,8 +18,9 @@ from gradharness.store.baseline import Baseline
 from gradharness.store.run import Review, Run
 from gradharness.store.versions import has_fix
 from gradharness.triage import labels
+from gradharness.triage.causes import Causes
 from gradharness.triage.fate import Fate, fate
-from gradharness.triage.grouping import ID_SCHEME, Grouping
+from gradharness.triage.identity import ID_SCHEME, id_of
 from gradharness.triage.ladder import ladder
 
 _MOST_REASONS = 3
@@ -67,7 +68,19 @@ def against_baseline(
     met = {(finding.id, finding.target) for finding in findings}
     named = {(old.id, old.target) for old in (*accepted, *elsewhere)}
     ids_hold = baseline.id_scheme == ID_SCHEME or met <= named
-    grouping = Grouping(engine.evaluate)
+    causes = Causes(engine.evaluate)
+
+    def entry_of(finding: Finding) -> tuple[str, Target] | None:
+        if not isinstance(finding.witness, GeneratedCase) or finding.target not in run.targets:
+            return None
+        built_in = (entry for entry in expected.entries if entry.is_built_in)
+        name = labels.labelled(finding, built_in, run).known.name
+        return (name, finding.target) if name else None
+
+    joined: dict[object, set[tuple[str, Target]]] = defaultdict(set)
+    for finding in () if ids_hold else findings:
+        if entry := entry_of(finding):
+            joined[entry].add((finding.id, finding.target))
 
     def rerun(old: Finding) -> Outcome:
         return engine.evaluate(old.witness, old.target)
@@ -75,14 +88,15 @@ def against_baseline(
     def keys(old: Finding) -> set[tuple[str, Target]]:
         if ids_hold:
             return {(old.id, old.target)}
-        result = Result(old.witness.id, old.target, rerun(old))
-        behind = grouping.faults_of(old.witness, result)
-        return {(old.id, old.target)} | {
-            (fault.id, fault.target)
-            for mismatch, faults in zip(result.outcome.mismatches, behind, strict=True)
-            if mismatch.symptom == old.symptom
-            for fault in faults
-        }
+        outcome = rerun(old)
+        behind = causes.of(old.witness, Result(old.witness.id, old.target, outcome))
+        found = {(old.id, old.target)}
+        for mismatch, witnesses in zip(outcome.mismatches, behind, strict=True):
+            if mismatch.symptom == old.symptom:
+                found |= {(id_of(witness), witness.target) for witness in witnesses}
+                # An earlier scheme gave one id to what a built-in entry now joins.
+                found |= joined.get(entry_of(replace(old, mismatch=mismatch)), set())
+        return found
 
     keys_of = dict(engine.map(keys, [*accepted, *elsewhere]))
     # Of two states for one key, the later holds.
@@ -105,7 +119,7 @@ def against_baseline(
 
 
 def gated(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
-    """The gate's word on their results holds. Where it has none, the state by id stays."""
+    """Gives each the state that the gate finds for its results, where the baseline has those."""
     if (baseline := expected.baseline) is None:
         return list(findings)
 
@@ -143,15 +157,15 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     present = [finding for finding in run.findings if finding.present]
     stale = [[entry.known.name, entry.file] for entry in labels.stale(entries, present, run)]
     warnings = [
-        f"shrinking {f.id} ran out of its {f'{limits.SHRINK_STEPS} ' * (not f.witness.variation)}"
-        "steps, so its witness may not be the smallest, and it may be another finding's fault"
+        f"shrinking {f.id} ran out of steps, so its witness may not be the smallest, and it may be "
+        "another finding's fault"
         for f in present
-        if not f.minimal and not f.witness.name
+        if not f.minimal and not f.is_watched
     ]
     warnings += [
         f"the budget of --narrow ran out while {f.id} was being narrowed"
         for f in present
-        if not f.minimal and f.witness.name
+        if not f.minimal and f.is_watched
     ]
     accepted = baseline.unchecked if baseline else frozenset()
     unchecked = [case.id for case in run.unjudged if case.lasting_id not in accepted]

@@ -7,8 +7,7 @@ holds of them all, unless the witness is the one program that every suite ends w
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradharness.collect import variations
-from gradharness.core.case import AUTOCAST, Case, Origin, grad_mode
+from gradharness.core.case import AUTOCAST, Case, GeneratedCase, VariedCase, grad_mode
 from gradharness.core.registry import Registry
 from gradharness.core.result import END_OF_HISTORY, Mismatch, Symptom
 from gradharness.core.text import printable
@@ -36,7 +35,7 @@ _MODES = {"grad": "", "no_grad": "no_grad", "inference": "inference_mode"}
 
 def title(witness: Case, mismatch: Mismatch, words: Sequence[str]) -> str:
     """Without the runner. `words` are the finding's trigger."""
-    if not witness.program:
+    if not isinstance(witness, GeneratedCase):
         drafts = _of_file(witness, mismatch)
     elif (program := decode(witness.program)) in trigger.spellings(words):
         drafts = _of_spelling(program, mismatch, words)
@@ -151,11 +150,11 @@ def _call(ambient: str, is_later: bool = False) -> str:
 
 
 def _of_file(case: Case, mismatch: Mismatch) -> Iterator[str]:
-    symptom, name = mismatch.symptom, variations.file_of(case) if case.variation else case.id
-    if case.origin is Origin.CURATED:
+    symptom, name = mismatch.symptom, case.file if isinstance(case, VariedCase) else case.id
+    if not case.comes_from_user:
         name = name.removeprefix("curated/")
     for room in range(LONGEST, _SHORTEST_NAME - 1, -1):
-        if case.variation:
+        if isinstance(case, VariedCase):
             # Which one is the witness depends on the seed, and so do its call and its tensors.
             yield _sentence(symptom, ["a variation of", _code(name, room)])
             continue

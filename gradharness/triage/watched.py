@@ -7,14 +7,16 @@ from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Mismatch, Result
 from gradharness.store.run import Run
 from gradharness.triage import symptoms, titles
-from gradharness.triage.grouping import Fault, cause_in_file, finding_id
+from gradharness.triage.causes import cause_among
+from gradharness.triage.identity import finding_id
+from gradharness.triage.witness import Witness
 
 
 def findings(run: Run) -> list[Finding]:
     """One stands for a fault in every block and on every rank."""
     groups: dict[tuple[str, str], list[tuple[Result, int, Mismatch]]] = defaultdict(list)
     for result in run.ordered_results:
-        name, states = run.cases[result.case].name, result.outcome.call_states
+        name, states = run.cases[result.case].lasting_id, result.outcome.call_states
         runner = result.target.runner.partition("+")[0]
         for position, cause in enumerate(_causes(run, result)):
             identity = finding_id(runner, cause.symptom, name, states[cause.call])
@@ -28,11 +30,11 @@ def _causes(run: Run, result: Result) -> list[Mismatch]:
     Each call is checked from the state that it really had, so none inherits from an earlier one.
     """
     case = run.cases[result.case]
-    by_call: dict[int, dict[Fault, Mismatch]] = defaultdict(dict)
-    faults = [Fault(case, m.call, m.symptom, result.target) for m in result.outcome.mismatches]
+    by_call: dict[int, dict[Witness, Mismatch]] = defaultdict(dict)
+    faults = [Witness.of(case, result.outcome, m, result.target) for m in result.outcome.mismatches]
     for fault, mismatch in zip(faults, result.outcome.mismatches, strict=True):
         by_call[fault.call].setdefault(fault, mismatch)
-    return [by_call[f.call][cause_in_file(f, list(by_call[f.call]), False)] for f in faults]
+    return [by_call[f.call][cause_among(f, list(by_call[f.call]), False)] for f in faults]
 
 
 def _finding(run: Run, name: str, members: list[tuple[Result, int, Mismatch]]) -> Finding:

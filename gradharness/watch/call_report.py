@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradharness.core import limits
-from gradharness.core.case import Case
-from gradharness.core.result import UNCHECKED, Mismatch, Scope, Status
+from gradharness.core.case import WatchedCase
+from gradharness.core.result import UNCHECKED, CheckScope, Mismatch, Status
 from gradharness.core.text import headline
 from gradharness.core.watch_log import CallEntry, zero_throughout
 from gradharness.watch import judging, log
@@ -43,12 +43,12 @@ class CallReport:
         verdicts = self.whole[-1].verdicts if self.whole else ()
         return bool(verdicts) and not verdicts[0].is_in_doubt
 
-    def close(self, problem: str = "", save: Callable[[], Case] | None = None) -> None:
+    def close(self, problem: str = "", save: Callable[[], WatchedCase] | None = None) -> None:
         """Once the call has ended. Its backward is yet to come."""
         self.problem, self.is_over = problem or self.problem, True
         self.write(save)
 
-    def write(self, save: Callable[[], Case] | None = None) -> None:
+    def write(self, save: Callable[[], WatchedCase] | None = None) -> None:
         if not self.is_over:  # as in a backward inside the call
             return
         self.entry = entry = self._current()
@@ -65,7 +65,7 @@ class CallReport:
                 self.problem_in_saving = f"the call could not be saved for narrowing: {problem}"
             self.log.add(self._current())
 
-    def _save(self, save: Callable[[], Case]) -> None:
+    def _save(self, save: Callable[[], WatchedCase]) -> None:
         self.entry = replace(self.entry, saved=save())
 
     def _current(self) -> CallEntry:
@@ -83,7 +83,7 @@ class CallReport:
         worst = judging.worst_of(verdict.worst for verdict in verdicts)
         check = replace(
             self.entry.check,
-            scope=Scope.CALL if self.is_whole or not self.parts else Scope.GRAPHS,
+            scope=CheckScope.CALL if self.is_whole or not self.parts else CheckScope.GRAPHS,
             status=str(status),
             resolution=max(resolutions, default=None),
             has_gradients=any(progress.has_gradients for progress in ran),

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gradharness.core import limits
-from gradharness.core.case import Case
+from gradharness.core.case import WatchedCase
 from gradharness.core.result import Status
 from gradharness.core.text import headline
 from gradharness.watch import schedule
@@ -215,7 +215,7 @@ class Followed(Unchecked):
             self._report = self._watcher.new_report(self._number, ambient, reason)
         return self._report
 
-    def _saver(self, saved: SavedCall | None) -> Callable[[], Case] | None:
+    def _saver(self, saved: SavedCall | None) -> Callable[[], WatchedCase] | None:
         """Where there is no copy from before the call, it is saved as it stands by then."""
         watcher, surroundings = self._watcher, self._start.surroundings
         if not watcher.orders.saves:
@@ -224,7 +224,7 @@ class Followed(Unchecked):
         # A call in another mode comes first, since a stale graph shows only after a change.
         earlier = [mode for mode in watcher.ambients if mode != surroundings.ambient][:1]
 
-        def save() -> Case:
+        def save() -> WatchedCase:
             from gradharness.watch import saving  # which most runs never need
 
             copied = subject if isinstance(subject, SavedCall) else SavedCall(subject)

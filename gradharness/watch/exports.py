@@ -18,7 +18,7 @@ from gradharness.worker.state import backward, modes
 from gradharness.worker.state.snapshot import leaves
 
 
-class Export:
+class WatchedExport:
     """Keeps the model as it was exported, with its train or eval mode, but shares its tensors."""
 
     def __init__(self, found: watcher.Watcher, given: inspect.BoundArguments) -> None:

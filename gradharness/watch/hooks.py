@@ -19,7 +19,7 @@ from gradharness.core.watch_log import Orders
 from gradharness.watch import places
 
 # Where each context was made. Lightning applies a model's to its steps, long after that.
-_contexts: weakref.WeakKeyDictionary[Any, places.Place | None] = weakref.WeakKeyDictionary()
+_contexts: weakref.WeakKeyDictionary[Any, places.SourcePlace | None] = weakref.WeakKeyDictionary()
 _exports: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
@@ -140,7 +140,7 @@ def _hook_export(orders: Orders, module: Any) -> None:
         _hook_backward()
         name = watcher.name_of(given.arguments["mod"])
         found = watcher.Watcher(orders, place, name, compilers.of_export(given))
-        followed = exports.Export(found, given)
+        followed = exports.WatchedExport(found, given)
         program = followed.run(lambda: export(*args, **kwargs), to_module)
         _exports[program] = followed
         return program

@@ -12,6 +12,7 @@ from gradharness.watch.eager import draws
 from gradharness.watch.reference import EagerRun, Reference
 from gradharness.worker.compare import resolution
 from gradharness.worker.compare.aspects import without_notes
+from gradharness.worker.compare.mismatches import mismatches
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.inductor_stream import is_ambiguous
 from gradharness.worker.observe.side import Observation
@@ -81,11 +82,11 @@ def has_same_draws(run: EagerRun, before: draws.RandomStates, after: draws.Rando
 def judge(reference: Reference, actual: Observation, options: Options, doubt: str) -> Verdict:
     """A `doubt` is a reason why the two may rightly differ. If they agree anyway, that stands."""
     pair = Pair(reference.eager.seen, actual, options, reference)
-    (found, noted), notes = without_notes(pair.mismatches()), []
+    (found, noted), notes = without_notes(mismatches(pair)), []
     doubt = doubt or reference.eager.doubt
     doubted = [m for m in found if not _is_certain(m)] if doubt else []
     if found and not doubt:
-        again = Pair(reference.eager.seen, reference.again().seen, options).mismatches()
+        again = mismatches(Pair(reference.eager.seen, reference.again().seen, options))
         varying = {_holder(mismatch.where) for mismatch in again}
         doubted = [m for m in found if _holder(m.where) in varying]
         doubt = "it varies from one eager run to the next"

@@ -14,18 +14,19 @@ from gradharness.watch.eager.tensors import SavedTensor
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.observe.session import OUTPUT
 from gradharness.worker.observe.side import Observation
+from gradharness.worker.setup.load import argument_names
 from gradharness.worker.state import failure
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
-from gradharness.worker.state.load import Inputs, argument_names
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.snapshot import Snapshot, leaves, snapshot
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import Reached, State, is_installed
+from gradharness.worker.state.watched import Reached, WatchedState, is_installed
 
 _OBSERVERS = {aspect.name: aspect.observe for aspect in ASPECTS if aspect.observe}
 
 
-class Reach(State):
+class CallState(WatchedState):
     """With `saved`, only what was copied, so that a call and its copy have the same names."""
 
     def __init__(
@@ -76,7 +77,7 @@ class Observer:
         tensors: Iterable[tuple[torch.Tensor, SavedTensor]],
     ) -> None:
         every = {each.serial: tensor for tensor, each in tensors if not each.is_gradient}
-        self._reach = functools.partial(Reach, call, names, saved, every)
+        self._reach = functools.partial(CallState, call, names, saved, every)
         self.state = self._reach()
         self._before, self._held = Before(self.state), _with_gradients(self.state)
         # After the call, all that a backward could start from, by name.
@@ -114,7 +115,7 @@ class Observer:
         return changed
 
 
-def tracked(state: State) -> dict[str, tuple[Place, torch.Tensor]]:
+def tracked(state: WatchedState) -> dict[str, tuple[Place, torch.Tensor]]:
     """The tensors that can get a gradient, each under its first name."""
     first = {id(t): (place, t) for place, t in reversed(state.tensors.items()) if t.requires_grad}
     return {place.name: (place, tensor) for place, tensor in reversed(first.values())}
@@ -130,7 +131,7 @@ def failure_of(stage: str, error: BaseException, refused: bool = False) -> failu
     return failure.Failure(stage, failure.classify(error), failure.describe(error), refused)
 
 
-def _with_gradients(state: State) -> dict[tuple[str, str], tuple[Place, torch.Tensor]]:
+def _with_gradients(state: WatchedState) -> dict[tuple[str, str], tuple[Place, torch.Tensor]]:
     found = {("state", place.name): (place, tensor) for place, tensor in state.tensors.items()}
     for place, tensor in state.tensors.items():
         if tensor.is_leaf and tensor.grad is not None:

@@ -18,14 +18,14 @@ _COMPILERS = (
 )
 
 
-class Place(NamedTuple):
+class SourcePlace(NamedTuple):
     file: str
     line: int
     # False where no line of the user's asked for it, as when a library compiles as it is imported.
     is_users: bool
 
 
-def of_compile() -> Place | None:
+def of_compile() -> SourcePlace | None:
     """None if it is a compiler that compiles."""
     frames = [
         (str(frame.f_globals.get("__name__")), frame.f_code.co_filename, line)
@@ -38,9 +38,9 @@ def of_compile() -> Place | None:
         if file.startswith("<frozen"):
             break
         if not file.startswith(_installed()):
-            return Place(_short(file), line, True)
+            return SourcePlace(_short(file), line, True)
     _, file, line = frames[0]
-    return Place(_short(file), line, False)
+    return SourcePlace(_short(file), line, False)
 
 
 def _installed() -> tuple[str, ...]:

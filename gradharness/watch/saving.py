@@ -6,13 +6,12 @@ import sys
 import tempfile
 import types
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradharness.core.case import Case
+from gradharness.core.case import WatchedCase
 from gradharness.core.options import Options
-from gradharness.live.case import case_of, loading_lines
+from gradharness.live.case import case_of
 from gradharness.live.pack import pack
 from gradharness.live.unpack import SUFFIX
 from gradharness.watch.eager.objects import Untouchable
@@ -26,7 +25,7 @@ _SHORTEST_SECRET = 8
 
 def save(
     saved: SavedCall, surroundings: Surroundings, tables: dict[str, Any], parent: Path
-) -> Case:
+) -> WatchedCase:
     """`tables` are the case's options."""
     # At eight bytes a number, and leaving as much again for the program's own checkpoint.
     if shutil.disk_usage(parent).free < 16 * saved.elements:
@@ -46,8 +45,8 @@ def save(
         options = Options.read(tables)
         inputs = types.SimpleNamespace(args=args, kwargs=kwargs)
         packed = pack(fn, inputs, file.with_suffix(SUFFIX), options, is_watched=True)
-    case = case_of(packed, "A call of a watched program", loading_lines())
-    return replace(case, path=str(file), watched=True, trial=True, omitted=())
+    case = case_of(packed, "A call of a watched program")
+    return WatchedCase("", case.source, str(file), dependencies=case.dependencies, words=case.words)
 
 
 def _from_outside() -> set[str]:

@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gradharness.core import limits
-from gradharness.core.result import UNCHECKED, CheckedCall, Scope
+from gradharness.core.result import UNCHECKED, CheckedCall, CheckScope
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.core.watch_log import CallEntry, CompiledEntry, Orders
 from gradharness.watch import log, schedule
@@ -24,9 +24,9 @@ from gradharness.watch.compilers import Compiler
 from gradharness.watch.eager import threads
 from gradharness.watch.eager.saved_call import Call
 from gradharness.watch.not_finite import NotFinite
-from gradharness.watch.observing import Reach
-from gradharness.watch.places import Place
-from gradharness.worker.state import distributed
+from gradharness.watch.observing import CallState
+from gradharness.watch.places import SourcePlace
+from gradharness.worker.setup import distributed
 from gradharness.worker.state.snapshot import version_of
 
 # So that what is compiled anew in each turn of a loop has one watcher.
@@ -34,7 +34,7 @@ _watchers: Any = WeakIdKeyDictionary()
 _at_place: dict[object, list["Watcher"]] = {}
 
 
-def of(orders: Orders, place: Place, fn: Any, compiler: Compiler) -> "Watcher":
+def of(orders: Orders, place: SourcePlace, fn: Any, compiler: Compiler) -> "Watcher":
     owner, function = getattr(fn, "__self__", fn), getattr(fn, "__func__", None)
     key = place, function, repr(compiler)
     alike = _at_place.setdefault((place, getattr(fn, "__code__", type(fn))), [])
@@ -52,7 +52,7 @@ def of(orders: Orders, place: Place, fn: Any, compiler: Compiler) -> "Watcher":
 class Watcher:
     """It refers only weakly to what it watches."""
 
-    def __init__(self, orders: Orders, place: Place, name: str, compiler: Compiler) -> None:
+    def __init__(self, orders: Orders, place: SourcePlace, name: str, compiler: Compiler) -> None:
         self.orders, self.place, self.name, self.compiler = orders, place, name, compiler
         self._start()
 
@@ -91,7 +91,7 @@ class Watcher:
     def new_report(self, number: int, ambient: str, reason: str) -> CallReport:
         flags = [module.training for ref in self._modules if (module := ref()) is not None]
         state = f"{ambient}, {'train' if any(flags) else 'eval'}" if flags else ambient
-        check = CheckedCall(number, ambient, state, reason, Scope.CALL, UNCHECKED)
+        check = CheckedCall(number, ambient, state, reason, CheckScope.CALL, UNCHECKED)
         entry = CallEntry(self.index, check)
         file, line, _ = self.place
         return CallReport(self.log, f"{file}:{line}", f"{file}: {self.name}", entry)
@@ -101,7 +101,7 @@ class Watcher:
 
         def look() -> None:
             lasting = [v if isinstance(v, torch.nn.Module) else None for v in _given(call)]
-            state = Reach(Call(call.fn, tuple(lasting), {}), ())
+            state = CallState(Call(call.fn, tuple(lasting), {}), ())
             self._modules = list(map(weakref.ref, state.modules.values()))
             distinct = {id(tensor): tensor for tensor in state.tensors.values()}
             self._tensors = list(map(weakref.ref, distinct.values()))

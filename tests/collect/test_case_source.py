@@ -2,7 +2,7 @@ import pytest
 
 from gradharness.collect import case_source
 from gradharness.collect.cases import read_case
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 
 SOURCE = """\
 import torch
@@ -17,7 +17,7 @@ def fn(x):
 
 
 def test_the_words_of_a_file():
-    assert case_source.words(Case("case", SOURCE, Origin.USER)) == {
+    assert case_source.words(FileCase("case", SOURCE)) == {
         *("no_grad", "enable_grad", "inference_mode", "inference_mode_false"),
         *("set_grad_enabled_false", "decorator", "bare_call", "update", "probe"),
     }
@@ -27,7 +27,7 @@ def test_the_control_has_no_context_left():
     import torch
 
     namespace = {}
-    exec(case_source.without_contexts(Case("case", SOURCE, Origin.USER), 2).source, namespace)
+    exec(case_source.without_contexts(FileCase("case", SOURCE), 2).source, namespace)
     assert namespace["CALLS"] == ["grad", "grad"]
     assert namespace["fn"](torch.ones(1))[1:] == (True, False)
 
@@ -40,7 +40,7 @@ def test_a_context_may_hide_in_what_a_file_imports(tmp_path, layers, hidden):
     (tmp_path / "models.py").write_text("import os\nfrom layers import block")
     (tmp_path / "layers.py").write_text(layers)
     (tmp_path / "case.py").write_text("import models")
-    case = read_case(tmp_path / "case.py", "case", Origin.USER)
+    case = read_case(tmp_path / "case.py", "case")
     assert (case_source.without_contexts(case, 1) is None) == hidden
 
 
@@ -55,7 +55,7 @@ def test_a_context_may_hide_in_what_a_file_imports(tmp_path, layers, hidden):
     ],
 )
 def test_a_context_is_seen_and_taken_away_under_any_name(text):
-    case = Case("case", f"import torch\nmode = torch.is_grad_enabled\n{text}", Origin.USER)
+    case = FileCase("case", f"import torch\nmode = torch.is_grad_enabled\n{text}")
     assert case_source.words(case) & {"no_grad", "inference_mode", "set_grad_enabled_false"}
     assert case.load().fn() is False
     assert case_source.without_contexts(case, 1).load().fn() is True
@@ -72,5 +72,5 @@ def test_a_context_is_seen_and_taken_away_under_any_name(text):
     ],
 )
 def test_there_is_no_control_while_a_context_may_be_left(text):
-    case = Case("case", f"import torch\n{text}", Origin.USER)
+    case = FileCase("case", f"import torch\n{text}")
     assert case_source.without_contexts(case, 1) is None

@@ -210,6 +210,6 @@ def test_generate_writes_the_variations_of_the_files_that_have_some(tmp_path, ca
     request = Request((folder,), vary=4, out=tmp_path / "out")
     assert generate(request) == 2
     assert "bare.py: cannot be varied" in capsys.readouterr().err
-    written = {read_case(path, "", Origin.USER).source for path in request.out.glob("gen/mod*")}
+    written = {read_case(path, "").source for path in request.out.glob("gen/mod*")}
     assert written == {case.source for case in requested(request).cases if case.variation}
     assert len(written) == 4

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
 from gradharness.execute.eager_runs import KeptEagerRuns
@@ -15,7 +15,7 @@ LIMITS = Resources(jobs=1, timeout=300, memory=8)
 def counting_loads(write_case, body="return x.sin()"):
     path = write_case("case.py", f"print(file=open(__file__ + '.log', 'a'))\ndef fn(x): {body}")
     log = path.with_name("case.py.log")
-    return Case("case", path.read_text(), Origin.USER, str(path)), lambda: len(log.read_text())
+    return FileCase("case", path.read_text(), str(path)), lambda: len(log.read_text())
 
 
 def test_a_second_runner_loads_a_file_only_to_compile_it(engine, write_case):

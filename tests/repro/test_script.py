@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from gradharness.core import conventions, runner_names
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.result import Replay
 from gradharness.repro.script import script
 from gradharness.worker.compare.aspects import ASPECTS
@@ -146,7 +146,7 @@ if __name__ == "__main__":
     (folder := tmp_path / "it's here").mkdir()
     (folder / "scale.txt").write_text("5")
     (folder / "neighbour.py").write_text("import torch\nf = torch.nn.Linear(2, 2)")
-    case = Case("case", source, Origin.USER, str(folder / "case.py"))
+    case = FileCase("case", source, str(folder / "case.py"))
     text = printed(case, symptom=("value", "wrong"), calls=("grad", "grad"), modules=("f",))
     (tmp_path / "repro.py").write_text(text)
     environ = os.environ | {"PYTHONPATH": ""}
@@ -169,7 +169,7 @@ def test_a_script_starts_backward_from_the_workers_weights(shape, strided):
 
 
 def test_a_gpus_repro_turns_tf32_off_and_waits_for_its_kernels(printed):
-    case = Case("case", FILE, Origin.USER)
+    case = FileCase("case", FILE)
     text = printed(case, "inductor+cudagraphs", ("gradient", "wrong"), "cuda", warm_up_calls=2)
     assert "matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False" in text
     assert text.count("torch.cuda.synchronize()") == 2
@@ -177,7 +177,7 @@ def test_a_gpus_repro_turns_tf32_off_and_waits_for_its_kernels(printed):
 
 
 def test_a_files_repro_leaves_no_default_device_behind(printed):
-    text = printed(Case("case", FILE, Origin.USER), device="meta")
+    text = printed(FileCase("case", FILE), device="meta")
     exec(text.partition("def run(")[0], names := {})
     assert names["teacher"].weight.is_meta
     assert torch._C._len_torch_function_stack() == 0

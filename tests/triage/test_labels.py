@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gradharness.collect.cases import collect
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import FileCase, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.report.verdict import judge
 from gradharness.store import baseline_file, known
@@ -182,6 +182,6 @@ def test_a_label_from_the_words_of_a_file_excuses_nothing(make_run, tmp_path, ke
         '[[known]]\nname = "n"\nlabel = "intended"\nrunner = "aot_eager"\nfirst_seen = "2.6"\n'
         f'reason = "r"\nevidence = "e"\nsymptom = "requires_grad"\n{key}\n'
     )
-    run = make_run([Case("curated/a", "fn = abs\n", Origin.CURATED)])
+    run = make_run([FileCase("curated/a", "fn = abs\n", is_curated=True)])
     finding = labels.labelled(replace(run.findings[0], trigger=("view",)), known.load(file), run)
     assert (finding.known.name, finding.fails_run) == ("n", is_guessed)

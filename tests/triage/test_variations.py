@@ -9,7 +9,7 @@ import pytest
 from gradharness.collect import variations
 from gradharness.collect.cases import read_case
 from gradharness.collect.rewriting import Source
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.finding import State
 from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status, Target
 from gradharness.grammar.naming import case_id
@@ -33,7 +33,7 @@ def fn(x):
 def make_inputs():
     return (torch.ones(2, 2, requires_grad=True),)
 """
-FILE = Case("a", SOURCE, Origin.USER, "/cases/a.py")
+FILE = FileCase("a", SOURCE, "/cases/a.py")
 GAINED = Mismatch(0, "grad", "requires_grad", "gained", "output", "False", "True", "output")
 OFF = r"with torch\.(no_grad\(|inference_mode\(|set_grad_enabled\(False)\):\n( {8}.*\n)* {8}.*"
 
@@ -167,7 +167,7 @@ def test_what_eager_rejects_is_no_failure(engine, write_case):
     text = "def fn(x):\n    with torch.no_grad():\n        x.add_(1)\n    return x * 2\n"
     once = "CALLS = ['grad']\n", "warm = fn(torch.ones(1, requires_grad=True))\n"
     for more, status in zip(once, (Status.AGREE, Status.UNSUPPORTED), strict=True):
-        found = variations.of(read_case(write_case("a.py", text + more), "a", Origin.USER), 99, 0)
+        found = variations.of(read_case(write_case("a.py", text + more), "a"), 99, 0)
         [case] = (v for v in found if v.id == "gen/a~no_grad-to-enable_grad(fn)")
         assert engine.evaluate(case, Target("eager", "cpu", "here")).status is status
 
@@ -181,7 +181,7 @@ def test_a_planted_fault_is_reduced_and_its_repro_is_proven(cli, tmp_path, repro
     )
     source = "import torch as t\nCALLS = ['grad']\nfn = lambda x: x.erf()\n"
     (tmp_path / "a.py").write_text(source + "def make_inputs():\n    return (t.ones(2),)\n")
-    case = read_case(tmp_path / "a.py", "a", Origin.USER)
+    case = read_case(tmp_path / "a.py", "a")
     seed = next(s for s in range(99) if "~no_grad" in variations.of(case, 1, s)[0].id)
     asked = "--vary", 1, "--seed", seed, "--runner", "compile:wrong_erf:backend", "--jobs", 1
     done = cli(tmp_path, "run", "a.py", *asked)

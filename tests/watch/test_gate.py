@@ -12,7 +12,7 @@ import pytest
 from gradharness.app import interrupts, watch
 from gradharness.core import watch_log
 from gradharness.core.request import Request
-from gradharness.core.result import CheckedCall, Mismatch, Scope, fields_of
+from gradharness.core.result import CheckedCall, CheckScope, Mismatch, fields_of
 from gradharness.core.watch_log import CallEntry, CompiledEntry
 from gradharness.report.sections import checks
 from gradharness.store import baseline, baseline_file, journal
@@ -24,7 +24,7 @@ def call(number, *symptoms, state="grad, train", status="agree", error=0.002, **
     found = tuple(Mismatch(number, "grad", *symptom, "fn.<w>", "1", "2") for symptom in symptoms)
     numbers = ("fn.<w>", error, 0.003, bool(found), 0.05, True) if status == "agree" else ()
     status = "mismatch" if found else status
-    check = CheckedCall(number, "grad", state, "scheduled", Scope.CALL, status, *numbers)
+    check = CheckedCall(number, "grad", state, "scheduled", CheckScope.CALL, status, *numbers)
     return CallEntry(0, check, mismatches=found, graphs=(0,), graphs_checked=(0,), **more)
 
 

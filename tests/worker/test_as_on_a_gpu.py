@@ -10,7 +10,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.grammar.constructs import STATEMENTS
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import Program, Step
@@ -20,7 +20,7 @@ from gradharness.worker.compare.verdict import settle
 from gradharness.worker.observe import randomness, session
 from gradharness.worker.observe.run import observe
 from gradharness.worker.runners import Compiled, Runner, cudagraphs
-from gradharness.worker.state.load import LoadedCase
+from gradharness.worker.setup.load import LoadedCase
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def evaluate_here(monkeypatch, source):
     def run(text, compile_, **members):
         runner = type("MadeUp", (Runner,), {"build": staticmethod(compile_), **members})()
         monkeypatch.setattr(runners, "load", {"eager": eager, "made_up": runner}.get)
-        job = Job(Case("case", source(text), Origin.USER), "made_up", "cpu", forks=True)
+        job = Job(FileCase("case", source(text)), "made_up", "cpu", forks=True)
         return settle(job, builds_of(job, lambda side: observe(side, {}, lambda **_: None)))
 
     return run

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gradharness
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.result import Status, Target
 
 SIN = """\
@@ -19,7 +19,7 @@ def history(fn):
 def history(engine, tmp_path):
     def run(*lines, runner="aot_eager", start=SIN):
         (path := tmp_path / "case.py").write_text(start + "".join(f"    {n}\n" for n in lines))
-        case = Case("case", path.read_text(), Origin.USER, str(path))
+        case = FileCase("case", path.read_text(), str(path))
         return engine.evaluate(case, Target(runner, "cpu", "here"))
 
     return run

@@ -2,14 +2,11 @@
 
 import functools
 
-from gradharness.grammar.constructs.record import Check, same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
-from gradharness.grammar.tree import Program, Step
 
 _op = functools.partial(Statement, for_all=False)
 _read = functools.partial(_op, computes=False, plainer=("probe", "read_requires_grad"))
 
-_DYNAMO_FAILS = ("exception:raises:InternalTorchDynamoError",)
 _LAYER = "self.{0} = torch.nn.Linear(2, 2)\nself.{0}.register_{1}"
 _LEAF_FUNCTION = """\
 @leaf_function
@@ -39,14 +36,12 @@ AUTOGRAD = (
         "a factor set by grad mode",
         "{new} = {a} * (3 if torch.is_grad_enabled() else 2)",
         plainer=("probe",),
-        built_on=("probe",),
     ),
     _op(
         "new_leaf",
         "`detach().requires_grad_()`",
         "{new} = {a}.detach().requires_grad_(True)",
         plainer=("detach", "track", "tracked_factory"),
-        relies_on=(same_object("detach", "requires_grad:gained"),),
         aliases=True,
     ),
     _op(
@@ -74,7 +69,6 @@ AUTOGRAD = (
         "{new} = {a}\n"
         + if_tracked("{new} = torch.autograd.grad({a}.square().sum(), x, create_graph=True)[0]"),
         plainer=("break", "read_requires_grad", "autograd_grad"),
-        built_on=("read_requires_grad",),
     ),
     _op(
         "force",
@@ -95,7 +89,6 @@ AUTOGRAD = (
         "`SGD.step()`",
         "x.grad = {a}.detach() + x.detach()\ntorch.optim.SGD([x], lr=0.5).step()",
         plainer=("break", "update", "assign_grad"),
-        built_on=("assign_grad",),
     ),
     _op(
         "read_grad",
@@ -108,7 +101,6 @@ AUTOGRAD = (
         "a graph-freeing `grad()`",
         "{new} = {a}\n" + if_tracked("{new} = torch.autograd.grad({a}.sum(), x)[0]"),
         plainer=("break", "read_requires_grad", "autograd_grad"),
-        built_on=("read_requires_grad",),
     ),
     _op(
         "leaf_function",
@@ -116,14 +108,6 @@ AUTOGRAD = (
         "{new} = opaque({a})[0]",
         imports=("from torch._dynamo.decorators import leaf_function",),
         definitions=(_LEAF_FUNCTION,),
-        # Whatever makes dynamo skip the frame that calls it. The error's text varies.
-        relies_on=(
-            Check(
-                Program((Step("retain_grad"), Step("leaf_function")), calls=("grad",)),
-                _DYNAMO_FAILS,
-                _DYNAMO_FAILS,
-            ),
-        ),
         plainer=("sin",),
     ),
     _op(
@@ -155,7 +139,6 @@ AUTOGRAD = (
         "{new} = self.hooked_layer({a})",
         state=_LAYER.format("hooked_layer", "forward_hook(lambda _, args, out: out * 3)"),
         plainer=("sin", "layer"),
-        built_on=("layer",),
         spelled=("register_forward_hook", "register_forward_pre_hook"),
     ),
     _op(
@@ -166,7 +149,6 @@ AUTOGRAD = (
             "backward_hooked_layer", "full_backward_pre_hook(lambda _, grads: (grads[0] * 3,))"
         ),
         plainer=("sin", "break", "layer", "hooked_layer"),
-        built_on=("layer",),
         spelled=("register_full_backward_hook", "register_full_backward_pre_hook"),
     ),
     _op(
@@ -176,6 +158,5 @@ AUTOGRAD = (
         state="self.spectral_layer = spectral_norm(torch.nn.Linear(2, 2))",
         imports=("from torch.nn.utils.parametrizations import spectral_norm",),
         plainer=("sin", "layer", "norm"),
-        built_on=("layer",),
     ),
 )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Check, Construct, ignores, same_error
-from gradharness.grammar.tree import VIEW, Block, Node, Program
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import Node, Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,12 +17,8 @@ class Context(Construct):
     basic: bool = True
     # The ambient mode that it gives, in which the caller could stand in for it.
     mode: str
-    # For one that turns grad on, its mirror image.
-    mirror: str = ""
     # Whether a call of it switches the mode without being entered.
     switches_when_called: bool = False
-    # Whether leaving it is the opposite switch, as opposed to the end of a guard.
-    switches_back: bool = True
 
     @property
     def code(self) -> str:
@@ -46,17 +41,10 @@ class Context(Construct):
         """Called twice, since caches show only then, in the mode that the context switches from."""
         return Program(body, calls=(self.opposite.mode,) * 2, **options)
 
-    def checks(self, mode: str) -> Iterator[Check]:
-        yield ignores(self.name, mode, inherited=True)
-        yield from self.relies_on
-        if self.switches_back:
-            # Where the switch at its end is ignored, the block's mode stays on.
-            yield ignores(self.opposite.name, self.mode, "mode_after:grad_leaked")
-
 
 CONTEXTS = Registry(
     Context("no_grad", "no_grad()", mode="no_grad"),
-    Context("enable_grad", "enable_grad()", mode="grad", mirror="no_grad"),
+    Context("enable_grad", "enable_grad()", mode="grad"),
     Context(
         "set_grad_enabled_false",
         "set_grad_enabled(False)",
@@ -69,7 +57,6 @@ CONTEXTS = Registry(
         "set_grad_enabled(True)",
         mode="grad",
         plainer=("enable_grad",),
-        mirror="set_grad_enabled_false",
         switches_when_called=True,
     ),
     Context(
@@ -77,16 +64,11 @@ CONTEXTS = Registry(
         "inference_mode()",
         mode="inference",
         plainer=("no_grad",),
-        switches_back=False,
-        # Many an op makes a view underneath.
-        relies_on=(same_error(Block("inference_mode", (VIEW,))),),
     ),
     Context(
         "inference_mode_false",
         "inference_mode(False)",
         mode="grad",
         plainer=("enable_grad",),
-        mirror="inference_mode",
-        switches_back=False,
     ),
 )

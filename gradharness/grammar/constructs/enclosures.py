@@ -1,20 +1,16 @@
 """What can hold statements, other than a context."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, indent
-from gradharness.grammar.constructs.record import Check, Construct, ignores, same_error
-from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Block, Body, Program, Scope, Step
-
-if TYPE_CHECKING:
-    from gradharness.grammar.writer import Writer
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, SIN, Body, Program, Scope, Step
+from gradharness.grammar.writer import Writer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +140,6 @@ def _in_function(backward: bool) -> Callable[[Writer, Body], Code]:
 
 
 _CHECKPOINT = "from torch.utils.checkpoint import checkpoint"
-_TURNS_GRAD_ON = (ignores("enable_grad", "no_grad", inherited=True, only_under="no_grad"),)
 _SELECTIVE = """\
 def keep_matmuls():
     return create_selective_checkpoint_contexts([torch.ops.aten.mm.default])"""
@@ -160,14 +155,6 @@ ENCLOSURES = Registry(
         "`if is_grad_enabled()`",
         write=_conditional("if torch.is_grad_enabled():"),
         unfold=lambda body: (PROBE, *body),
-        # The wrong branch gives a new tensor in place of an old one, or the reverse.
-        relies_on=(
-            Check(
-                Program((Block("no_grad", (MUL, PROBE)),), calls=("grad",)),
-                ("observed_flag:*",),
-                ("aliasing:*",),
-            ),
-        ),
     ),
     Enclosure(
         "try",
@@ -200,14 +187,12 @@ ENCLOSURES = Registry(
         "func_grad",
         "`func.grad`",
         write=transform("{new} = torch.func.grad(lambda v: {f}(v).sum())({a})"),
-        relies_on=_TURNS_GRAD_ON,
     ),
     Enclosure(
         "vjp",
         "`func.vjp`",
         write=transform("value, pullback = torch.func.vjp({f}, {a})\n{new} = pullback(value)[0]"),
         plainer=("func_grad",),
-        built_on=("func_grad",),
     ),
     Enclosure(
         "vmap",
@@ -236,21 +221,18 @@ ENCLOSURES = Registry(
         "in_forward",
         "`Function.forward`",
         write=_in_function(backward=False),
-        built_on=("function",),
         spans_breaks=True,
     ),
     _more(
         "in_backward",
         "`Function.backward`",
         write=_in_function(backward=True),
-        built_on=("function",),
     ),
     _more(
         "disabled",
         "`compiler.disable`",
         write=_decorated("@torch.compiler.disable"),
         unfold=lambda body: (BREAK, *body),
-        built_on=("break",),
     ),
     _more(
         "in_graph",
@@ -262,7 +244,6 @@ ENCLOSURES = Registry(
         "region",
         "`nested_compile_region`",
         write=_decorated("@torch.compiler.nested_compile_region", calls=2),
-        relies_on=(same_error(Scope("region", (BREAK,))),),
     ),
     _more(
         "selective_checkpoint",
@@ -276,7 +257,6 @@ ENCLOSURES = Registry(
         ),
         definitions=(_SELECTIVE,),
         plainer=("checkpoint",),
-        built_on=("checkpoint",),
         work=_MATMUL,
     ),
     _more(
@@ -290,7 +270,6 @@ ENCLOSURES = Registry(
         "`func.jacrev`",
         write=transform("{new} = torch.func.jacrev({f})({a}).sum((0, 1))"),
         plainer=("func_grad", "vjp", "vmap"),
-        built_on=("func_grad", "vjp"),
     ),
     _more(
         "dual_level",
@@ -303,15 +282,6 @@ ENCLOSURES = Registry(
         ),
         imports=("from torch.autograd import forward_ad",),
         plainer=("jvp",),
-        # A dual is a view of its primal, whatever is done with it.
-        relies_on=(
-            Check(
-                Program((Scope("dual_level", (PROBE,)),), calls=("inference",)),
-                ("requires_grad:lost",),
-                ("requires_grad:lost",),
-                only_under="inference",
-            ),
-        ),
     ),
     _more(
         "while_loop",
@@ -345,13 +315,11 @@ ENCLOSURES = Registry(
             "{new} = pullback(value)[0]"
         ),
         plainer=("vjp",),
-        built_on=("func_grad", "vjp"),
     ),
     _more(
         "hessian",
         "`func.hessian`",
         write=transform("{new} = torch.func.hessian(lambda v: {f}(v).sum() ** 2)({a}).sum((0, 1))"),
         plainer=("func_grad", "jvp", "jacrev"),
-        built_on=("func_grad", "vjp", "jvp"),
     ),
 )

@@ -1,20 +1,15 @@
 """The ways to enter a context."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gradharness.core.registry import Registry
 from gradharness.grammar.code import Code, assign, indent
 from gradharness.grammar.constructs.contexts import CONTEXTS, Context
-from gradharness.grammar.constructs.record import Check, Construct
-from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, BareCall, Block, Body, Program
-
-if TYPE_CHECKING:
-    from gradharness.grammar.writer import Writer
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import ADD, BREAK, MUL, PROBE, Block, Body, Program
+from gradharness.grammar.writer import Writer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,13 +99,6 @@ def _decorated_generator(writer: Writer, context: str, body: Body, ends: bool) -
     return Code([assign(needed, f"next({call})")], reads, needed)
 
 
-# To make a `set_grad_enabled` ahead of its block is to call it bare.
-_SWITCHES_WHEN_MADE = Check(
-    Program((BareCall("set_grad_enabled_false"), MUL), calls=("grad",)),
-    ("mode_after:grad_kept",),
-    ("mode_after:grad_kept",),
-)
-
 FORMS = Registry(
     Form("with", "{name}", write=_with, basic=True, word=""),
     Form(
@@ -137,7 +125,7 @@ FORMS = Registry(
         position="decorator on a helper, no parentheses",
     ),
     Form("items", "{name} in a two-item `with`", write=_items),
-    Form("stored", "{name} kept in a variable", write=_stored, relies_on=(_SWITCHES_WHEN_MADE,)),
+    Form("stored", "{name} kept in a variable", write=_stored),
     Form("exit_stack", "{name} on an `ExitStack`", write=_exit_stack),
     Form("manager", "{name} in a `contextmanager`", write=_manager),
     Form(

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from gradharness.grammar.constructs.record import Check, same_object
 from gradharness.grammar.constructs.statement import Statement
-from gradharness.grammar.tree import Block, Program, Step
+from gradharness.grammar.tree import Step
 
 # Each backward is unlike its forward's derivative, so that a compiler which bypasses it shows.
 _FUNCTION = """\
@@ -164,7 +163,6 @@ def _variety(
         f"{{new}} = {code}",
         definitions=(definition,),
         plainer=("function", *on),
-        built_on=("function", *on),
         for_all=False,
         **more,
     )
@@ -180,7 +178,6 @@ FUNCTIONS = (
         "{new} = ByMode.apply({a})",
         definitions=(_PROBING_FUNCTION,),
         plainer=("function",),
-        built_on=("function",),
     ),
     Statement(
         "dirty_function",
@@ -188,7 +185,6 @@ FUNCTIONS = (
         "InPlace.apply({a})",
         definitions=(_DIRTY_FUNCTION,),
         plainer=("update", "function"),
-        built_on=("function",),
         writes=True,
         spelled=("mark_dirty",),
     ),
@@ -228,16 +224,6 @@ FUNCTIONS = (
         "Reverse.apply({a})",
         _IDENTITY,
         aliases=True,
-        relies_on=(
-            same_object("identity_function"),
-            # The same with grad off for the whole call.
-            Check(
-                Program((Block("no_grad", (Step("identity_function"),)),), calls=("grad",)),
-                ("requires_grad:gained",),
-                ("requires_grad:gained",),
-                only_under="no_grad",
-            ),
-        ),
     ),
     _variety("forking_function", "a two-output `Function`", "Fork.apply({a})[0]", _TWO_OUTPUTS),
     _variety(

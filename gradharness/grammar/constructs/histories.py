@@ -11,13 +11,12 @@ A record's code is written in a few words, which `grammar.history_text` spells f
 The gradients of inputs and parameters are compared at the end anyway, so few return anything.
 """
 
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from textwrap import dedent
 from typing import Any
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Check, Construct, same_error
+from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.tree import SIN, Body, Program, Scope, Step
 
 
@@ -36,10 +35,6 @@ class History(Construct):
 
     def plainest(self) -> Program:
         return Program(self.work, history=self.name)
-
-    def checks(self, mode: str) -> Iterator[Check]:
-        yield from super().checks(mode)
-        yield from (same_error(*body, history=self.name) for body in self.also)
 
 
 def _history(name: str, phrase: str, code: str, **more: Any) -> History:

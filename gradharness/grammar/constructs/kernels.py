@@ -46,7 +46,6 @@ KERNELS = (
         definitions=(_KERNEL, _TRITON_FUNCTION),
         imports=_TRITON,
         plainer=("function", "triton_op"),
-        built_on=("function",),
         interpreted_by=("eager", "script"),
     ),
 )

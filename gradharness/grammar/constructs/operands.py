@@ -1,11 +1,10 @@
 """The tensors that a statement can work on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradharness.core.registry import Registry
-from gradharness.grammar.constructs.record import Check, Construct, same_error
-from gradharness.grammar.tree import MUL, Block, Program, Step
+from gradharness.grammar.constructs.record import Construct
+from gradharness.grammar.tree import Program, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,23 +30,6 @@ class Operand(Construct):
     def plainest(self) -> Program:
         return Program((Step("mul", self.name),))
 
-    def checks(self, mode: str) -> Iterator[Check]:
-        yield from super().checks(mode)
-        yield from [_VIEW_OF_AN_ALIAS] * bool(self.base)
-
-
-# A view that is taken from the wrong base has other numbers, other memory or another shape.
-_VIEW_OF_AN_ALIAS = Check(
-    Program((Step("view", "data_view"), Step("update", "data")), calls=("grad",)),
-    ("value:wrong",),
-    ("value:*", "aliasing:*", "exception:raises:AssertionError"),
-    beside="view",
-)
-
-# Any subclass among a graph's inputs and outputs does it, beside any two inputs that alias.
-_BESIDE_ALIASES = same_error(
-    Step("mul", "paired"), Step("update", "data"), Step("mul", "data_view")
-)
 
 _LOW, _HIGH = "[[0.1, 0.2], [0.3, 0.4]]", "[[0.5, 0.6], [0.7, 0.8]]"
 
@@ -106,7 +88,6 @@ OPERANDS = Registry(
         make="rows = [torch.full((2, 2), 0.1{dtype}), torch.full((3, 2), 0.2{dtype})]\n"
         "jagged = torch.nested.nested_tensor(rows, layout=torch.jagged, requires_grad=True)",
         plainer=("last", "x"),
-        relies_on=(_BESIDE_ALIASES,),
         view="chunk",
         takes_any_op=False,
         is_tracked_leaf=True,
@@ -142,7 +123,6 @@ OPERANDS = Registry(
         "x_view",
         "an input that views `x`",
         make="x_view = x.t()",
-        relies_on=(same_error(Step("update", "x"), Step("mul", "x_view"), calls=("no_grad",)),),
         base="x",
         plainer=("last", "nonleaf", "y", "twin", "x"),
         for_all=False,
@@ -159,7 +139,6 @@ OPERANDS = Registry(
         "nonleaf_view",
         "a non-leaf view input",
         make="nonleaf_view = nonleaf.t()",
-        relies_on=(same_error(Step("update", "nonleaf"), Step("update", "nonleaf_view")),),
         base="nonleaf",
         plainer=("last", "x_view", "nonleaf"),
         for_all=False,
@@ -168,7 +147,6 @@ OPERANDS = Registry(
         "x_data",
         "`x.detach()` as an input",
         make="x_data = x.detach()",
-        relies_on=(same_error(MUL, Step("update", "x_data")),),
         base="x",
         plainer=("last", "twin", "data"),
         for_all=False,
@@ -225,17 +203,6 @@ OPERANDS = Registry(
         "tagged",
         "a tensor subclass",
         make=f"tagged = torch.tensor({_LOW}{{dtype}}).as_subclass(Tagged).requires_grad_()",
-        # Its results are converted outside the block that made them.
-        relies_on=(
-            Check(
-                Program((Block("enable_grad", (Step("mul", "tagged"),)),), calls=("no_grad",)),
-                ("gradient:missing",),
-                ("requires_grad:*",),
-                inherited=True,
-                beside="view",
-            ),
-            same_error(Step("dot_data", "tagged")),
-        ),
         definitions=("class Tagged(torch.Tensor):\n    pass",),
         plainer=("last", "x"),
         is_tracked_leaf=True,
@@ -247,8 +214,6 @@ OPERANDS = Registry(
         make=f"halves = torch.tensor({_LOW}{{dtype}}), torch.tensor({_HIGH}{{dtype}})\n"
         "paired = TwoTensor(*halves).requires_grad_()",
         imports=("from torch.testing._internal.two_tensor import TwoTensor",),
-        # Every history's loss mixes the outputs, and so sends a subclass back to a plain one.
-        relies_on=(_BESIDE_ALIASES, same_error(MUL, Step("mul", "paired"), history="accumulation")),
         plainer=("last", "x"),
         takes_any_op=False,
         is_tracked_leaf=True,

@@ -1,8 +1,7 @@
 """What a statement's record holds."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.tree import ADD, MUL, Body, Program, Step
@@ -33,8 +32,6 @@ class Statement(Construct):
     cuts_tape: bool = False
     # The functions and methods by which a user's file shows that it has one.
     spelled: tuple[str, ...] = ()
-    # For a symptom that it gives rightly when its operand is wrong, what is wrong with the operand.
-    reports: Mapping[str, str] = field(default_factory=dict, hash=False)
     # The enclosures in which it does what it is for.
     inside: tuple[str, ...] = ()
     # Statements after which it does.

@@ -4,17 +4,9 @@ from gradharness.core.registry import Registry
 from gradharness.grammar.constructs.autograd import AUTOGRAD
 from gradharness.grammar.constructs.functions import FUNCTIONS
 from gradharness.grammar.constructs.kernels import KERNELS
-from gradharness.grammar.constructs.record import SILENT, Check, ignores, same_error, same_object
 from gradharness.grammar.constructs.statement import Statement, if_tracked
 from gradharness.grammar.constructs.tensors import TENSORS
-from gradharness.grammar.tree import MUL, SIN, UPDATE, Block, Program, Step
-
-
-def _goes_stale(change: str) -> Check:
-    """A tracer that keeps its first reading of `requires_grad` later takes the wrong branch."""
-    program = Program((Step("read_requires_grad"),), calls=("grad",) * 2, change="input_gains_grad")
-    return Check(program, ("observed_flag:*",), beside=change, call=1)
-
+from gradharness.grammar.tree import Step
 
 # Every derivative is positive on the inputs, so no two wrong gradients cancel. The ops and their
 # constants are few, so that Inductor's kernel cache hits.
@@ -44,11 +36,6 @@ STATEMENTS = Registry(
         basic=True,
         writes=True,
         spelled=("*[!_]_",),
-        # With grad on, eager rejects an update of the tracked input.
-        relies_on=(
-            Check(Program((UPDATE,), calls=("no_grad",)), ("mutation:wrong",), SILENT),
-            same_error(SIN, Block("no_grad", (Step("update", "x"),))),
-        ),
     ),
     Statement(
         "probe",
@@ -77,7 +64,6 @@ STATEMENTS = Registry(
         "`add_(x)`",
         "{a}.add_(x)",
         plainer=("add", "update"),
-        built_on=("update",),
         writes=True,
     ),
     Statement(
@@ -88,20 +74,6 @@ STATEMENTS = Registry(
         resembles=(Step("mul", "data"),),
         aliases=True,
         spelled=("detach",),
-        relies_on=(
-            same_object("detach"),
-            same_error(MUL, Step("row"), Step("detach")),
-            # A view that is taken off the tape has None for a gradient, which backward may read.
-            Check(
-                Program(
-                    (Step("mul", returned=False), Step("detach"), Step("view", "earlier")),
-                    calls=("grad",),
-                ),
-                ("gradient:missing",),
-                ("exception:backward_raises:TypeError",),
-                beside="view",
-            ),
-        ),
         cuts_tape=True,
     ),
     Statement(
@@ -117,14 +89,6 @@ STATEMENTS = Registry(
         "{a}.requires_grad_()",
         plainer=("break",),
         spelled=("requires_grad_",),
-        # It is lost on an input as on a result.
-        relies_on=(
-            Check(
-                Program((Step("mul", "data"), Step("track")), calls=("grad",)),
-                ("requires_grad:lost",),
-                ("mutation:requires_grad_lost",),
-            ),
-        ),
     ),
     Statement(
         "dot_data",
@@ -138,25 +102,12 @@ STATEMENTS = Registry(
         "`.data.add_()`",
         "{a}.data.add_(1)",
         plainer=("update", "dot_data"),
-        built_on=("update", "dot_data"),
     ),
     Statement(
         "dot_data_assign",
         "setting `.data`",
         "{a}.data = {a}.data * 2",
         plainer=("update", "break", "dot_data"),
-        relies_on=(
-            # Dynamo writes it under no_grad.
-            ignores("no_grad", "grad", "exception:*:autograd_check", inherited=True),
-            # An alias whose assignment is lost keeps its old memory along with its old values.
-            Check(
-                Program((UPDATE, Step("dot_data_assign", "x_data")), calls=("no_grad",)),
-                ("mutation:wrong",),
-                ("aliasing:gained",),
-                beside="x_data",
-            ),
-        ),
-        built_on=("dot_data",),
     ),
     Statement(
         "factory", "`ones_like()`", "{new} = torch.ones_like({a})", resembles=(Step("mul", "data"),)
@@ -174,18 +125,12 @@ STATEMENTS = Registry(
         flag="tracked",
         plainer=("probe",),
         computes=False,
-        reports={
-            "observed_flag:reads_true": "requires_grad:gained",
-            "observed_flag:reads_false": "requires_grad:lost",
-        },
-        relies_on=tuple(map(_goes_stale, ("input_gains_grad", "input_loses_grad"))),
     ),
     Statement(
         "hook",
         "`register_hook()`",
         if_tracked("{a}.register_hook(lambda gradient: gradient * 10)"),
         plainer=("break", "read_requires_grad"),
-        built_on=("read_requires_grad",),
         spelled=("register_hook",),
     ),
     Statement(
@@ -193,7 +138,6 @@ STATEMENTS = Registry(
         "`retain_grad()`",
         if_tracked("{a}.retain_grad()"),
         plainer=("break", "read_requires_grad"),
-        built_on=("read_requires_grad",),
         spelled=("retain_grad",),
     ),
     Statement(
@@ -204,14 +148,12 @@ STATEMENTS = Registry(
             "{new} = torch.autograd.grad([{a}], [x], [torch.ones_like({a})], retain_graph=True)[0]"
         ),
         plainer=("break", "read_requires_grad"),
-        built_on=("read_requires_grad",),
     ),
     Statement(
         "backward",
         "`backward()`",
         if_tracked("{a}.backward(torch.ones_like({a}), retain_graph=True)"),
         plainer=("break", "read_requires_grad", "autograd_grad"),
-        built_on=("read_requires_grad",),
     ),
     Statement(
         "layer",

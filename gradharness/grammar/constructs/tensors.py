@@ -2,13 +2,12 @@
 
 import functools
 
-from gradharness.grammar.constructs.record import Check, same_error
 from gradharness.grammar.constructs.statement import Statement
-from gradharness.grammar.tree import UPDATE, Program, Step
+from gradharness.grammar.tree import Step
 
 _op = functools.partial(Statement, for_all=False)
 _view = functools.partial(_op, aliases=True)
-_write = functools.partial(_op, writes=True, built_on=("update",))
+_write = functools.partial(_op, writes=True)
 
 TENSORS = (
     _op("exp", "`exp()`", "{new} = {a}.exp()", plainer=("sin",)),
@@ -126,7 +125,6 @@ TENSORS = (
         "`unsqueeze_()`",
         "{a}.unsqueeze_(0)",
         plainer=("view", "update", "transpose_in_place"),
-        relies_on=(same_error(Step("unsqueeze_in_place", "data")),),
     ),
     _write(
         "set",
@@ -140,13 +138,6 @@ TENSORS = (
         "a gapped `unfold()`",
         "{new} = {a}.unfold(-1, 1, 2)[..., 0]",
         plainer=("view", "slice"),
-        relies_on=(
-            Check(
-                Program((Step("windows", "data"), UPDATE), calls=("grad",)),
-                ("mutation:wrong",),
-                ("mutation:wrong", "value:wrong"),
-            ),
-        ),
     ),
     _view(
         "overlap",

@@ -34,20 +34,20 @@ class Plot:
     y_ticks: list[tuple[float, str]]
 
 
-class Card(NamedTuple):
+class ChecksCard(NamedTuple):
     result: Result
     name: str
     sentences: list[str]
     plot: Plot | None
 
 
-def cards(run: Run) -> list[Card]:
+def cards(run: Run) -> list[ChecksCard]:
     """What differs comes first."""
     found = sorted(checked.watched(run), key=lambda each: each[0].outcome.status not in FAILING)
     return [
-        Card(
+        ChecksCard(
             result,
-            run.cases[result.case].name.rpartition(": ")[2],
+            run.cases[result.case].lasting_id.rpartition(": ")[2],
             list(checked.sentences(result.outcome)),
             plot(watched.checks) if at < _MOST_PLOTS else None,
         )

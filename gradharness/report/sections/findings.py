@@ -15,6 +15,7 @@ from gradharness.store.run import Run
 # What the filter for states offers beside the states themselves.
 FAILS, NOT_FIXED = "fails the run", "not fixed"
 ONLY_BY_WITNESS = "accepted, and still reproduce, though no case of this run met them"
+SAME_CAUSE = "further ids of the causes above"
 
 # For each filter, the values of it that a sighting passes.
 Facets = dict[str, list[str]]
@@ -50,7 +51,7 @@ class Card:
         return any(all(value in facets[name] for name, value in wanted) for facets in self.facets)
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     title: str
     cards: list[Card]
     is_folded: bool = False
@@ -67,20 +68,24 @@ class Listing:
     untested: list[list[str]]
 
     @property
-    def parts(self) -> list[Part]:
-        """Nothing that fails the run is folded, whatever its reason, and nor is a fix."""
-        failing = [card for card in self.cards if card.fails_run]
-        fixed = [card for card in self.cards if not card.group.first.present]
+    def parts(self) -> list[Section]:
+        """No cause that fails the run is folded, whatever its reason, and nor is a fix."""
+        leading = [card for card in self.cards if not card.group.joined_to]
+        failing = [card for card in leading if card.fails_run]
+        fixed = [card for card in leading if not card.group.first.present]
         others: dict[str, list[Card]] = defaultdict(list)
-        for card in sorted(self.cards, key=lambda card: not card.is_met):
+        for card in sorted(leading, key=lambda card: not card.is_met):
             if card.group.first.present and not card.fails_run:
                 others[card.group.folded if card.is_met else ONLY_BY_WITNESS].append(card)
+        others[SAME_CAUSE] = [card for card in self.cards if card.group.joined_to]
         parts = [
-            Part("Fail the run", [card for card in failing if not card.group.folded]),
-            Part("Fail the run, and less worth a report", [c for c in failing if c.group.folded]),
-            Part("Do not fail the run", others.pop("", [])),
-            Part("Fixed", fixed),
-            *(Part(reason, cards, is_folded=True) for reason, cards in others.items()),
+            Section("Fail the run", [card for card in failing if not card.group.folded]),
+            Section(
+                "Fail the run, and less worth a report", [c for c in failing if c.group.folded]
+            ),
+            Section("Do not fail the run", others.pop("", [])),
+            Section("Fixed", fixed),
+            *(Section(reason, cards, is_folded=True) for reason, cards in others.items()),
         ]
         return [part for part in parts if part.cards]
 

@@ -7,7 +7,7 @@ from gradharness.core.finding import State
 from gradharness.core.result import COMPARED
 from gradharness.report import overview
 from gradharness.report.sections.findings import FAILS, Listing
-from gradharness.report.verdict import Verdict, judge
+from gradharness.report.verdict import RunVerdict, judge
 from gradharness.store.run import Run
 
 
@@ -21,7 +21,7 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Headline:
-    verdict: Verdict
+    verdict: RunVerdict
     tallies: list[Tally]
     baseline: str
     environments: list[str]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, GeneratedCase, VariedCase
 from gradharness.core.result import COMPARED, FAILING, Target
 from gradharness.grammar.constructs import CONTEXTS, PAIRED
 from gradharness.grammar.positions import POSITIONS, pairs, placements
@@ -64,7 +64,7 @@ def places(run: Run) -> Places:
 
 def maps(run: Run, places: Places) -> Maps | None:
     """Nothing for a run of files alone, in which a map would repeat the counts by runner."""
-    if not run.asked or not any(case.program for case in run.cases.values()):
+    if not run.asked or not any(isinstance(case, GeneratedCase) for case in run.cases.values()):
         return None
     cells, occupied = _cells(run, places), frozenset().union(*places.values())
 
@@ -90,8 +90,8 @@ def maps(run: Run, places: Places) -> Maps | None:
 
 
 def _places_of(case: Case) -> frozenset[str]:
-    if not case.program:
-        return frozenset([_VARIATION if case.variation else _FILE, _UNPAIRED])
+    if not isinstance(case, GeneratedCase):
+        return frozenset([_VARIATION if isinstance(case, VariedCase) else _FILE, _UNPAIRED])
     program = decode(case.program)
     placed = [_position(*each) for each in placements(program)] or [_NO_CONTEXT]
     paired = [_pair(*each) for each in pairs(program)] or [_UNPAIRED]

@@ -24,7 +24,7 @@ NO_ROOM = "the check would not fit in memory"
 COMPILES = "eager would have to compile a part of it, as it does torch.cond and flex_attention"
 
 
-class Stopped(BaseException):
+class EagerStopped(BaseException):
     """Eager may not go on. It is no Exception, so that the function's own handlers let it pass."""
 
 
@@ -42,7 +42,7 @@ _turn = threading.Lock()
 
 def stop(reason: str) -> NoReturn:
     here.stopped = here.stopped or reason
-    raise Stopped(reason)
+    raise EagerStopped(reason)
 
 
 def attempt(work: Callable[[], object]) -> str:
@@ -58,7 +58,7 @@ def attempt(work: Callable[[], object]) -> str:
 
     try:
         on_new_thread(in_turn)
-    except Stopped as error:
+    except EagerStopped as error:
         return str(error)
     return "".join(problems)
 
@@ -82,7 +82,7 @@ def on_new_thread(work: Callable[[], Answer]) -> Answer:
     try:
         thread.start()
     except RuntimeError:
-        raise Stopped(NO_ROOM) from None
+        raise EagerStopped(NO_ROOM) from None
     try:
         ended.exception()
     except BaseException:  # from a signal handler of the program's
@@ -95,7 +95,7 @@ def on_new_thread(work: Callable[[], Answer]) -> Answer:
 
 
 def explain(error: BaseException) -> str:
-    if isinstance(error, Stopped):
+    if isinstance(error, EagerStopped):
         return str(error)
     if is_out_of_memory(error):
         return NO_ROOM

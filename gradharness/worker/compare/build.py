@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gradharness.core import limits, runner_names
-from gradharness.core.case import Case
+from gradharness.core.case import Case, SourceCase
 from gradharness.core.result import Draws, Mismatch
 from gradharness.worker import runners
 from gradharness.worker.compare import resolution
-from gradharness.worker.compare.aspects.record import Reached
 from gradharness.worker.compare.aspects.results import mutation, python_state
+from gradharness.worker.compare.difference import Reached
+from gradharness.worker.compare.mismatches import mismatches
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.compare.references import Observer, References
 from gradharness.worker.observe.side import Observation, Side, Transcript, in_step
@@ -39,6 +40,7 @@ class Job:
     forks: bool
     # Makes every eager run before the compiler's, and not only those that turn out to be needed.
     thorough: bool = True
+    turned_off: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Build:
         """What differs between two eager runs."""
         runs = self.references
         pairs = (Pair(*both, runs.eager.options) for both in in_step(runs.calls, runs.again))
-        return [found for pair in pairs for found in pair.mismatches()]
+        return [found for pair in pairs for found in mismatches(pair)]
 
     def compare(self) -> Comparison:
         calls = self._calls(self.references, self.actual, Draws.OWN)
@@ -128,7 +130,7 @@ class Build:
                 uncompared.append("how results vary was not compared: a history is not repeated")
             elif not self._sample(unseen, resolution.measure(numeric).noise):
                 uncompared.append("how results vary was not compared: a repeat raised or fell back")
-        found = [mismatch for pair in pairs for mismatch in pair.mismatches()]
+        found = [mismatch for pair in pairs for mismatch in mismatches(pair)]
         wrong = [(new.draws, m) for _, new in redone for m in _wrong_numbers(new.pair)]
         found += (mismatch for _, mismatch in wrong)
         sensitivity = resolution.measure(numeric)
@@ -168,7 +170,8 @@ class Build:
 
     def _calls(self, runs: References, actual: list[Observation], draws: Draws) -> list[_Call]:
         case = self._job.case
-        probes = "probe" in case.words or bool(_READS_A_MODE.search(case.source))
+        words = case.words if isinstance(case, SourceCase) else ()
+        probes = "probe" in words or bool(_READS_A_MODE.search(case.source))
         calls, drifted = [], ""
         for want, got in in_step(runs.calls, actual):
             pair = Pair(want, got, runs.eager.options, runs, not drifted, probes)
@@ -279,6 +282,7 @@ def _compiled(job: Job, runs: References) -> Side:
     return replace(
         runs.side,
         runner=job.runner,
+        turned_off=job.turned_off,
         # The control must agree, so it is as eager as the reference.
         uncompiled=runs.side.uncompiled and job.runner == "eager",
         own_changes=frozenset().union(*(seen.changed_internals for seen in runs.calls)),
@@ -287,7 +291,7 @@ def _compiled(job: Job, runs: References) -> Side:
 
 
 def _wrong_numbers(pair: Pair) -> list[Mismatch]:
-    return [mismatch for mismatch in pair.mismatches() if mismatch.kind == "wrong"]
+    return [mismatch for mismatch in mismatches(pair) if mismatch.kind == "wrong"]
 
 
 def _holder(where: str) -> str:

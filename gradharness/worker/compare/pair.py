@@ -4,15 +4,12 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 import torch
 
 from gradharness.core.options import Options
-from gradharness.core.result import Mismatch
 from gradharness.worker.compare import excerpt
-from gradharness.worker.compare.aspects import ASPECTS
-from gradharness.worker.compare.aspects.record import Difference, Reached
+from gradharness.worker.compare.difference import Difference, Reached
 from gradharness.worker.compare.distance import distance
 from gradharness.worker.compare.numerics import Judge, Rounding, Tolerance
 from gradharness.worker.compare.rounding_runs import RoundingRuns
@@ -46,20 +43,6 @@ class Pair:
         if not (want.returned and got.returned and want.outputs and got.outputs):
             return Reached.CALL
         return Reached.RETURN if want.failure or got.failure else Reached.BACKWARD
-
-    def mismatches(self) -> list[Mismatch]:
-        reached = self.reached
-        for_inference = self.references is not None and self.references.for_inference
-        return [
-            _mismatch(self.expected, aspect.name, found)
-            for aspect in ASPECTS
-            if aspect.compare and aspect.needs <= reached
-            for found in aspect.compare(self)
-            if not self.options.ignores(found.where)
-            if not (
-                for_inference and any(fnmatchcase(found.kind, p) for p in aspect.not_for_inference)
-            )
-        ]
 
     def paired(self, group: str) -> Iterator[tuple[str, Snapshot, Snapshot]]:
         actual = getattr(self.actual, group)
@@ -200,8 +183,3 @@ class Pair:
                 differing += 0 if want.is_identical(got) else int((expected != actual).sum())
         # The few that differ may be the fault itself.
         return total >= _TELLING_ELEMENTS and differing <= total // 100
-
-
-def _mismatch(call: Observation, aspect: str, found: Difference) -> Mismatch:
-    shown = found._replace(expected=str(found.expected), actual=str(found.actual))
-    return Mismatch(call.call, call.ambient, aspect, **shown._asdict())

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from gradharness.core.case import Origin
+from gradharness.core.case import GeneratedCase, WatchedCase
+from gradharness.core.errors import InvalidCase
 from gradharness.worker.compare.rounding_runs import Calls, RoundingRuns
 from gradharness.worker.observe import randomness
 from gradharness.worker.observe.side import (
@@ -16,7 +17,6 @@ from gradharness.worker.observe.side import (
     Unfit,
     in_step,
 )
-from gradharness.worker.state.load import InvalidCase
 
 Observer = Callable[[Side], Transcript]
 
@@ -31,11 +31,11 @@ class References(RoundingRuns):
         self.uncompared: list[str] = []
         self.side, self.eager = self._first(side)
         self.calls = self.eager.observations
+        self.is_generated = isinstance(side.case, GeneratedCase)
         # In float32 a generated program has no step near which rounding could matter.
-        is_smooth = side.case.origin is Origin.GENERATED and "bfloat16" not in side.case.source
+        is_smooth = self.is_generated and "bfloat16" not in side.case.source
         super().__init__(self.eager.replay.elements, is_smooth)
         self.for_inference = side.for_inference
-        self.is_generated = bool(side.case.program)
 
     @functools.cached_property
     def again(self) -> list[Observation]:
@@ -78,7 +78,7 @@ class References(RoundingRuns):
 
     def _first(self, side: Side) -> tuple[Side, Transcript]:
         """With what gradharness asks of a file relaxed, where eager itself cannot give it."""
-        if side.case.origin is Origin.GENERATED:
+        if isinstance(side.case, GeneratedCase):
             return side, self._observer(side)
         side = replace(side, uncompiled=True)
         if "thunder" in side.case.imports:
@@ -91,7 +91,7 @@ class References(RoundingRuns):
             other = self._observer(replace(side, uncompiled=False))
             if len(other.failures) < len(first.failures):  # as torch.cond needs dynamo
                 side, first = self._as_written(side), other
-        if side.case.watched and any(
+        if isinstance(side.case, WatchedCase) and any(
             _FREED in f.message for f in first.failures if f.stage == "backward"
         ):
             first = self._observer(side := replace(side, backward=False))

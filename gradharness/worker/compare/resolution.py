@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gradharness.worker.compare.aspects.record import Reached
 from gradharness.worker.compare.aspects.variation import unlike
+from gradharness.worker.compare.difference import Reached
 from gradharness.worker.compare.numerics import Judge
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.state.snapshot import Snapshot, aligned

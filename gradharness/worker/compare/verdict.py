@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gradharness.core.case import Origin
+from gradharness.core.case import LiveCase, SourceCase
 from gradharness.core.result import (
     AUTOGRAD_CHECK,
     CallResult,
@@ -30,7 +30,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
     comparisons = [build.compare() for build in builds]
     mismatches = sorted((m for each in comparisons for m in each.mismatches), key=lambda m: m.call)
     noted: list[Mismatch] = []
-    if job.case.origin is Origin.USER:
+    if job.case.comes_from_user:
         mismatches, noted = without_notes(mismatches)
     both = (pair for b in builds for pair in in_step(b.references.calls, b.actual))
     expected, actual = zip(*sorted(both, key=lambda pair: pair[0].call), strict=True)
@@ -60,7 +60,8 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
     uncompared = list(dict.fromkeys(why for each in comparisons for why in each.uncompared))
     extent = measure(job, builds)
     if extent and job.case.is_written:
-        uncompared[:0] = [*extent.shortfall, *job.case.omitted]
+        omitted = job.case.omitted if isinstance(job.case, LiveCase) else ()
+        uncompared[:0] = [*extent.shortfall, *omitted]
     notes = [
         *(each.sentence for each in noted[:1]),
         *uncompared,
@@ -68,7 +69,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
     ]
     # A named history raises in eager only where it sets out to.
     eager_errors = [
-        seen.failure.message for seen in expected if seen.failure and not job.case.history
+        seen.failure.message for seen in expected if seen.failure and not _has_named_history(job)
     ]
     return Outcome(
         status,
@@ -85,7 +86,7 @@ def settle(job: Job, builds: list[Build]) -> Outcome:
         uncompared=tuple(uncompared[:_MOST_NOTES]),
         executors=tuple(sorted({name for seen in actual for name in seen.executors})),
         extent=extent,
-        remarks=_remarks(builds) if mismatches or job.case.turned_off else None,
+        remarks=_remarks(builds) if mismatches or job.turned_off else None,
         noted=tuple(noted),
         graph_digests=builds[0].transcript.graph_digests,
     )
@@ -125,8 +126,12 @@ def _status(mismatches: list[Mismatch], actual: tuple[Observation, ...]) -> tupl
     )
 
 
+def _has_named_history(job: Job) -> bool:
+    return isinstance(job.case, SourceCase) and bool(job.case.history)
+
+
 def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) -> bool:
-    """Without meaning to."""
+    """Whether eager raises in every call of a hand-written case that is not meant to."""
     if not job.case.is_written or build.references.eager.options.raises:
         return False
     calls = [seen for seen in expected if not seen.is_end]
@@ -135,8 +140,8 @@ def _always_raises(job: Job, build: Build, expected: tuple[Observation, ...]) ->
 
 
 def _history_fails(job: Job, build: Build, last: Observation) -> bool:
-    """By a slip of its own, as opposed to its own `raise` or one of autograd's checks."""
-    if not job.case.is_written or job.case.history or not (last.is_end and last.failure):
+    """Whether a hand-written history fails in eager, and not by its `raise` or autograd's."""
+    if not job.case.is_written or _has_named_history(job) or not (last.is_end and last.failure):
         return False
     meant = last.failure.deliberate or last.failure.type == AUTOGRAD_CHECK
     return not (meant or build.references.eager.options.raises)

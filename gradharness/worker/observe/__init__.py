@@ -1,1 +1,1 @@
-"""Runs a case's calls on one side, and records what each did."""
+"""Makes a case's calls, eagerly or compiled, and records what each did."""

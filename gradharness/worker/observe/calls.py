@@ -9,18 +9,20 @@ import torch
 from gradharness.core import limits
 from gradharness.core.case import grad_mode
 from gradharness.core.conventions import CALL_SEED, INPUT_SEED
+from gradharness.core.errors import InvalidCase
 from gradharness.core.result import Draws, Replay
 from gradharness.worker.observe import steady
 from gradharness.worker.observe.randomness import draws_since, reseed
 from gradharness.worker.observe.session import OUTPUT, Session, gradient_of
 from gradharness.worker.observe.side import Observation, Unfit
 from gradharness.worker.observe.variation import Variation
-from gradharness.worker.state import backward, distributed, modes
+from gradharness.worker.setup import distributed
+from gradharness.worker.state import backward, modes
 from gradharness.worker.state.changes import Before
-from gradharness.worker.state.load import Inputs, InvalidCase
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 
 class Calls:
@@ -68,7 +70,7 @@ class Calls:
 
     def _make_inputs(self, index: int) -> Inputs:
         reseed(INPUT_SEED + index)
-        for tensor in (self._tensors | State.of(self._loaded.fn).tensors).values():
+        for tensor in (self._tensors | WatchedState.of(self._loaded.fn).tensors).values():
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad = None
         with modes.ambient("grad"):
@@ -84,7 +86,7 @@ class Calls:
         return self._call(seen, inputs)
 
     def _call(self, seen: Observation, inputs: Inputs) -> Observation:
-        session, side, state = self._session, self._side, State.of(self._loaded.fn, inputs)
+        session, side, state = self._session, self._side, WatchedState.of(self._loaded.fn, inputs)
         sources = state.sources()
         session.perturb(state, sources.values(), seen.call)
         before = Before(state)
@@ -95,7 +97,7 @@ class Calls:
             seen.drew = draws_since(CALL_SEED + seen.call)
         with session.own_work():
             outputs = list(leaves(OUTPUT, output)) if seen.returned else []
-            session.record(seen, outputs, state := State.of(self._loaded.fn, inputs), before)
+            session.record(seen, outputs, state := WatchedState.of(self._loaded.fn, inputs), before)
         if side.state_roots is not None:
             seen.state_roots = side.state_roots.get(seen.call, ())
         elif side.from_state:
@@ -110,7 +112,7 @@ class Calls:
         if session.cannot_go_on(seen):
             return seen
         if distributed.is_in_use():  # FSDP puts other parameters in place, which get the gradients
-            self._tensors |= State.of(self._loaded.fn, inputs).tensors
+            self._tensors |= WatchedState.of(self._loaded.fn, inputs).tensors
         retaining = [(p, v) for p, v in outputs if isinstance(v, torch.Tensor) and v.retains_grad]
         with session.own_work():
             session.record_gradients(seen, (*self._tensors.items(), *retaining))
@@ -121,7 +123,7 @@ class Calls:
         variation = Variation()
         reseed(CALL_SEED + seen.call)
         for turn in range(-self._side.warm_up_calls, limits.SAMPLED_CALLS):
-            with State.of(self._loaded.fn).preserved():
+            with WatchedState.of(self._loaded.fn).preserved():
                 with torch.random.fork_rng(range(torch.cuda.is_initialized())):
                     inputs = self._make_inputs(seen.call)
                 outputs = list(leaves(OUTPUT, self._forward(seen, inputs, seed=None)))
@@ -132,7 +134,7 @@ class Calls:
                 for place, value in outputs:
                     if isinstance(value, torch.Tensor):
                         variation.add("outputs", place.name, value)
-                for place, tensor in State.of(self._loaded.fn, inputs).tensors.items():
+                for place, tensor in WatchedState.of(self._loaded.fn, inputs).tensors.items():
                     if (gradient := gradient_of(tensor)) is not None:
                         variation.add("gradients", place.name, gradient, tensor, loss)
         seen.variation = variation.statistics
@@ -153,7 +155,7 @@ class Calls:
         except InvalidCase:  # it need not be able to make more inputs than CALLS asks for
             return None
         everything = Place("all", ""), [self._loaded.fn, inputs.args, inputs.kwargs]
-        signature = State([everything]).signature() if sign else None
+        signature = WatchedState([everything]).signature() if sign else None
         seen, compiles = Observation(first.call, first.ambient), compiled.compiles()
         with steady.fallbacks(profile) as fallbacks:
             output = self._forward(seen, inputs, CALL_SEED + seen.call)

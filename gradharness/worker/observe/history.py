@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from gradharness.core import limits
-from gradharness.core.case import NAMED_HISTORY, Origin
+from gradharness.core.case import NAMED_HISTORY, GeneratedCase
 from gradharness.core.conventions import CALL_SEED
 from gradharness.core.result import END_OF_HISTORY, Replay
 from gradharness.core.text import headline
@@ -24,10 +24,10 @@ from gradharness.worker.observe.side import Observation, Unfit
 from gradharness.worker.runners import Compiled
 from gradharness.worker.state import modes
 from gradharness.worker.state.changes import Before
-from gradharness.worker.state.load import Inputs
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.snapshot import leaves
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 _RETURNED = Place("history", "output")
 # The errors that a named history sets out to provoke. Any other means that it does not fit.
@@ -38,7 +38,7 @@ class _Stop(BaseException):
     """Ends the history, whatever it catches."""
 
 
-class History:
+class HistoryCalls:
     def __init__(self, session: Session) -> None:
         self._session, self._side, self._loaded = session, session.side, session.loaded
         self._calls: list[Observation] = []
@@ -51,8 +51,8 @@ class History:
         self._contexts = contextlib.ExitStack()
         self._has_drawn = False
         case = self._side.case
-        self._is_named = (
-            self._loaded.history_name == NAMED_HISTORY or case.origin is Origin.GENERATED
+        self._is_named = self._loaded.history_name == NAMED_HISTORY or isinstance(
+            case, GeneratedCase
         )
         self._own_error: BaseException | None = None
 
@@ -60,7 +60,7 @@ class History:
         session, end = self._session, self._end
         if self._side.for_inference:
             raise Unfit("it is for inference, and so takes no history")
-        before, returned = Before(State.of(self._loaded.fn)), None
+        before, returned = Before(WatchedState.of(self._loaded.fn)), None
         reseed(CALL_SEED)
         with modes.ambient("grad"):
             end.modes_before, end.internals_before = modes.modes(), modes.internals()
@@ -91,7 +91,7 @@ class History:
         return [*self._calls, end], self._replay
 
     def _record_end(self, returned: Any, before: Before) -> None:
-        state = State([*self._inputs, (Place("fn", "fn"), self._loaded.fn)])
+        state = WatchedState([*self._inputs, (Place("fn", "fn"), self._loaded.fn)])
         self._session.record(self._end, list(leaves(_RETURNED, returned)), state, before)
         self._session.record_gradients(self._end, (state.tensors | self._sources).items())
 
@@ -137,7 +137,7 @@ class History:
             if before:
                 outputs = list(leaves(OUTPUT, output)) if seen.returned else []
                 with session.own_work():
-                    session.record(seen, outputs, State.of(self._loaded.fn, inputs), before)
+                    session.record(seen, outputs, WatchedState.of(self._loaded.fn, inputs), before)
             session.announce(call=len(self._calls), ambient=END_OF_HISTORY)
         if raised:
             raise raised.pop()
@@ -163,8 +163,8 @@ class History:
         self._inputs += own
         # Those of a later call may lie behind an earlier one's graph, which a compiler reshapes.
         if not seen.call:
-            self._sources.update(State(own).sources())
-        state = State.of(self._loaded.fn, inputs)
+            self._sources.update(WatchedState(own).sources())
+        state = WatchedState.of(self._loaded.fn, inputs)
         session.perturb(state, self._sources.values(), seen.call)
         return Before(state)
 
@@ -182,7 +182,7 @@ class History:
             raise Unfit("a tracer cannot build inside a transform, a checkpoint or a pack hook")
 
     def _hooks(self) -> object:
-        modules = State.of(self._loaded.fn).modules.values()
+        modules = WatchedState.of(self._loaded.fn).modules.values()
         return [(len(m._forward_hooks), len(m._forward_pre_hooks)) for m in modules]
 
     def _drew(self) -> str:

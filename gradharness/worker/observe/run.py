@@ -6,12 +6,12 @@ import torch._inductor.config
 
 from gradharness.core.result import Draws
 from gradharness.worker.observe.calls import Calls
-from gradharness.worker.observe.history import History
+from gradharness.worker.observe.history import HistoryCalls
 from gradharness.worker.observe.session import Announce, Session
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
-from gradharness.worker.state import distributed, remarks, switches
+from gradharness.worker.setup import distributed, remarks, switches
 from gradharness.worker.state.snapshot import Observers
 
 
@@ -24,14 +24,15 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         stack.enter_context(distributed.scope(side.device, is_bare, side.case.source))
         session = Session(side, observers, announce)
         stack.enter_context(session.loaded.configured())
-        if side.runner != "eager":
-            stack.enter_context(switches.turned_off(side.case.turned_off))
+        stack.enter_context(switches.turned_off(side.turned_off))
         if side.draws in (Draws.EAGERS, Draws.PINNED):
             stack.enter_context(torch._inductor.config.patch(fallback_random=True))
         listener = stack.enter_context(remarks.listening()) if side.listens else None
-        observations, replay = (History if session.loaded.history_name else Calls)(session).run()
+        observations, replay = (HistoryCalls if session.loaded.history_name else Calls)(
+            session
+        ).run()
         is_distributed = distributed.is_in_use()
-        survey = session.surveyor.json() if session.surveyor else ""
+        survey = session.surveyor.survey() if session.surveyor else None
     options, heard = session.loaded.options.portable(), listener.remarks if listener else None
     graphs = session.compiled and side.case.shares_process and session.compiled.graphs
     digests = tuple(dict.fromkeys(graphs.digests)) if graphs else None

@@ -10,25 +10,27 @@ from typing import Any
 import torch
 
 from gradharness.core import limits
-from gradharness.core.case import Origin
+from gradharness.core.case import WatchedCase
 from gradharness.core.conventions import LOAD_SEED
-from gradharness.core.result import Draws, Replay
+from gradharness.core.result import AUTOGRAD_CHECK, Draws, Replay
 from gradharness.worker import runners
+from gradharness.worker.narrow.survey import Surveyor
 from gradharness.worker.observe import gpu, operations, pinning
 from gradharness.worker.observe.inductor_stream import InductorRandom
 from gradharness.worker.observe.randomness import reseed
 from gradharness.worker.observe.side import Observation, Side
-from gradharness.worker.observe.survey import Surveyor
 from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
-from gradharness.worker.state import distributed, failure, modes, remarks
+from gradharness.worker.setup import distributed, remarks
+from gradharness.worker.setup.load import LoadedCase
+from gradharness.worker.state import failure, modes
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
-from gradharness.worker.state.load import Inputs, LoadedCase
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.snapshot import Observers, Snapshot, snapshot
 from gradharness.worker.state.spill import Spill
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 Announce = Callable[..., None]
 
@@ -61,16 +63,16 @@ class Session:
             self.loaded.options = replace(self.loaded.options, backward=False)
         if side.own_changes is not None:
             self.loaded.check_keywords()
-        is_survey = side.case.origin is Origin.SURVEY
-        self.surveyor = Surveyor(self.loaded, side.case.watched) if is_survey else None
+        is_private = isinstance(side.case, WatchedCase)
+        self.surveyor = Surveyor(self.loaded, is_private) if side.surveys else None
         if self.surveyor:
             self._callee = self.surveyor.call
 
     def replay(self, inputs: Inputs) -> Replay:
         if self.side.measures_rounding or self.side.own_changes is not None:
             return Replay()
-        reached = State.of(self.loaded.fn).outermost().items()
-        tensors = State.of(self.loaded.fn, inputs).tensors.values()
+        reached = WatchedState.of(self.loaded.fn).outermost().items()
+        tensors = WatchedState.of(self.loaded.fn, inputs).tensors.values()
         settings = self.loaded.options.portable().torch_config
 
         def of_type(cls: type, but: type | tuple[()] = ()) -> tuple[str, ...]:
@@ -94,7 +96,7 @@ class Session:
             settings=tuple(f"{name} = {value!r}" for name, value in settings.items()),
         )
 
-    def perturb(self, state: State, sources: Iterable[torch.Tensor], call: int) -> None:
+    def perturb(self, state: WatchedState, sources: Iterable[torch.Tensor], call: int) -> None:
         """For a side that measures rounding. `sources` are the leaves behind the state."""
         if moved := self.side.nudge:
             # Once each, or a float64 run would move numbers that its twin has rounded since.
@@ -118,7 +120,7 @@ class Session:
         with wide, self.pins() as stream:
             seen.modes_before, seen.internals_before = modes.modes(), modes.internals()
             if self.compiled is None and self._build_failure is None:
-                state, options = State.of(self.loaded.fn), self.loaded.options
+                state, options = WatchedState.of(self.loaded.fn), self.loaded.options
                 is_tiny = self.side.case.shares_process
                 subject = Subject(self._callee, inputs.args, inputs.kwargs, state, options, is_tiny)
                 with self.recording(seen, "build", raised):
@@ -127,7 +129,9 @@ class Session:
                 self._build_failure = seen.failure
                 if not (self.side.case.shares_process or self.side.runner == "eager"):
                     # As Lightning keeps torch.compile's keywords on the module. No call did that.
-                    self._from_build = State.of(self.loaded.fn).values.keys() - state.values.keys()
+                    self._from_build = (
+                        WatchedState.of(self.loaded.fn).values.keys() - state.values.keys()
+                    )
             if (compiled := self.compiled) is None:
                 # Not built again: a second attempt trips over what the first left behind.
                 seen.failure = self._build_failure
@@ -148,7 +152,11 @@ class Session:
         return output
 
     def record(
-        self, seen: Observation, outputs: list[tuple[Place, Any]], state: State, before: Before
+        self,
+        seen: Observation,
+        outputs: list[tuple[Place, Any]],
+        state: WatchedState,
+        before: Before,
     ) -> None:
         seen.outputs = {place.name: self._snapshot(place, value) for place, value in outputs}
         seen.bumped = before.bumped(state)
@@ -158,7 +166,9 @@ class Session:
         self._values |= {place.name: self._snapshot(place, value) for place, value in changed}
         seen.values = dict(self._values)
         if not self.side.measures_rounding:
-            seen.persistent = frozenset(place.name for place in State.of(self.loaded.fn).tensors)
+            seen.persistent = frozenset(
+                place.name for place in WatchedState.of(self.loaded.fn).tensors
+            )
             every = (*outputs, *state.tensors.items())
             seen.aliases = aliases((p.name, v) for p, v in every if isinstance(v, torch.Tensor))
 
@@ -194,7 +204,7 @@ class Session:
     def pins(self) -> contextlib.AbstractContextManager[object]:
         """Around the case's own code, in which the random operators may have to be replaced."""
         if self.side.draws is Draws.PINNED:
-            return pinning.pinned(State.of(self.loaded.fn).globals)
+            return pinning.pinned(WatchedState.of(self.loaded.fn).globals)
         return InductorRandom() if self.side.draws is Draws.INDUCTORS else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -231,7 +241,8 @@ class Session:
             refused, message = True, f"Triton's interpreter cannot be traced. {message}"
         remarks.raised(error, message, self.side.runner)
         kind, meant = failure.classify(error), failure.is_deliberate(error)
-        seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless)
+        origin = remarks.origin(error, self.side.runner) if kind != AUTOGRAD_CHECK else ""
+        seen.failure = failure.Failure(stage, kind, message, refused, meant, harmless, origin)
         self._is_lost |= any(
             refusal.ends_case and refusal.fits(error, stage) for refusal in self.runner.refusals
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gradharness.core.case import Case
 from gradharness.core.options import Options
 from gradharness.core.result import END_OF_HISTORY, Draws, Remarks, Replay
+from gradharness.core.survey import Survey
 from gradharness.worker.runners.base import Freezing
 from gradharness.worker.state.failure import Failure
 from gradharness.worker.state.snapshot import Snapshot
@@ -70,6 +71,10 @@ class Side:
     counted: bool = False
     # Whether to note its warnings, graphs and tracebacks.
     listens: bool = False
+    # The compiler's settings to turn off.
+    turned_off: tuple[str, ...] = ()
+    # Whether to list the parts of the case that run, in place of recording what they give.
+    surveys: bool = False
 
     @property
     def measures_rounding(self) -> bool:
@@ -151,8 +156,7 @@ class Transcript:
     # Whether the case called torch.compile or TorchScript itself.
     has_compiled_parts: bool = False
     remarks: Remarks | None = None
-    # For a survey, `core.survey.Survey` as JSON.
-    survey: str = ""
+    survey: Survey | None = None
     is_distributed: bool = False
     graph_digests: tuple[str, ...] | None = None
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gradharness.core import limits
-from gradharness.core.case import Origin
+from gradharness.core.case import GeneratedCase
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.observe.side import Side, Transcript
 from gradharness.worker.process.channel import Channel
@@ -45,7 +45,7 @@ class EagerRuns:
 
     def _key(self, side: Side) -> str:
         """Nothing for a run that cannot stand for another runner's."""
-        is_generated = side.case.origin is Origin.GENERATED
+        is_generated = isinstance(side.case, GeneratedCase)
         # What a file compiles itself would follow the settings of the runner.
         if side.own_changes is not None or not (is_generated or side.uncompiled):
             return ""

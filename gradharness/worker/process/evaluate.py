@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import Case, VariedCase, WatchedCase, curated_folder
+from gradharness.core.errors import InvalidCase
 from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
@@ -17,9 +18,8 @@ from gradharness.worker.observe.side import Side, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
-from gradharness.worker.process.script import run_script
 from gradharness.worker.process.spelling import lacked
-from gradharness.worker.state.load import InvalidCase, TorchLacks
+from gradharness.worker.setup.load import TorchLacks
 
 _EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}
 
@@ -28,10 +28,10 @@ class NeedsCleanProcess(Exception):
     """Judging the case takes more eager runs, and the compiler has left this process unfit."""
 
 
-def evaluate(job: Job, channel: Channel, eager: EagerRuns | None = None) -> tuple[Outcome, bool]:
+def evaluate(
+    job: Job, channel: Channel, eager: EagerRuns | None = None, surveys: bool = False
+) -> tuple[Outcome, bool]:
     """The outcome, and whether this process is fit for another case."""
-    if job.case.origin is Origin.REPRO:
-        return run_script(job.case.source, eagerly=job.runner == "eager"), True
     for package, remedy in _requirements(job.case):
         if importlib.util.find_spec(package) is None:
             return Outcome(Status.UNAVAILABLE, remedy), True
@@ -39,13 +39,13 @@ def evaluate(job: Job, channel: Channel, eager: EagerRuns | None = None) -> tupl
         return Outcome(Status.UNAVAILABLE, why), True
     shared = (eager or EagerRuns(None, channel)).observe
     if job.case.shares_process:
-        return _evaluate(job, partial(shared, partial(observe_here, channel=channel)))
+        return _evaluate(job, partial(shared, partial(observe_here, channel=channel)), surveys)
     with tempfile.TemporaryFile() as spill:
 
         def isolated(side: Side) -> Transcript:
             return observe_isolated(replace(side, spill=spill.fileno()), channel, job.forks)
 
-        return _evaluate(job, partial(shared, isolated))
+        return _evaluate(job, partial(shared, isolated), surveys)
 
 
 def _requirements(case: Case) -> Iterator[tuple[str, str]]:
@@ -56,15 +56,15 @@ def _requirements(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _is_built_in(case: Case) -> bool:
-    return case.origin is not Origin.USER or Path(case.path).is_relative_to(curated_folder())
+    return not case.comes_from_user or Path(case.path).is_relative_to(curated_folder())
 
 
-def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
+def _evaluate(job: Job, observer: Observer, surveys: bool) -> tuple[Outcome, bool]:
     in_process = job.case.shares_process
     try:
-        if job.case.origin is Origin.SURVEY:
-            side = Side(job.case, "eager", job.device, uncompiled=True, bare=True)
-            return Outcome(Status.AGREE, observer(side).survey), True
+        if surveys:
+            side = Side(job.case, "eager", job.device, uncompiled=True, bare=True, surveys=True)
+            return Outcome(Status.AGREE, "", survey=observer(side).survey), True
         builds = builds_of(job, observer)
         if in_process and job.thorough:
             # Eager must run before a compiler has had the chance to break the process.
@@ -85,9 +85,9 @@ def _evaluate(job: Job, observer: Observer) -> tuple[Outcome, bool]:
             return Outcome(
                 Status.UNAVAILABLE, f"this torch is too old or too new: {error.cause}"
             ), True
-        if job.case.variation:  # if the file is at fault, its own rows say so
+        if isinstance(job.case, VariedCase):  # if the file is at fault, its own rows say so
             return Outcome(Status.UNSUPPORTED, f"the variation cannot be set up: {error}"), True
-        if job.case.watched:
+        if isinstance(job.case, WatchedCase):
             cause = str(error).removeprefix(job.case.path).split(": ", 2)[-1]
             return Outcome(Status.UNSUPPORTED, f"it cannot be run in a worker: {cause}"), True
         return Outcome(Status.INVALID, str(error)), not in_process

@@ -15,6 +15,8 @@ import traceback
 from pathlib import Path
 from typing import IO, NoReturn
 
+from gradharness.core.case import WatchedCase
+from gradharness.core.errors import InvalidCase
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.observe.run import observe
 from gradharness.worker.observe.side import Side, SideLost, Transcript, Unfit
@@ -22,7 +24,6 @@ from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.forking import reap
 from gradharness.worker.process.lifetime import bind_to_parent
 from gradharness.worker.process.settings import build_kernels_in_parallel, configure
-from gradharness.worker.state.load import InvalidCase
 from gradharness.worker.state.spill import release_pages
 
 
@@ -64,7 +65,7 @@ def main(requests: str, descriptor: str) -> None:
 def _forked(side: Side, channel: Channel, exchange: IO[bytes]) -> int:
     if not (pid := os.fork()):
         bind_to_parent()
-        if side.case.watched:
+        if isinstance(side.case, WatchedCase):
             build_kernels_in_parallel()
         _answer(side, channel, exchange)
     return reap(pid)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gradharness.core import conventions, limits
 from gradharness.core.result import Outcome, Status
+from gradharness.core.task import RunScript
 from gradharness.worker.process.lifetime import bind_to_parent
 
 # Takes the script's command line, less the interpreter, and the descriptor for all that it prints.
@@ -26,12 +27,12 @@ def in_new_interpreter(arguments: list[str], output: int) -> Callable[[], int]:
     ).wait
 
 
-def run_script(source: str, eagerly: bool, start: Starter = in_new_interpreter) -> Outcome:
+def run_script(script: RunScript, start: Starter = in_new_interpreter) -> Outcome:
     """Exit status 0 is `agree`, and 1 is `mismatch`. The detail is the end of what it printed."""
     with tempfile.TemporaryDirectory(prefix="gradharness-") as folder:
-        (file := Path(folder, "repro.py")).write_bytes(source.encode(errors="backslashreplace"))
+        (file := Path(folder, "repro.py")).write_text(script.source, "utf-8", "backslashreplace")
         reading, writing = os.pipe()
-        wait = start([str(file), *["--eager"] * eagerly], writing)
+        wait = start([str(file), *script.arguments], writing)
         os.close(writing)
         tail = b""
         while chunk := os.read(reading, limits.MIB):

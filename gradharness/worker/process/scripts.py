@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from types import ModuleType
 
+from gradharness.core.task import RunScript, from_json
 from gradharness.worker.process import forking
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.lifetime import bind_to_parent
@@ -77,9 +78,10 @@ def _serve(channel: Channel) -> None:
                 channel.send(pid=forking.fork(_serve, channel, *descriptors))
             case "reap":
                 channel.send(code=forking.reap(request["pid"]))
-            case "evaluate":
-                source, eagerly = request["case"]["source"], request["runner"] == "eager"
-                channel.send(outcome=run_script(source, eagerly, _in_fork))
+            case "task":
+                script = from_json(request["task"])
+                assert isinstance(script, RunScript)
+                channel.send(outcome=run_script(script, _in_fork))
 
 
 def _in_fork(arguments: list[str], output: int) -> Callable[[], int]:

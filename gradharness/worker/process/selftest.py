@@ -3,7 +3,7 @@
 import torch
 
 from gradharness.core import runner_names
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import GeneratedCase
 from gradharness.core.result import Status
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.worker import runners
@@ -45,7 +45,7 @@ def self_test(runner: str, device: str, forks: bool, channel: Channel) -> str:
     if runner_names.spec(runner).name == AS_COMPILED:
         # The backend comes with each case, and Inductor takes long to start where it is not needed.
         source += 'TORCH_COMPILE = {"backend": "aot_eager"}\n'
-    job = Job(Case("self-test", source, Origin.GENERATED), runner, device, forks)
+    job = Job(GeneratedCase("self-test", source, program=""), runner, device, forks)
     outcome, _ = evaluate(job, channel)
     # A compiler that runs the case and gets it wrong does work here: its faults are findings, and
     # calling it unavailable would hide them.

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.task import Compare, ListParts, RunScript, Task, from_json
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.observe import gpu
@@ -19,9 +19,10 @@ from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.evaluate import NeedsCleanProcess, evaluate
 from gradharness.worker.process.preload import preload
+from gradharness.worker.process.script import run_script
 from gradharness.worker.process.selftest import self_test
 from gradharness.worker.process.settings import configure
-from gradharness.worker.state import switches
+from gradharness.worker.setup import switches
 
 
 def main(descriptor: str) -> None:
@@ -45,20 +46,25 @@ def serve(channel: Channel) -> None:
                 channel.send(pid=forking.fork(serve, channel, *descriptors))
             case "reap":
                 channel.send(code=forking.reap(request["pid"]))
-            case "evaluate":
-                case = request.pop("case")
-                case |= {"origin": Origin(case["origin"]), "omitted": tuple(case["omitted"])}
-                eager = EagerRuns(request.pop("eager"), channel)
-                job = Job(Case(**case), **request)
-                try:
-                    outcome, reusable = evaluate(job, channel, eager)
-                    if reusable:
-                        gpu.release()
-                    # Those made after a compiler has spoilt the process are of no use to others.
-                    made = eager.made if reusable else {}
-                    channel.send(outcome=outcome, reusable=reusable, eager=made)
-                except NeedsCleanProcess:
-                    channel.send(outcome=None, reusable=False)
+            case "task":
+                channel.send(**_carry_out(channel, from_json(request.pop("task")), **request))
+
+
+def _carry_out(
+    channel: Channel, task: Task, eager: dict[str, str] | None, **job: Any
+) -> dict[str, Any]:
+    if isinstance(task, RunScript):
+        return {"outcome": run_script(task), "reusable": True, "eager": {}}
+    turned_off = task.turned_off if isinstance(task, Compare) else ()
+    asked, runs = Job(task.case, **job, turned_off=turned_off), EagerRuns(eager, channel)
+    try:
+        outcome, reusable = evaluate(asked, channel, runs, isinstance(task, ListParts))
+    except NeedsCleanProcess:
+        return {"outcome": None, "reusable": False}
+    if reusable:
+        gpu.release()
+    # Eager runs that were made after a compiler had spoilt the process are of no use to others.
+    return {"outcome": outcome, "reusable": reusable, "eager": runs.made if reusable else {}}
 
 
 def _prepare(channel: Channel, runner: str, device: str, forks: bool) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import torch._inductor.config
 
 from gradharness.core import conventions
 from gradharness.worker.process.lifetime import bind_to_parent
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 
 # Each C++ compiler takes several hundred MB.
 _MOST_BUILDS = 8

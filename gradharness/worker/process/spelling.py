@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradharness.core.case import Case
+from gradharness.core.case import Case, GeneratedCase
 from gradharness.core.text import headline
 from gradharness.worker.state.failure import text_of
 
@@ -100,7 +100,7 @@ def value_of(code: str, inputs: Mapping[str, torch.Tensor]) -> Any:
 
 def lacked(case: Case) -> str:
     """Why this torch cannot run the case's operator, which another may have listed."""
-    if '"makes"' not in case.program:
+    if not isinstance(case, GeneratedCase) or '"makes"' not in case.program:
         return ""
     operator = json.loads(case.program)["operator"]
     try:

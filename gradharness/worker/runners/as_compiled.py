@@ -21,7 +21,7 @@ from gradharness.worker.runners.dynamo import (
 )
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.runners.tuning import import_ahead, skip_bookkeeping
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 from gradharness.worker.state.compiled import compile_with, is_compiled
 
 

@@ -20,7 +20,7 @@ from gradharness.core import runner_names
 from gradharness.core.options import Options
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.state.failure import chain, text_of
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 
@@ -45,11 +45,15 @@ class Subject:
     fn: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    state: State
+    state: WatchedState
     # The case's, among which are its own keywords for the compilers.
     options: Options = field(default_factory=lambda: Options.read({}))
     # Whether to note a digest of each graph that dynamo makes.
     wants_digests: bool = False
+
+    @classmethod
+    def of(cls, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Subject:
+        return cls(fn, args, kwargs, WatchedState.of(fn))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch._inductor.config
 from torch._dynamo.utils import counters
 
 from gradharness.worker.runners.base import Compiled, Counter, Refusal, Subject
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 # The first call of a graph runs without it, and the second records it.
 WARM_UP_CALLS = 2
@@ -31,7 +31,7 @@ def replayed(compiled: Compiled, subject: Subject) -> Compiled:
         # The last call's outputs have been copied, so their memory may be used again.
         torch.compiler.cudagraph_mark_step_begin()
         output = compiled.call(*args, **kwargs)
-        for tensor in State.of(subject.fn).tensors.values():
+        for tensor in WatchedState.of(subject.fn).tensors.values():
             if type(tensor) is torch.Tensor and tensor.layout is torch.strided:
                 tensor.data_ptr()  # raises for an earlier output that the case has kept
         return output

@@ -25,7 +25,7 @@ from gradharness.worker.runners.base import (
 )
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 from gradharness.worker.state.compiled import compile_with
 
 # The graph breaks by which dynamo says that the program raises. Where eager runs it, dynamo has

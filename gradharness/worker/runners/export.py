@@ -11,7 +11,7 @@ from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject
 from gradharness.worker.runners.dynamo import GRAPH_BREAK
 from gradharness.worker.runners.tuning import import_ahead, skip_bookkeeping
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, wrap
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 
 _BUILD = ("build",)
 

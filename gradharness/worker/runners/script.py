@@ -15,7 +15,7 @@ from torch.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
 from gradharness.core import limits, patches
 from gradharness.worker.runners.base import Compiled, Refusal, Runner, Subject, Unavailable
 from gradharness.worker.runners.wrapper import SPECIALISED, in_same_training_mode, stand_in, wrap
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 
 _BUILD = ("build",)
 _IN_PLACE_FUNCTION = Refusal(r"inplace \w+ not supported in the JIT")

@@ -22,7 +22,7 @@ from gradharness.worker.runners.dynamo import (
 )
 from gradharness.worker.runners.graphs import Graphs
 from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
-from gradharness.worker.state import remarks
+from gradharness.worker.setup import remarks
 from gradharness.worker.state.failure import describe
 
 # What has the type of a refusal and is no decision: FX tripping over an object, and two places

@@ -1,6 +1,4 @@
-"""Reads, copies and restores what a call can change: tensors, modules and torch's modes."""
+"""Reads, copies and restores tensors, modules and torch's modes.
 
-# Repros of a plugin's runner import it from here.
-from gradharness.worker.state.watched import State
-
-__all__ = ["State"]
+Nothing here knows of a case, a runner or the order of calls, so `watch` can use all of it.
+"""

@@ -9,7 +9,7 @@ import torch
 from gradharness.worker.state.backward import reaches
 from gradharness.worker.state.snapshot import version_of
 from gradharness.worker.state.walk import Place
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 # What a value that is gone is recorded as.
 ABSENT = "no longer there"
@@ -19,13 +19,13 @@ _LARGEST_ARRAY = 1 << 20
 class Before:
     """Made just before a call."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: WatchedState) -> None:
         self._tensors = state.tensors
         self._versions = {place: version_of(tensor) for place, tensor in state.tensors.items()}
         self._values = {place: _mark(value) for place, value in state.values.items()}
         self._nodes = {_node(tensor) for tensor in state.tensors.values()} - {None}
 
-    def bumped(self, after: State) -> frozenset[str]:
+    def bumped(self, after: WatchedState) -> frozenset[str]:
         """Only whether a version counter rose can be compared, and not by how much.
 
         It is that of the tensor from before the call, which a graph or an optimizer may still hold.
@@ -36,10 +36,10 @@ class Before:
             if place in after.tensors and version_of(tensor) > self._versions[place]
         )
 
-    def rebound(self, after: State) -> frozenset[str]:
+    def rebound(self, after: WatchedState) -> frozenset[str]:
         return frozenset(p.name for p, t in after.tensors.items() if self._tensors.get(p) is not t)
 
-    def tracked(self, after: State, written: frozenset[str]) -> tuple[str, ...]:
+    def tracked(self, after: WatchedState, written: frozenset[str]) -> tuple[str, ...]:
         """The tensors that the call made or changed on the tape, as an auxiliary loss is.
 
         Not one that also hangs on an earlier call's graph, which that call's backward has freed.
@@ -47,7 +47,7 @@ class Before:
         fresh = ((p.name, t) for p, t in after.tensors.items() if p.name in written and _node(t))
         return tuple(name for name, tensor in fresh if not reaches(tensor, self._nodes))
 
-    def values(self, after: State) -> Iterator[tuple[Place, Any]]:
+    def values(self, after: WatchedState) -> Iterator[tuple[Place, Any]]:
         """The numbers, strings and items of containers that are new, other or gone."""
         missing = object()
         for place in after.values | self._values:

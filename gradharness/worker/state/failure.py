@@ -35,6 +35,8 @@ class Failure:
     deliberate: bool = False
     # Whether it is known to have left the process as it was.
     harmless: bool = False
+    # As a `Mismatch` has it.
+    origin: str = ""
 
 
 def chain(error: BaseException, handled: bool = False) -> Iterator[BaseException]:

@@ -11,7 +11,7 @@ import torch
 from torch._C import _functorch
 
 from gradharness.core import limits
-from gradharness.worker.state.load import InvalidCase
+from gradharness.core.errors import InvalidCase
 from gradharness.worker.state.spill import Spill, Spilled
 from gradharness.worker.state.walk import Place, children, is_container, spelled
 

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from gradharness.core import limits
+from gradharness.core.errors import InvalidCase
 from gradharness.worker.state.compiled import ORIGINAL, is_compiled
-from gradharness.worker.state.load import Inputs, InvalidCase
+from gradharness.worker.state.inputs import Inputs
 from gradharness.worker.state.restore import binding_restorer, tensor_restorer
 from gradharness.worker.state.walk import Place, children, is_container
 
@@ -33,7 +34,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 _MACHINERY = ("torch.distributed.", "torch._dynamo.", "gradharness.watch.")
 
 
-class State:
+class WatchedState:
     """What is reachable now. A call can rebind a buffer, so it is looked for again after each."""
 
     def __init__(self, roots: Iterable[tuple[Place, Any]]) -> None:
@@ -49,7 +50,7 @@ class State:
         self._walk(roots)
 
     @classmethod
-    def of(cls, fn: Callable[..., Any], inputs: Inputs | None = None) -> State:
+    def of(cls, fn: Callable[..., Any], inputs: Inputs | None = None) -> WatchedState:
         named = inputs.named if inputs else ()
         arguments = [(Place(name, access), value) for name, access, value in named]
         return cls([*arguments, (Place("fn", "fn"), fn)])

@@ -11,6 +11,7 @@ import torch
 from gradharness.core import limits
 from gradharness.core.options import Options
 from gradharness.worker.compare.aspects import ASPECTS
+from gradharness.worker.compare.mismatches import mismatches
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.observe.variation import Variation
@@ -53,7 +54,7 @@ def observed(output=ONES, state=ONES, gradient=ONES, mode=True, **fields):
 
 def symptoms(expected, actual):
     pair = Pair(observed(**expected), observed(**actual), Options.read({}))
-    return [str(mismatch.symptom) for mismatch in pair.mismatches()]
+    return [str(mismatch.symptom) for mismatch in mismatches(pair)]
 
 
 def failure(stage, refused=False):

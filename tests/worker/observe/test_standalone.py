@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, FileCase, Origin
 from gradharness.core.options import Options
-from gradharness.worker.observe.standalone import standalone
+from gradharness.worker.narrow.standalone import standalone
 
 GAIN = 3
 
@@ -47,7 +47,7 @@ def test_a_module_is_written_with_only_the_code_that_it_runs():
     block, x = Block(Config(5, iter([]))), torch.tensor([2.0, -1.0], requires_grad=True)
     text = written(block, x, shift=0.25)
     assert not any(word in text for word in ("never_called", "__init__(self", "Config", "tests"))
-    case = Case("alone", text, Origin.USER).load()
+    case = FileCase("alone", text).load()
     inputs = case.make_inputs()
     assert inputs.args[0].requires_grad
     assert case.fn(*inputs.args, **inputs.kwargs).equal(block(x, shift=0.25))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gradharness.core import patches
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
 from gradharness.execute.engine import Engine
@@ -55,6 +55,6 @@ def test_thunder_runs_where_apply_is_not_written_in_python(tmp_path, source):
     resources, target = Resources(jobs=1), Target("thunder", "cpu", "here")
     with Engine(resources, LocalPool(resources, {"PYTHONPATH": str(tmp_path)})) as engine:
         engine.add_environments([f"here={sys.executable}"])
-        outcome = engine.evaluate(Case("case", source(FUNCTION), Origin.USER), target)
+        outcome = engine.evaluate(FileCase("case", source(FUNCTION)), target)
         assert (outcome.status, outcome.executors) == ("agree", ("python", "torch")), outcome.detail
         assert patches.PYTHON_APPLY.name in engine.pool.readiness(target).shims

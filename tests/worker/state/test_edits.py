@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import torch
 
-from gradharness.worker.state import edits
+from gradharness.worker.narrow import edits
 
 X = torch.ones(2, requires_grad=True)
 

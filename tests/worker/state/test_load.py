@@ -1,6 +1,6 @@
 import pytest
 
-from gradharness.worker.state.load import LoadedCase
+from gradharness.worker.setup.load import LoadedCase
 
 
 @pytest.mark.parametrize(

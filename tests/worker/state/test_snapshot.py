@@ -7,6 +7,7 @@ import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
 from gradharness.core.options import Options
+from gradharness.worker.compare.mismatches import mismatches
 from gradharness.worker.compare.pair import Pair
 from gradharness.worker.observe.side import Observation
 from gradharness.worker.state.aliases import aliases
@@ -28,7 +29,7 @@ def differences(expected, actual):
         copies = {p.name: snapshot(p, leaf, Spill(None)) for p, leaf in leaves(OUTPUT, value)}
         return pickle.loads(pickle.dumps(Observation(0, "grad", outputs=copies)))
 
-    found = Pair(observed(expected), observed(actual), Options.read({})).mismatches()
+    found = mismatches(Pair(observed(expected), observed(actual), Options.read({})))
     return [str(mismatch.symptom) for mismatch in found]
 
 

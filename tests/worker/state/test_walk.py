@@ -3,7 +3,7 @@ import enum
 import pytest
 import torch
 
-from gradharness.worker.state import State
+from gradharness.worker.state.watched import WatchedState
 
 
 class Part(enum.IntEnum):
@@ -13,7 +13,7 @@ class Part(enum.IntEnum):
 @pytest.mark.parametrize("name", ["in", "class", "None", "0", "two words", "ﬁrst", "match"])
 def test_a_submodule_of_any_name_has_an_expression(name):
     fn = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1, bias=False)})
-    ((place, tensor),) = State.of(fn).tensors.items()
+    ((place, tensor),) = WatchedState.of(fn).tensors.items()
     assert place.name == f"fn.{name}.weight"
     assert eval(place.access, {"fn": fn}) is tensor
 
@@ -24,5 +24,5 @@ def test_a_submodule_of_any_name_has_an_expression(name):
 def test_an_item_under_any_key_has_an_expression(key):
     fn = torch.nn.Module()
     fn.table = {"first": 1, key: torch.ones(1)}
-    ((place, tensor),) = State.of(fn).tensors.items()
+    ((place, tensor),) = WatchedState.of(fn).tensors.items()
     assert eval(place.access, {"fn": fn}) is tensor

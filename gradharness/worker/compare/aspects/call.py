@@ -11,10 +11,10 @@ from gradharness.worker.compare.aspects.record import (
     ASPECTS,
     AUTOGRAD_CHECKS,
     Aspect,
-    Difference,
     Kind,
     Reading,
 )
+from gradharness.worker.compare.difference import Difference
 
 if TYPE_CHECKING:
     from gradharness.worker.compare.pair import Pair
@@ -30,7 +30,7 @@ def exception(pair: Pair) -> Iterator[Difference]:
         return
     if got and (want is None or pair.expected.returned):
         kind = f"{'backward_raises' if pair.actual.returned else 'raises'}:{got.type}"
-        yield Difference(kind, got.stage, "no exception", got.message)
+        yield Difference(kind, got.stage, "no exception", got.message, origin=got.origin)
     elif want:
         kind = "backward_accepts" if pair.expected.returned else "accepts"
         yield Difference(kind, want.stage, want.message, "no exception")

@@ -4,41 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from enum import IntEnum
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gradharness.core.finding import Severity
 from gradharness.core.registry import Registry
 from gradharness.core.result import AUTOGRAD_CHECK
+from gradharness.worker.compare.difference import Difference, Reached
 
 if TYPE_CHECKING:
     from gradharness.worker.compare.pair import Pair
 
 # Autograd lets through, or rejects, a use of a tensor that was made wrongly.
 AUTOGRAD_CHECKS = ("exception:*accepts", f"exception:*:{AUTOGRAD_CHECK}")
-
-
-class Reached(IntEnum):
-    """How far both sides of a call got."""
-
-    CALL = 0
-    RETURN = 1
-    BACKWARD = 2
-
-
-class Difference(NamedTuple):
-    """What a comparison yields. It becomes a `Mismatch` of that call and aspect."""
-
-    kind: str
-    where: str
-    expected: object
-    actual: object
-    access: str = ""
-    gap: float = 0.0
-    numbers: str = ""
-    error: float | None = None
-    not_finite: int = 0
 
 
 @dataclass(frozen=True)
@@ -78,16 +56,12 @@ class Kind:
     _: KW_ONLY
     # The same for a title that cannot name the thing, where "a tensor" would only take up room.
     unnamed: str = ""
-    # Patterns of the symptoms that it brings with it, in the same program and in one that goes on
-    # from there. There is no cycle among the first.
+    # Patterns of the symptoms that it explains in the same program; and of those that it explains
+    # in a larger one. There is no cycle among the first.
     accounts_for: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
-    # The kind that the same fault gives when a context is switched the other way.
-    mirror: str = ""
-    # In place of its aspect's. Triage prefers the worse of two causes, so ids depend on this.
+    # In place of its aspect's.
     severity: Severity | None = None
-    # The severity of a finding, where the symptom by itself does less harm than that.
-    reported_as: Severity | None = None
     # False where the compiled side raises, dies or hangs, which its user cannot miss.
     silent: bool = True
 

@@ -10,11 +10,10 @@ from gradharness.worker.compare.aspects.record import (
     ASPECTS,
     AUTOGRAD_CHECKS,
     Aspect,
-    Difference,
     Kind,
-    Reached,
     Reading,
 )
+from gradharness.worker.compare.difference import Difference, Reached
 
 if TYPE_CHECKING:
     from gradharness.worker.compare.pair import Pair
@@ -44,7 +43,6 @@ ASPECTS.add(
                     *("exception:backward_raises:*", *AUTOGRAD_CHECKS),
                 ),
                 leads_to=("requires_grad:*",),
-                mirror="lost",
             ),
             Kind(
                 "lost",
@@ -57,7 +55,6 @@ ASPECTS.add(
                     "exception:backward_raises:TypeError",
                 ),
                 leads_to=("requires_grad:*",),
-                mirror="gained",
             ),
         ),
         needs=Reached.RETURN,
@@ -79,13 +76,12 @@ ASPECTS.add(
                 # A view is an inference tensor exactly if its base is, so this one is a copy.
                 accounts_for=(*AUTOGRAD_CHECKS, "aliasing:lost"),
                 leads_to=("requires_grad:*", "gradient:*"),
-                mirror=mirror,
-                reported_as=level,
+                severity=level,
             )
             # Autograd rejects an inference tensor aloud, and a normal one can do all that it can.
-            for kind, tensor, mirror, level in (
-                ("gained", "an inference", "lost", Severity.MEDIUM),
-                ("lost", "a non-inference", "gained", Severity.LOW),
+            for kind, tensor, level in (
+                ("gained", "an inference", Severity.MEDIUM),
+                ("lost", "a non-inference", Severity.LOW),
             )
         ),
         needs=Reached.RETURN,
@@ -114,9 +110,8 @@ ASPECTS.add(
                 f"{{subject}} wrongly gives `{kind == 'reads_true'}`",
                 Reading("bool($access)"),
                 accounts_for=("value:*",),
-                mirror=mirror,
             )
-            for kind, mirror in (("reads_true", "reads_false"), ("reads_false", "reads_true"))
+            for kind in ("reads_true", "reads_false")
         ),
         needs=Reached.RETURN,
     )
@@ -158,13 +153,13 @@ ASPECTS.add(
                 "{subject} returns a wrong type or shape",
                 Reading(_FORM.format("$access")),
                 accounts_for=_WRONG_GRADIENT,
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
             ),
             Kind(
                 "structure",
                 "{subject} returns another structure",
                 _STRUCTURE,
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
                 accounts_for=_WRONG_GRADIENT,
             ),
         ),
@@ -213,7 +208,6 @@ ASPECTS.add(
                 "{subject} makes {state} require grad",
                 _TRACKED,
                 accounts_for=("gradient:unexpected", "gradient:wrong"),
-                mirror="requires_grad_lost",
                 severity=Severity.HIGH,
             ),
             Kind(
@@ -221,7 +215,6 @@ ASPECTS.add(
                 "{subject} leaves {state} detached",
                 _TRACKED,
                 accounts_for=("gradient:missing", "gradient:wrong"),
-                mirror="requires_grad_gained",
                 severity=Severity.HIGH,
             ),
             Kind(
@@ -249,13 +242,13 @@ ASPECTS.add(
                 "{subject} loses {state}",
                 Reading(_FORM.format("$access")),
                 accounts_for=("gradient:missing", "gradient:wrong"),
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
             ),
             Kind(
                 "*",
                 "{subject} leaves {state} malformed",
                 Reading(_FORM.format("$access")),
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
             ),
         ),
         needs=Reached.RETURN,
@@ -291,7 +284,6 @@ ASPECTS.add(
                 _HAS_GRADIENT,
                 unnamed="{subject} sends a stray gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
-                mirror="missing",
             ),
             Kind(
                 "missing",
@@ -299,7 +291,6 @@ ASPECTS.add(
                 _HAS_GRADIENT,
                 unnamed="{subject} loses a gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
-                mirror="unexpected",
             ),
             Kind(
                 "zeros",
@@ -307,7 +298,7 @@ ASPECTS.add(
                 _HAS_GRADIENT,
                 unnamed="{subject} gives zeros for a `None` grad",
                 # The same number, but an optimizer skips only a parameter that has none.
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
             ),
             Kind(
                 "wrong",
@@ -320,7 +311,7 @@ ASPECTS.add(
                 "form",
                 "{subject} gives {state} a malformed `.grad`",
                 Reading(_FORM.format("$access.grad"), backward=True),
-                reported_as=Severity.HIGH,
+                severity=Severity.HIGH,
             ),
         ),
         needs=Reached.BACKWARD,

@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING
 
 from gradharness.core.finding import Severity
 from gradharness.core.limits import SAMPLED_CALLS
-from gradharness.worker.compare.aspects.record import (
-    ASPECTS,
-    Aspect,
-    Difference,
-    Kind,
-    Reached,
-    Reading,
-)
+from gradharness.worker.compare.aspects.record import ASPECTS, Aspect, Kind, Reading
+from gradharness.worker.compare.difference import Difference, Reached
 
 if TYPE_CHECKING:
     from gradharness.worker.compare.pair import Pair

@@ -12,25 +12,23 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import torch
 
 from gradharness.core.case import NAMED_HISTORY, Case
+from gradharness.core.errors import InvalidCase
 from gradharness.core.options import BadOption, Options
 from gradharness.core.text import headline
 from gradharness.worker.state.failure import describe
+from gradharness.worker.state.inputs import Inputs
 
 _INDEX = re.compile(
     r"(?i)i|it|iter|iteration|(call|step)(_?(number|num|no))?|((call|step|batch)_?)?(index|idx)"
 )
 _NOT_IN_TORCH = re.compile(r"(?:module|from|named) 'torch[.']")
-
-
-class InvalidCase(Exception):
-    """The message gives the file, the line and the cause."""
 
 
 class TorchLacks(InvalidCase):
@@ -39,21 +37,6 @@ class TorchLacks(InvalidCase):
     @property
     def cause(self) -> str:
         return str(self).split(": ", 1)[-1].partition(" (/")[0]
-
-
-@dataclass(frozen=True)
-class Inputs:
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    # Each argument as (name, expression, value).
-    named: tuple[tuple[str, str, Any], ...]
-    namespace: bool = False
-
-    @classmethod
-    def of(cls, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
-        named = [(names[i], f"args[{i}]", value) for i, value in enumerate(args)]
-        named += [(str(key), f"kwargs[{key!r}]", value) for key, value in kwargs.items()]
-        return cls(args, kwargs, tuple(named))
 
 
 class LoadedCase:

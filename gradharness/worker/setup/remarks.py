@@ -35,6 +35,12 @@ _COMPILERS = re.compile(
 )
 # They raise on behalf of their callers.
 _RAISERS = ("torch._dynamo.exc", "thunder.core.baseutils")
+# From here on, a message is about the program that met the fault.
+_QUOTED = re.compile(r"""[(\[{<"`=]|\B'""")
+_TELLING_WORDS = 6
+
+# A file, a line and a function.
+_Where = tuple[str, int, str]
 
 
 class Listener:
@@ -102,18 +108,40 @@ def raised(error: BaseException, message: str, runner: str) -> None:
     if _listener is None:
         return
     *_, cause = failure.chain(error)
-    lines, innermost, others = [], "", {"thunder", *runner_names.packages([runner])}
-    for frame, number in traceback.walk_tb(cause.__traceback__):
-        module, code = str(frame.f_globals.get("__name__")), frame.f_code
-        if module.startswith("gradharness."):
-            continue
-        file = _short(code.co_filename, module)
-        lines.append((file, number, code.co_name, _source(code.co_filename, number)))
-        if _is_compiler(module, file, others):
-            innermost = f"{file}:{number} in {code.co_name}"
+    lines = [(*where, _source(file, where[1])) for _, file, where in _frames(cause)]
     stack = "".join(traceback.format_list(lines[-limits.TRACEBACK_FRAMES :]))
     text = f"Traceback (most recent call last):\n{stack}{failure.describe(cause)}"
-    _listener.add("errors", Raised(message, innermost, text))
+    frame = _innermost(cause, runner)
+    _listener.add("errors", Raised(message, "{}:{} in {}".format(*frame) if frame else "", text))
+
+
+def origin(error: BaseException, runner: str) -> str:
+    """Where in the compiler it was raised and its first words, or nothing if that was elsewhere.
+
+    It is the same for every program that meets one fault, so it has no line number, and none of
+    the names and sizes that an error quotes. The words tell apart the errors that pass through one
+    frame, as those of all operators do.
+    """
+    *_, cause = failure.chain(error)
+    if (frame := _innermost(cause, runner)) is None:
+        return ""
+    text = failure.text_of(cause).partition(": ")[2].partition("\n")[0]
+    words = re.findall(r"\b[A-Za-z]+\b", _QUOTED.split(text)[0])
+    return f"{frame[0]} in {frame[2]}: {' '.join(words[:_TELLING_WORDS])}".rstrip(": ")
+
+
+def _frames(error: BaseException) -> Iterator[tuple[str, str, _Where]]:
+    """Each with its module and its whole file name. gradharness's own are left out."""
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        module, code = str(frame.f_globals.get("__name__")), frame.f_code
+        if not module.startswith("gradharness."):
+            yield module, code.co_filename, (_short(code.co_filename, module), number, code.co_name)
+
+
+def _innermost(error: BaseException, runner: str) -> _Where | None:
+    others = {"thunder", *runner_names.packages([runner])}
+    found = [at for module, _, at in _frames(error) if _is_compiler(module, at[0], others)]
+    return found[-1] if found else None
 
 
 def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -1,4 +1,4 @@
-"""Reads the recordings in run folders from before `watch` checked calls in place."""
+"""Reads the recordings in run folders of journal format 3, which hold a file for each call."""
 
 import ast
 import contextlib
@@ -16,10 +16,12 @@ import torch
 from gradharness.live import unpack
 
 _ABSENT = object()
+# The objects of the payload to which the call that is being read refers.
+_kept: list[Any] = []
 
 
 @dataclass(frozen=True)
-class Step:
+class RecordedCall:
     inputs: types.SimpleNamespace
     autocast: dict[str, torch.dtype]
     # By the expression for each, what the program had in the model as the call began.
@@ -27,11 +29,15 @@ class Step:
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
-def step_file(case_file: str | Path, step: int) -> Path:
+def kept(index: int) -> Any:
+    return _kept[index]
+
+
+def _step_file(case_file: str | Path, step: int) -> Path:
     return Path(case_file).with_name(f"call-{step}{unpack.SUFFIX}")
 
 
-class Replay:
+class Recording:
     def __init__(
         self,
         case_file: str,
@@ -48,7 +54,8 @@ class Replay:
 
     def inputs(self, call: int, modes: Sequence[str]) -> types.SimpleNamespace:
         """`modes` is CALLS, from which triage leaves some out to see which a fault needs."""
-        step: Step = unpack.load_more(self._payload, step_file(self._file, self._step(call, modes)))
+        _kept[:] = vars(self._payload)["kept"]
+        step: RecordedCall = unpack.read(_step_file(self._file, self._step(call, modes)))
         for device, dtype in step.autocast.items():
             torch.set_autocast_dtype(device, dtype)
         scope = {"fn": self.fn, **vars(step.inputs)}

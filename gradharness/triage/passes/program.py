@@ -1,10 +1,8 @@
-"""Reduction passes. They only propose: the reducer takes what is simpler and still fails."""
+"""Reduction passes over a program's tree. To add one, list it in `BODY_PASSES` or `ALL_PASSES`."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gradharness.core.case import AMBIENT_MODES
 from gradharness.grammar.constructs import (
     CHANGES,
     CONTEXTS,
@@ -24,13 +22,11 @@ from gradharness.grammar.tree import (
     Program,
     Scope,
     Step,
-    contexts,
     nodes,
     steps,
 )
-from gradharness.triage.edits import bypassed, each_node, with_op, with_operand, with_steps, without
-
-Pass = Callable[[Program], Iterator[Program]]
+from gradharness.triage.edits import bypassed, each_node, with_op, with_operand, without
+from gradharness.triage.passes.calls import drop_call, plain_mode
 
 
 def plain_operator(program: Program) -> Iterator[Program]:
@@ -57,7 +53,7 @@ def plain_options(program: Program) -> Iterator[Program]:
 
 
 def without_history(program: Program) -> Iterator[Program]:
-    """With the plain calls that a history may come down to."""
+    """The program with plain calls in place of its history."""
     for calls in (("grad",), ("grad", "grad"), ("no_grad",), ("inference",)):
         yield replace(program, history=Program.history, calls=calls)
 
@@ -122,74 +118,6 @@ def plain_operand(program: Program) -> Iterator[Program]:
             yield with_operand(program, operand.name, operand.plainer[-1])
 
 
-def untracked_aliases(program: Program) -> Iterator[Program]:
-    """The same on two inputs that share memory and need no gradient."""
-    for alias in dict.fromkeys(OPERANDS[step.operand] for step in steps(program.body)):
-        if alias.base not in ("", "data"):
-            swapped = with_operand(
-                with_operand(program, alias.name, "data_view"), alias.base, "data"
-            )
-            yield replace(swapped, calls=("grad",))
-
-
-def plain_filler(program: Program) -> Iterator[Program]:
-    """An op for a statement that only keeps a block from being empty, and feeds nothing."""
-
-    @each_node
-    def fill(node: Node, rest: Body) -> Iterator[Body]:
-        if isinstance(node, BareCall) or (
-            isinstance(node, Step) and not STATEMENTS[node.op].computes
-        ):
-            yield (MUL, *rest)
-
-    return (with_steps(filled, operand="x") for filled in fill(program))
-
-
-def switch_first(program: Program) -> Iterator[Program]:
-    """A bare call and then an op, in place of whatever else gives a graph with nothing tracked."""
-    return (replace(program, body=(n, MUL)) for n in program.body if isinstance(n, BareCall))
-
-
-def update_tracked(program: Program) -> Iterator[Program]:
-    """Eager allows an update of an untracked input with grad on, and of the tracked one without."""
-    if program.calls == ("grad",) and any(step.op == "update" for step in steps(program.body)):
-        yield with_operand(replace(program, calls=("no_grad",)), "data", "last")
-
-
-def drop_call(program: Program) -> Iterator[Program]:
-    """Never the last call, which is the one that shows the symptom."""
-    calls = program.calls
-    yield replace(program, calls=calls[-1:])
-    for index in range(len(calls) - 1):
-        yield replace(program, calls=calls[:index] + calls[index + 1 :])
-
-
-def plain_ambient(program: Program) -> Iterator[Program]:
-    for index, mode in enumerate(program.calls):
-        for plainer in AMBIENT_MODES[: AMBIENT_MODES.index(mode)]:
-            calls = (*program.calls[:index], plainer, *program.calls[index + 1 :])
-            yield replace(program, calls=calls)
-
-
-def sink_ambient(program: Program) -> Iterator[Program]:
-    """Says the same with grad on: `no_grad` around what was outside the `enable_grad` blocks."""
-    if program.calls == ("no_grad",) and "enable_grad" in contexts(program.body):
-        parts = (
-            n.body
-            if isinstance(n, Block) and n.context == "enable_grad"
-            else [Block("no_grad", (n,))]
-            for n in program.body
-        )
-        yield replace(program, body=tuple(itertools.chain(*parts)), calls=("grad",))
-
-
-@each_node
-def untrack_operand(node: Node, rest: Body) -> Iterator[Body]:
-    """Where all that matters of a block is its untracked result, gets one from an input."""
-    if node == Block("no_grad", (MUL,)):
-        yield (Step("mul", "data"), *rest)
-
-
 def lift_context(program: Program) -> Iterator[Program]:
     """Moves a context out to the caller."""
     for number, node in enumerate(nodes(program.body)):
@@ -204,17 +132,22 @@ def repeat_call(program: Program) -> Iterator[Program]:
         yield from drop_node(replace(program, calls=program.calls * 2))
 
 
-def empty_block(program: Program) -> Iterator[Program]:
-    if contexts(program.body):
-        yield Program((Block("no_grad", ()),), calls=("grad",))
+@each_node
+def empty_block(node: Node, rest: Body) -> Iterator[Body]:
+    """A context with nothing in it, since it may be the switch alone that goes wrong."""
+    if isinstance(node, Block | BareCall):
+        yield (Block(node.context, ()), *rest)
 
 
 # These leave the calls as they are, so in an enumerated suite their proposals have been run.
-BODY_PASSES: tuple[Pass, ...] = (
+BODY_PASSES = (
     *(plain_operator, plain_options, drop_node, bypass_statement, as_function),
     *(plain_form, plain_context, plain_statement),
 )
-ALL_PASSES: tuple[Pass, ...] = (
-    *(drop_call, *BODY_PASSES, plain_operand, plain_filler, switch_first, update_tracked),
-    *(plain_ambient, sink_ambient, untrack_operand, lift_context, repeat_call),
+ALL_PASSES = (
+    *(drop_call, *BODY_PASSES, plain_operand, plain_mode),
+    *(lift_context, repeat_call, empty_block),
 )
+# In the search for a simpler fault: those that give a part of a program, and a program like it.
+PART_PASSES = (drop_node, lift_context, repeat_call)
+LIKENESS_PASSES = (plain_statement, plain_form)

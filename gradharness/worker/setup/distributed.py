@@ -12,7 +12,7 @@ import torch
 from torch import distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from gradharness.worker.state.watched import State
+from gradharness.worker.state.watched import WatchedState
 
 
 @dataclass
@@ -76,7 +76,7 @@ def wrapped(fn: Callable[..., Any], wrapper: str) -> Callable[..., Any]:
     """`fn` as the variant of that name has it. A function goes in a module with all it reaches."""
     if not wrapper or _scope.bare:
         return fn
-    if any(map(is_wrapped, State.of(fn).modules.values())):
+    if any(map(is_wrapped, WatchedState.of(fn).modules.values())):
         return fn
     # Below a wrapper, dynamo starts on no forward of torch's own, such as a Sequential's.
     is_torchs = type(fn).__module__.startswith("torch.")
@@ -106,7 +106,7 @@ def _holding(fn: Callable[..., Any]) -> torch.nn.Module:
             return fn(*args, **kwargs)
 
     holder = Holder()
-    for index, value in enumerate(State.of(fn).outermost().values()):
+    for index, value in enumerate(WatchedState.of(fn).outermost().values()):
         if isinstance(value, torch.nn.Module):
             holder.add_module(f"watched_{index}", value)
     return holder

@@ -1,86 +1,90 @@
-"""Reduction passes over the code that a variation's `fn` runs, and their sort key."""
+"""Reduction passes over the syntax tree of the code that a variation's `fn` runs."""
 
 import ast
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from dataclasses import replace
 
-from gradharness.collect import placements
+from gradharness.collect import placements, variations
 from gradharness.collect.reach import Function, body_of, own_nodes
 from gradharness.collect.rewriting import Source, Swaps, blocks
 from gradharness.grammar.constructs import CONTEXTS
+from gradharness.triage.passes.calls import plain_mode
+from gradharness.triage.witness import File
 
 
-class Proposal(NamedTuple):
-    # The same after edits elsewhere, so that what failed is not paid for twice.
-    change: str
-    text: Callable[[], str]
-
-
-def sort_key(source: Source) -> tuple[int, int]:
-    """Smaller is simpler: fewer nodes, and then plainer contexts."""
-    size = rank = 0
+def size(source: Source) -> tuple[int, ...]:
+    """Its part of the sort key: fewer nodes, then plainer contexts, then less else in the file."""
+    count = rank = 0
     for function in source.functions.values():
         uses = dict(placements.uses_of_contexts(source, function))
         # A context counts as one node, however the file spells it.
         spelling = sum(len(list(own_nodes([use]))) - 1 for use in uses)
-        size += len(list(own_nodes([*_decorators(function), *body_of(function)]))) - spelling
+        count += len(list(own_nodes([*_decorators(function), *body_of(function)]))) - spelling
         rank += sum(CONTEXTS.rank(context.name) for context in uses.values())
-    return size, rank
+    return count, rank, len(source.tree.body)
 
 
-def proposals(source: Source) -> Iterator[Proposal]:
-    # Plain contexts come first: variations that differ only in those then share every later step.
-    for propose in (plain_context, drop_statements, unwrap, drop_output, skip_op):
-        for name, function in source.functions.items():
-            for change, text in propose(source, function):
-                yield Proposal(f"{name}: {change}", text)
+def each_function(
+    edit: Callable[[Source, Function], Iterator[str]],
+) -> Callable[[File], Iterator[File]]:
+    """A pass. `edit` gets one function, and yields texts that the whole file could have."""
+
+    def propose(file: File) -> Iterator[File]:
+        source = Source(file.case.source)
+        texts = (text for function in source.functions.values() for text in edit(source, function))
+        return (_with_text(file, text) for text in texts if variations.compiles(text))
+
+    return propose
 
 
-def plain_context(source: Source, function: Function) -> Iterator[Proposal]:
+@each_function
+def plain_context(source: Source, function: Function) -> Iterator[str]:
     for use, context in placements.uses_of_contexts(source, function):
         for plainer in context.plainer:
-            swapped = partial(placements.swapped, source, use, CONTEXTS[plainer])
-            yield Proposal(f"{context.name} to {plainer}", swapped)
+            yield placements.swapped(source, use, CONTEXTS[plainer])
 
 
-def drop_statements(source: Source, function: Function) -> Iterator[Proposal]:
+@each_function
+def drop_statements(source: Source, function: Function) -> Iterator[str]:
     """Halves before single ones, and none whose result is read, which could only be a NameError."""
     if isinstance(function, ast.Lambda):
         return
     stored, read = _names(function.body, ast.Store), _names(function.body, ast.Load)
     stored.update(node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
     for block in blocks(function):
-        size = max(1, len(block) // 2)
-        while size:
-            for start in reversed(range(0, len(block), size)):
-                run = block[start : start + size]
+        length = max(1, len(block) // 2)
+        while length:
+            for start in reversed(range(0, len(block), length)):
+                run = block[start : start + length]
                 unbound = _names(run, ast.Store).keys() - (stored - _names(run, ast.Store)).keys()
                 ends = any(isinstance(node, ast.Return | ast.Yield) for node in own_nodes(run))
                 if not ends and not unbound & (read - _names(run, ast.Load)).keys():
-                    yield _proposal(source, dict.fromkeys(run, ()))
-            size //= 2
+                    yield _edited(source, dict.fromkeys(run, ()))
+            length //= 2
 
 
-def unwrap(source: Source, function: Function) -> Iterator[Proposal]:
-    yield from (_proposal(source, {decorator: ()}) for decorator in _decorators(function))
+@each_function
+def unwrap(source: Source, function: Function) -> Iterator[str]:
+    yield from (_edited(source, {decorator: ()}) for decorator in _decorators(function))
     for node in own_nodes(body_of(function)):
         if isinstance(node, ast.With | ast.Try | ast.If):
-            yield _proposal(source, {node: node.body})
+            yield _edited(source, {node: node.body})
         if isinstance(node, ast.If) and node.orelse:
-            yield _proposal(source, {node: node.orelse})
+            yield _edited(source, {node: node.orelse})
 
 
-def drop_output(source: Source, function: Function) -> Iterator[Proposal]:
+@each_function
+def drop_output(source: Source, function: Function) -> Iterator[str]:
     for node in own_nodes(body_of(function)):
         if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
             outputs = node.value.elts
             if getattr(function, "name", "") != "backward" and len(outputs) > 1:
-                yield from (_proposal(source, {output: ()}) for output in reversed(outputs))
+                yield from (_edited(source, {output: ()}) for output in reversed(outputs))
 
 
-def skip_op(source: Source, function: Function) -> Iterator[Proposal]:
+@each_function
+def skip_op(source: Source, function: Function) -> Iterator[str]:
     """An operand in place of the op on it."""
     nodes = list(own_nodes(body_of(function)))
     local = {*_names(body_of(function), ast.Store), *(each.arg for each in function.args.args)}
@@ -98,11 +102,12 @@ def skip_op(source: Source, function: Function) -> Iterator[Proposal]:
                 continue
         for operand in operands:
             if not isinstance(operand, ast.Starred) and local & _names([operand], ast.Load).keys():
-                yield _proposal(source, {node: [operand]})
+                yield _edited(source, {node: [operand]})
 
 
-def tidied(source: Source) -> str:
-    """Without the docstring, which tells of the file, and the definitions that nothing uses now."""
+def drop_unused(file: File) -> Iterator[File]:
+    """Drops the docstring, which tells of the whole file, and the definitions that nothing uses."""
+    source = Source(file.case.source)
     body = source.tree.body[ast.get_docstring(source.tree) is not None :]
     while True:
         read = {node.id for each in body for node in ast.walk(each) if isinstance(node, ast.Name)}
@@ -114,8 +119,13 @@ def tidied(source: Source) -> str:
             and not (node.name in read or node.name.startswith("__") or node.decorator_list)
         ]
         if not unused:
-            return ast.unparse(ast.Module(body, [])) + "\n"
+            break
         body = [node for node in body if node not in unused]
+    yield _with_text(file, ast.unparse(ast.Module(body, [])) + "\n")
+
+
+# Plain contexts come first: variations that differ only in those then share every later step.
+PASSES = (plain_mode, plain_context, drop_statements, unwrap, drop_output, skip_op, drop_unused)
 
 
 def _decorators(function: Function) -> list[ast.expr]:
@@ -128,6 +138,9 @@ def _names(roots: Sequence[ast.AST], use: type[ast.expr_context]) -> Counter[str
     return Counter(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, use))
 
 
-def _proposal(source: Source, swaps: Swaps) -> Proposal:
-    change = [[ast.unparse(node) for node in (old, *new)] for old, new in swaps.items()]
-    return Proposal(str(change), partial(source.replaced, swaps, needs_torch=False))
+def _edited(source: Source, swaps: Swaps) -> str:
+    return source.replaced(swaps, needs_torch=False)
+
+
+def _with_text(file: File, text: str) -> File:
+    return replace(file, case=replace(file.case, source=text))

@@ -4,7 +4,6 @@ import ast
 import contextlib
 import functools
 import inspect
-import json
 import linecache
 import sys
 import types
@@ -17,12 +16,12 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gradharness.core.result import fields_of
-from gradharness.core.survey import Line, Part, Survey
-from gradharness.worker.observe.standalone import standalone
-from gradharness.worker.state import calling, edits, modes
-from gradharness.worker.state.load import LoadedCase
-from gradharness.worker.state.watched import State
+from gradharness.core.survey import Line, ModuleCall, Survey
+from gradharness.worker.narrow import edits
+from gradharness.worker.narrow.standalone import standalone
+from gradharness.worker.setup.load import LoadedCase
+from gradharness.worker.state import calling, modes
+from gradharness.worker.state.watched import WatchedState
 
 # Each with the method by which it takes effect.
 _CONTEXTS = {
@@ -47,7 +46,7 @@ class Surveyor:
         self._calls = 0
         self._modes: dict[tuple[str, int], list[tuple[int, str]]] = defaultdict(list)
         # All of the last call.
-        self._parts: list[Part] = []
+        self._parts: list[ModuleCall] = []
         self._contexts: dict[_Where, str] = {}
         self._computing: dict[_Where, None] = {}
         self._again: Callable[[], Any] = lambda: None
@@ -55,7 +54,7 @@ class Surveyor:
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         fn, self._frame = self._loaded.fn, sys._getframe()
-        state = State.of(fn, self._loaded.named(args, kwargs))
+        state = WatchedState.of(fn, self._loaded.named(args, kwargs))
         self._places = {id(module): place for place, module in state.modules.items()}
         self._parts, self._contexts, self._computing = [], {}, {}
         self._open: list[int] = []
@@ -74,11 +73,10 @@ class Surveyor:
             finally:
                 self._calls += 1
 
-    def json(self) -> str:
+    def survey(self) -> Survey:
         parts = (replace(p, modes=tuple(self._modes[p.access, p.earlier])) for p in self._parts)
         contexts = tuple((_line(*where), name) for where, name in self._contexts.items())
-        survey = Survey(tuple(parts), contexts, self._statements(), self._standalone)
-        return json.dumps(survey, default=fields_of)
+        return Survey(tuple(parts), contexts, self._statements(), self._standalone)
 
     @contextlib.contextmanager
     def _in_module(self, module: torch.nn.Module, *_: object) -> Iterator[None]:
@@ -92,7 +90,7 @@ class Surveyor:
         parent, cls = next(reversed(self._open), None), type(module).__qualname__
         self._modes[place.access, earlier].append((self._calls, modes.current()))
         self._open.append(len(self._parts))
-        self._parts.append(Part(*place, cls, parent, earlier, next(sites, None)))
+        self._parts.append(ModuleCall(*place, cls, parent, earlier, next(sites, None)))
         try:
             yield
         finally:

@@ -1,0 +1,23 @@
+"""A finding's id. It comes from the witness alone, so every suite, seed and shard agrees on it."""
+
+import hashlib
+import json
+
+from gradharness.core.result import Symptom
+from gradharness.grammar import trigger
+from gradharness.triage.witness import File, Witness
+
+# Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
+ID_SCHEME = 5
+
+
+def id_of(witness: Witness) -> str:
+    runner, symptom = witness.target.runner, witness.symptom
+    if isinstance(witness.code, File):
+        return finding_id(runner, symptom, witness.case.id)
+    return finding_id(runner, symptom, witness.origin or trigger.of_program(witness.code))
+
+
+def finding_id(runner: str, symptom: Symptom, *cause: object) -> str:
+    identity = json.dumps([runner, str(symptom), *cause])
+    return "gh-" + hashlib.sha256(identity.encode()).hexdigest()[:10]

@@ -1,0 +1,1 @@
+"""Reduction passes. Each only proposes: the reducer takes what is simpler and still fails."""
