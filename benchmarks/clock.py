@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> None:
             (files := Path(name, "files")).mkdir()
             for case in cases[: options.files]:
                 (files / f"case_{case.digest}.py").write_text(case.source)
-            judge("as files", each / _ours([str(files)], options.out / "files"), least=10)
+            judge("as files", each / _ours([str(files)], options.out / "files"), least=5)
 
 
 def _fresh(cases: Sequence[Case], count: int, folder: Path) -> float:

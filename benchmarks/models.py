@@ -20,7 +20,7 @@ from unittest import mock
 import torch
 
 from gradharness.collect.cases import collect
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import Case, FileCase
 from gradharness.core.result import Outcome
 from gradharness.execute.local import cores
 from gradharness.worker import runners
@@ -101,7 +101,7 @@ class Model:
         imports = max(n.end_lineno for n in body if isinstance(n, ast.Import | ast.ImportFrom))
         lines.insert(imports, _OPENING.format(dtype=dtype))
         lines += [_ENDING.format(dtype=dtype), _AUTOCAST * (precision == "autocast")]
-        self.case = _Reloaded(name, "".join(lines), Origin.USER)
+        self.case = _Reloaded(name, "".join(lines))
 
     def __str__(self) -> str:
         return f"{self.name} in {self.precision}"
@@ -131,7 +131,7 @@ def leave_autocast() -> None:
     torch.clear_autocast_cache()
 
 
-class _Reloaded(Case):
+class _Reloaded(FileCase):
     """Each load runs the same code in the same module, or dynamo would take it for another."""
 
     @functools.cached_property

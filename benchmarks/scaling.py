@@ -23,7 +23,7 @@ from gradharness.execute.pool import Readiness
 from gradharness.report.write import write_reports
 from gradharness.store import folder, journal
 from gradharness.triage import review
-from gradharness.triage.find import find
+from gradharness.triage.find import Finder
 
 SMALL = 10_000
 
@@ -83,7 +83,8 @@ def replay(source: Path, times: int, out: Path) -> None:
                 e._replace(target=e.target._replace(env=env)) for e in journal.evaluations(source)
             )
         started, expected = time.process_time(), review.Expectations.load(None, [])
-        for finding in review.labelled(written.run, find(engine, written, {}, ()), expected):
+        found, _ = Finder(engine, written, None).findings()
+        for finding in review.labelled(written.run, found, expected):
             written.add(finding)
         written.add(review.conclude(written.run, expected, []))
         write_reports(written.run, out)

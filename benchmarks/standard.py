@@ -12,8 +12,8 @@ from statistics import median
 import psutil
 
 from benchmarks.measure import GRADHARNESS, family, judge, memory, watch
-from gradharness.core.case import Case, Origin
 from gradharness.core.limits import MIB
+from gradharness.core.task import RunScript
 from gradharness.store import journal
 
 
@@ -73,7 +73,7 @@ def _share_of_results(out: Path) -> float:
     results = {(run.cases[r.case].digest, r.target, False): r.outcome for r in run.results.values()}
     ours = sum(outcome.seconds for outcome in results.values())
     # Repros come after that, and follow all else in the journal.
-    repros = {Case("", f.repro.script, Origin.REPRO, f.witness.path).digest for f in run.findings}
+    repros = {RunScript(f.repro.script, f.witness.path).digest for f in run.findings}
     steps = takewhile(lambda step: step.digest not in repros, journal.evaluations(out))
     return ours / (ours + sum(step.outcome.seconds for step in steps if step[:3] not in results))
 

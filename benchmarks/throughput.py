@@ -21,6 +21,7 @@ from benchmarks.measure import (
 from gradharness.core.case import Case
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
+from gradharness.core.task import Compare
 from gradharness.execute.engine import Engine
 from gradharness.execute.local import cores
 
@@ -98,10 +99,10 @@ class Bench:
         """With the controller's time, and the forks that replace a child."""
         pool, resources = self.engine.pool, Resources(jobs=1)
         pool.retire_idle()
-        pool.attempt(SMALL_CASE, self.target, False, resources)
+        pool.attempt(Compare(SMALL_CASE), self.target, False, resources)
         before = cpu_seconds()
         for case in cases:
-            pool.attempt(case, self.target, False, resources)
+            pool.attempt(Compare(case), self.target, False, resources)
         return cpu_seconds() - before
 
     @staticmethod

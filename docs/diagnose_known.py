@@ -22,8 +22,8 @@ from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine
 from gradharness.store import baseline, known
 from gradharness.triage import labels
+from gradharness.triage.causes import Causes
 from gradharness.triage.diagnose import as_heard, diagnose
-from gradharness.triage.grouping import Grouping
 
 BASELINE = Path(__file__).parent.parent / "reports" / "baseline.json"
 
@@ -42,7 +42,7 @@ def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
     if runner_names.spec(target.runner).slow:  # on which that would take many minutes
         return
     result = Result(case.id, target, engine.evaluate_fresh(case, target))
-    for faults in Grouping(engine.evaluate).faults_of(case, result):
+    for faults in Causes(engine.evaluate).of(case, result):
         yield from (fault.case for fault in faults if fault.target == target)
 
 

@@ -4,22 +4,19 @@ import os
 import subprocess
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from gradharness import api
 from gradharness.app import run as pipeline
 from gradharness.core.case import FileCase
-from gradharness.core.conventions import (
-    SKIP_DIAGNOSIS_VARIABLE,
-    SKIP_NARROWING_VARIABLE,
-    SKIP_REPROS_VARIABLE,
-)
 from gradharness.core.finding import Finding, Member, Severity
-from gradharness.core.request import Request, Resources
+from gradharness.core.request import SKIPPABLE, Request, Resources
 from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
+from gradharness.core.task import Compare
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker
@@ -34,8 +31,8 @@ from gradharness.triage.review import Expectations
 PLUGINS = Path(__file__).parent / "plugins"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PLUGINS), os.getenv("PYTHONPATH")]))
 
-os.environ[SKIP_REPROS_VARIABLE] = os.environ[SKIP_DIAGNOSIS_VARIABLE] = "1"
-os.environ[SKIP_NARROWING_VARIABLE] = "1"
+# The steps that explain a finding take seconds each, so a test has only those that it asks for.
+SKIPPED = list(SKIPPABLE)
 
 _INPUTS = """
 
@@ -72,14 +69,22 @@ def pytest_runtest_setup(item):
         pytest.skip("Thunder cannot be installed on this Python")
 
 
-@pytest.fixture
-def repros_are_run(monkeypatch):
-    monkeypatch.delenv(SKIP_REPROS_VARIABLE)
+@pytest.fixture(autouse=True)
+def skipped(monkeypatch):
+    """The steps that `cli`, `made_up_run` and `check` leave out in this test."""
+    monkeypatch.setitem(api.check.__kwdefaults__, "skip", SKIPPED)
+    yield SKIPPED
+    SKIPPED[:] = SKIPPABLE
 
 
 @pytest.fixture
-def findings_are_narrowed(monkeypatch):
-    monkeypatch.delenv(SKIP_NARROWING_VARIABLE)
+def repros_are_run(skipped):
+    skipped.remove("repros")
+
+
+@pytest.fixture
+def findings_are_narrowed(skipped):
+    skipped.remove("narrowing")
 
 
 @pytest.fixture(scope="session")
@@ -118,7 +123,7 @@ def evaluate(engine, write_case):
     def run(text, runner, device="cpu"):
         path = write_case("case.py", text)
         case = FileCase("case", path.read_text(), str(path))
-        return engine.evaluate(case, Target(runner, device, "here"))
+        return engine.result_of(case, Target(runner, device, "here"))
 
     return run
 
@@ -151,8 +156,10 @@ class Finished:
 def cli():
     """Runs the real command in `cwd`. `run` writes to the default folder there."""
 
-    def run(cwd, *arguments, **environ):
+    def run(cwd, *arguments, skip=SKIPPED, **environ):
         command = [sys.executable, "-m", "gradharness", *map(str, arguments)]
+        if arguments[0] in ("run", "watch"):
+            command[4:4] = [f"--skip={step}" for step in skip]
         done = subprocess.run(
             command, cwd=cwd, capture_output=True, text=True, env=os.environ | environ, timeout=900
         )
@@ -227,9 +234,11 @@ class MadeUpPool:
     def readiness(self, target):
         return Readiness()
 
-    def attempt(self, case, target, fresh, resources):
-        self.attempts.append((case.id, target.runner, fresh))
-        return self.outcome(case, target.runner, fresh)
+    def attempt(self, task, target, fresh, resources):
+        """`outcome` is given the case of a plain comparison, and any other task as it is."""
+        asked = task.case if isinstance(task, Compare) and not task.turned_off else task
+        self.attempts.append((getattr(asked, "id", task.kind), target.runner, fresh))
+        return self.outcome(asked, target.runner, fresh)
 
     def stop(self): ...
 
@@ -247,9 +256,10 @@ def made_up_run():
 
     def run(cases, runners, outcome, baseline=None, file=None, device="cpu", spread=False, **where):
         deadline, earlier = where.pop("deadline", math.inf), where.pop("earlier", None)
-        request, jobs = Request(runners=tuple(runners), devices=(device,)), where.pop("jobs", 1)
+        request = Request(runners=tuple(runners), devices=(device,), skip=tuple(SKIPPED))
+        request, jobs = replace(request, **where.pop("asked", {})), where.pop("jobs", 1)
         suite = cases if isinstance(cases, Suite) else Suite(tuple(cases))
-        expected = Expectations(baseline, [], accepts_spread=spread)
+        expected = Expectations(baseline, where.pop("entries", []), accepts_spread=spread)
         with Engine(Resources(jobs=jobs), MadeUpPool(outcome, **where)) as engine:
             header = pipeline.header(request, suite.cases, expected, engine.environments)
             journal = Journal(header, file, earlier)

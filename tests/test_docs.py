@@ -12,7 +12,6 @@ import pytest
 import torch
 
 from gradharness.collect.cases import collect
-from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE, SKIP_NARROWING_VARIABLE
 from gradharness.grammar import SUITES
 from gradharness.grammar.constructs import PAIRED
 from gradharness.grammar.constructs.histories import NAMED
@@ -62,7 +61,7 @@ def command(line):
     elif line.endswith("# needs a GPU"):
         statuses = [0] if torch.cuda.is_available() else [2]
     elif "--suite" in words:
-        words, statuses = [*words, "--shard=1/1000"], [0, 1]
+        words += ["--shard=1/1000"]
     return [sys.executable, "-m", program, *words], statuses
 
 
@@ -75,8 +74,6 @@ def example_pages():
 def test_the_examples(page, clone):
     def run(arguments, statuses=(0,)):
         environ = os.environ | {"PYTHONPATH": str(clone / "site")}
-        if "pytest" in arguments:  # only narrowing makes a label certain enough to expect a failure
-            del environ[SKIP_NARROWING_VARIABLE]
         done = subprocess.run(arguments, cwd=clone, env=environ, capture_output=True, text=True)
         assert done.returncode in statuses, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
@@ -100,9 +97,9 @@ def test_the_examples(page, clone):
 
 
 @pytest.mark.slow
-def test_what_the_readme_shows_of_watch_is_its_output(cli, clone, findings_are_narrowed):
+def test_what_the_readme_shows_of_watch_is_its_output(cli, clone):
     shown = next(text for language, _, text in blocks(PAGES[0]) if language == "text")
-    done = cli(clone, "watch", "examples/watched/train.py", **{SKIP_DIAGNOSIS_VARIABLE: ""})
+    done = cli(clone, "watch", "examples/watched/train.py", skip=())
     assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), done.output, re.S), done.output
 
 

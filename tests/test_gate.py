@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradharness.core.finding import Known, Label, Member, State
-from gradharness.core.result import CallResult, Mismatch, Outcome, Status
+from gradharness.core.result import LACKS_HARDWARE, CallResult, Mismatch, Outcome, Status
 from gradharness.grammar.naming import program_of
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, SIN, Program, Step
@@ -181,6 +181,15 @@ def test_a_call_that_fell_back_to_eager_is_not_fixed(made_up_run, accept, tmp_pa
     write_reports(run, tmp_path)
     assert accepted.findings[0].id in (tmp_path / "index.html").read_text()
     assert verdict(made_up_run([SINE], ["export"], giving(), accepted)) == (["fixed"], 0)
+
+
+@pytest.mark.parametrize(("why", "status"), [(LACKS_HARDWARE, 0), ("It is not supported", 1)])
+def test_only_a_refusal_for_the_hardware_is_no_lost_coverage(made_up_run, accept, why, status):
+    def outcome(case, runner, fresh):
+        return Outcome(Status.UNSUPPORTED, why) if case == SINE else giving()(case, runner, fresh)
+
+    accepted = accept(made_up_run([SINE, PRODUCT], ["export"], giving()))
+    assert verdict(made_up_run([SINE, PRODUCT], ["export"], outcome, accepted)) == ([], status)
 
 
 def test_each_difference_is_one_line_of_the_file(made_up_run, accept, tmp_path):

@@ -32,6 +32,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
 
     case = cases / "decorator_hides_grad_mode.py"
     command = [sys.executable, "-m", "gradharness", "run", case, "--runner", "thunder"]
+    command += ["--explain=0"]
     assert subprocess.run(command, **options).returncode == 1
     findings = pd.read_csv(tmp_path / "reports" / "latest" / "findings.csv")
     assert findings.query("aspect == 'observed_flag'")["label"].item() == "bug"

@@ -24,6 +24,7 @@ DECORATED = "CALLS = ['grad']\n@torch.no_grad()\ndef fn(x):\n    return x * 2"
 
 def outcomes(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "--junitxml=out.xml", *map(str, arguments)]
+    command += ["--gradharness-skip=narrowing", "--gradharness-skip=diagnosis"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     found = {}
     for test in ElementTree.parse(folder / "out.xml").iter("testcase"):

@@ -29,7 +29,7 @@ def test_three_new_records_are_generated_shrunk_titled_and_reproduced(tmp_path, 
         shutil.copytree(ROOT / name, tmp_path / name)
     manual = (ROOT / "docs" / "development.md").read_text()
     examples = re.findall(r"^# appended to (\S+)\n(.*?)^```", manual, re.M | re.S)
-    assert len(examples) == 3
+    assert len(examples) == 4
     for name, text in examples:
         with (tmp_path / name).open("a") as file:
             file.write(text)

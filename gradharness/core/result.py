@@ -54,6 +54,8 @@ UNTESTED = frozenset(
 IN_EAGER = "in_eager"
 # In place of an ambient mode, for what a history does outside its calls.
 END_OF_HISTORY = "history"
+# How the detail of a result begins that this machine could not have given, whatever the compiler.
+LACKS_HARDWARE = "This CPU has no AVX2"
 # Stands for the type of an exception by which autograd rejects a use of a tensor.
 AUTOGRAD_CHECK = "autograd_check"
 

@@ -56,10 +56,9 @@ def from_json(fields: dict[str, Any]) -> Task:
     """For a worker, which has no msgspec and can trust what it is sent."""
 
     def record(kinds: dict[str, Any], fields: dict[str, Any]) -> Any:
-        values: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()
-        }
-        return kinds[values.pop("kind")](**values)
+        values = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        del values["kind"]
+        return kinds[fields["kind"]](**values)
 
     if "case" in fields:
         fields = fields | {"case": record(KINDS, fields["case"])}

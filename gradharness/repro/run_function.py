@@ -70,7 +70,9 @@ class RunFunction:
             body = under(f"{self._fill(around)} if compiled else contextlib.nullcontext()", body)
         if self._result != "None":
             body.append(f"return {self._result}")
-        return "\n".join(["def run(compiled):", *indent(body)])
+        text = "\n".join(["def run(compiled):", *indent(body)])
+        is_read = re.search(r"\boutput\b(?! = )", text)
+        return text if is_read else re.sub(r"(?m)^( +)output = ", r"\1", text)
 
     @property
     def _result(self) -> str:

@@ -15,7 +15,7 @@ from gradharness.triage import simpler_faults, symptoms
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.passes import calls, program, source
 from gradharness.triage.reduce import Pass, reduce, separate
-from gradharness.triage.witness import File, Witness, blamed
+from gradharness.triage.witness import File, Reducible, Witness, blamed
 from gradharness.worker.compare.aspects import ASPECTS
 
 # For each of a result's mismatches, the faults behind it. The main one comes first.
@@ -49,7 +49,9 @@ class Causes:
 
     def of_program(self, witness: Witness) -> list[Witness]:
         if witness.origin:
-            return [witness]  # its id is known already, so only the smallest such case is reduced
+            # Its id is known without reducing it, so only the smallest such case is reduced, later.
+            lower = next(simpler_faults.nearby(self._evaluate, witness), None)
+            return self.of_program(lower) if lower else [witness]
         witness = reduce(self._evaluate, witness, [program.plain_operator])  # by look-ups
         parts = separate(self._evaluate, witness)
         return list(dict.fromkeys(self._root(up_to_its_call(self._evaluate, p)) for p in parts))
@@ -118,7 +120,7 @@ def reduce_file(
 ) -> Witness:
     """A file's later calls may matter, as when `make_inputs` counts them, so they go by a test."""
 
-    def drop_later_calls(file: File) -> Iterator[File]:
+    def drop_later_calls(file: File) -> Iterator[Reducible]:
         if file == witness.code:
             for start in (witness.call, 0):
                 yield calls.with_calls(file, file.calls[start : witness.call + 1])

@@ -11,7 +11,15 @@ from pathlib import Path
 from gradharness import gate
 from gradharness.core.case import GeneratedCase, curated_folder
 from gradharness.core.finding import Finding, State
-from gradharness.core.result import UNTESTED, Mismatch, Outcome, Result, Status, Target
+from gradharness.core.result import (
+    LACKS_HARDWARE,
+    UNTESTED,
+    Mismatch,
+    Outcome,
+    Result,
+    Status,
+    Target,
+)
 from gradharness.execute.engine import Engine
 from gradharness.store import baseline_file, known
 from gradharness.store.baseline import Baseline
@@ -178,6 +186,7 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
         [result.case, *result.target, str(result.outcome.status)]
         for result in run.answerable
         if result.outcome.status in UNTESTED
+        if not result.outcome.detail.startswith(LACKS_HARDWARE)
         if (name := run.cases[result.case].lasting_id, result.target) in baseline.coverage
         if name not in accepted
     )

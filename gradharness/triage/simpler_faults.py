@@ -22,22 +22,25 @@ from gradharness.worker.compare.aspects import ASPECTS, kind_of
 
 def nearby(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
     """In the same program or one that is an edit away. The aspects say what explains what."""
+    # A base compiler can show it too, but in another place or as another error.
+    for base in ladder(witness.target)[:-1]:
+        found = faults_in(evaluate, replace(witness, target=base))
+        yield from (
+            f for f in found if f.symptom == witness.symptom or (f.origin and witness.origin)
+        )
+        yield from () if witness.origin else _explaining(witness, found, upstream=False)
     if witness.origin or not witness.minimal:
         return
     # With every tensor returned, the first thing that goes wrong can be seen.
     open_ = witness.with_code(edits.with_steps(witness.program, returned=True))
     parts = [near for part in simpler(open_, passes.PART_PASSES) for near in (part, _grad_on(part))]
     alike = [open_, _grad_on(witness), *simpler(witness, passes.LIKENESS_PASSES)]
-    on_bases = [replace(witness, target=base) for base in ladder(witness.target)]
-    for near in dict.fromkeys([*on_bases, *parts, *alike]):
+    for near in dict.fromkeys([witness, *parts, *alike]):
         found = faults_in(evaluate, near)
         if near in parts:
             yield from (f for f in found if f.symptom == near.symptom and f.target != near.target)
         yield from _explaining(witness, found, upstream=near in parts)
-    shared = runner_names.spec(witness.target.runner).shares_executor_with
-    if shared and not contexts(witness.program.body):
-        other = replace(witness, target=witness.target._replace(runner=shared))
-        yield from [other] if other.holds(evaluate) else []
+    yield from (other for other in _counterparts(witness) if other.holds(evaluate))
 
 
 def of_its_constructs(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
@@ -54,7 +57,8 @@ def of_its_constructs(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]
         alone.append(next(passes.without_history(program)))
     for each in dict.fromkeys(alone):
         found = faults_in(evaluate, replace(witness, code=each, call=0))
-        yield from sorted(filter(_is_silently_wrong, found), key=lambda fault: fault.symptom)
+        wrong = filter(_is_silently_wrong, found)
+        yield from sorted(wrong, key=lambda fault: (fault.target != witness.target, fault.symptom))
 
 
 def twin(
@@ -74,6 +78,17 @@ def twin(
     same = (each for each in tiny if each.holds(evaluate))
     causes = (c for each in tiny for c in _explaining(witness, faults_in(evaluate, each), True))
     return next(same, None) or next((c for c in causes if c.target == witness.target), None)
+
+
+def _counterparts(witness: Witness) -> Iterator[Witness]:
+    """The same on a runner with the same executor, or with a context switched the other way."""
+    program, symptom = witness.program, witness.symptom
+    shared = runner_names.spec(witness.target.runner).shares_executor_with
+    if shared and not contexts(program.body):
+        yield replace(witness, target=witness.target._replace(runner=shared))
+    mirrored = symptom._replace(kind=kind_of(symptom).mirror or symptom.kind)
+    for flipped in passes.opposite_context(replace(program, calls=("grad",) * len(program.calls))):
+        yield replace(witness, code=flipped, symptom=mirrored)
 
 
 def _explaining(witness: Witness, found: list[Witness], upstream: bool) -> Iterator[Witness]:

@@ -89,9 +89,11 @@ def test_show_finds_the_pass_and_who_is_hit(cli, found):
 
 
 @pytest.mark.slow
-def test_the_regression_test_passes_once_its_fault_is_gone(found, python_with):
+def test_the_regression_test_passes_once_its_fault_is_gone(cli, found, python_with, repros_are_run):
+    cli(found.project, "run", "merged.py", "viewed.py", "--runner=aot_eager", "--out=proven")
+
     def ending(python, finding):
-        test = found.folder / "repros" / "tests" / f"{finding}.py"
+        test = found.project / "proven" / "repros" / "tests" / f"{finding}.py"
         return subprocess.run([python, test], capture_output=True, text=True).stderr.split("\n")[-2]
 
     python = python_with(NO_CSE)

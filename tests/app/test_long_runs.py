@@ -18,6 +18,7 @@ import psutil
 import pytest
 
 import gradharness
+from gradharness.core.request import SKIPPABLE
 from gradharness.execute.connection import private_cluster
 from gradharness.store import journal
 
@@ -85,6 +86,7 @@ def assert_same_rows(one, other):
 
 def start(project, out, *more, **options):
     command = [sys.executable, "-m", "gradharness", *ARGUMENTS, f"--out={out}", *more]
+    command += [f"--skip={step}" for step in SKIPPABLE]
     return subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, text=True, **options)
 
 

@@ -12,8 +12,9 @@ from gradharness.collect import variations
 from gradharness.collect.cases import read_case, requested
 from gradharness.collect.rewriting import Source
 from gradharness.core import limits
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase, VariedCase
 from gradharness.core.request import Request
+from gradharness.core.task import Compare
 
 MODEL = '''\
 """A model with code in every kind of place."""
@@ -69,8 +70,8 @@ def make_inputs():  # a comment
 INPUTS = "\ndef make_inputs():\n    return ()\n"
 
 
-def file(source, name="a", origin=Origin.USER):
-    return Case(name, textwrap.dedent(source), origin, f"/cases/{name}.py")
+def file(source, name="a", is_curated=False):
+    return FileCase(name, textwrap.dedent(source), f"/cases/{name}.py", is_curated=is_curated)
 
 
 def every(source):
@@ -158,7 +159,7 @@ def test_a_file_need_not_import_torch_by_that_name_or_hold_the_code(source):
     found = every(source)
     assert {tracked(case) for name, case in found.items() if name.startswith("no_grad")} >= {False}
     assert all(tracked(case) for name, case in found.items() if name.startswith("enable_grad"))
-    assert {variations.unvaried(case) for case in found.values()} == {file(source)}
+    assert {next(variations.unvaried(case)) for case in found.values()} == {file(source)}
 
 
 def test_a_library_modules_layers_are_varied_one_by_one():
@@ -172,7 +173,7 @@ def test_a_variation_is_isolated_and_timed_as_its_file_is():
     case = replace(file(MODEL), dependencies="abc")
     [varied] = variations.of(case, 1, 0)
     assert (varied.path, varied.dependencies, varied.shares_process) == (case.path, "abc", False)
-    assert Request().resources.seconds_for(varied) == limits.MODEL_TIMEOUT_SECONDS
+    assert Request().resources.seconds_for(Compare(varied)) == limits.MODEL_TIMEOUT_SECONDS
 
 
 def test_ids_are_short_file_names():
@@ -200,7 +201,7 @@ def test_a_file_that_cannot_be_varied_says_why(source, problem):
     [broken] = variations.of(file(source), 5, 0)
     assert broken.defect.startswith("/cases/a.py: cannot be varied: ")
     assert problem in broken.defect
-    assert variations.of(file(source, origin=Origin.CURATED), 5, 0) == []
+    assert variations.of(file(source, is_curated=True), 5, 0) == []
 
 
 def test_generate_writes_the_variations_of_the_files_that_have_some(tmp_path, capsys):
@@ -211,5 +212,7 @@ def test_generate_writes_the_variations_of_the_files_that_have_some(tmp_path, ca
     assert generate(request) == 2
     assert "bare.py: cannot be varied" in capsys.readouterr().err
     written = {read_case(path, "").source for path in request.out.glob("gen/mod*")}
-    assert written == {case.source for case in requested(request).cases if case.variation}
+    assert written == {
+        case.source for case in requested(request).cases if isinstance(case, VariedCase)
+    }
     assert len(written) == 4

@@ -6,6 +6,7 @@ from gradharness.core import limits
 from gradharness.core.case import FileCase
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
+from gradharness.core.task import Compare
 from gradharness.execute.eager_runs import KeptEagerRuns
 
 DYNAMO, AOT_EAGER = (Target(runner, "cpu", "here") for runner in ("dynamo", "aot_eager"))
@@ -29,16 +30,18 @@ def test_a_second_runner_loads_a_file_only_to_compile_it(engine, write_case):
 
 def test_a_difference_is_confirmed_against_an_eager_run_of_its_own(engine, write_case):
     case, loads = counting_loads(write_case, "\n with torch.no_grad(): return x.t()")
-    engine.pool.attempt(case, AOT_EAGER, False, LIMITS)
+    engine.pool.attempt(Compare(case), AOT_EAGER, False, LIMITS)
     first = loads()
-    assert engine.pool.attempt(case, AOT_EAGER, True, LIMITS).status == "mismatch"
+    assert engine.pool.attempt(Compare(case), AOT_EAGER, True, LIMITS).status == "mismatch"
     assert loads() == 2 * first
 
 
 def test_a_shared_run_gives_the_verdict_of_a_runners_own(engine, smoke_cases):
     for case in smoke_cases[:80:10]:
         engine.pool.forget_eager_runs()
-        own, shared = (engine.pool.attempt(case, AOT_EAGER, False, LIMITS) for _ in range(2))
+        own, shared = (
+            engine.pool.attempt(Compare(case), AOT_EAGER, False, LIMITS) for _ in range(2)
+        )
         assert replace(own, seconds=0, extent=None) == replace(shared, seconds=0, extent=None)
 
 

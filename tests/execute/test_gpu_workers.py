@@ -7,6 +7,7 @@ import pytest
 from gradharness.core.limits import GIB
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
+from gradharness.core.task import Compare
 from gradharness.execute.local import LocalPool
 from gradharness.execute.process import Worker
 
@@ -14,7 +15,7 @@ ANSWERS = {
     "describe": {"torch": "2.11.0"},
     "gpus": {"free": [9 * GIB]},
     "prepare": {},
-    "evaluate": {"outcome": {"status": "agree", "detail": ""}, "reusable": True, "eager": {}},
+    "task": {"outcome": {"status": "agree", "detail": ""}, "reusable": True, "eager": {}},
 }
 RESOURCES = Resources(jobs=16)
 
@@ -43,7 +44,7 @@ def workers_for(monkeypatch, smoke_cases):
         for runner in runners:
             target = Target(runner, "cuda", "here")
             assert not pool.readiness(target).problem
-            pool.attempt(smoke_cases[0], target, False, RESOURCES)
+            pool.attempt(Compare(smoke_cases[0]), target, False, RESOURCES)
         served = [(worker.runners, worker.alive) for worker in started if worker.runners]
         pool.close()
         return served

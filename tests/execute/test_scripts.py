@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradharness.core.case import Case, Origin
 from gradharness.core.result import Target
+from gradharness.core.task import RunScript
 
 pytestmark = pytest.mark.integration
 
@@ -23,13 +23,13 @@ pytestmark = pytest.mark.integration
     ],
 )
 def test_a_script_gets_no_help_from_the_fork(engine, text, status, printed):
-    script = Case("script", f"import sys\nimport torch\n{text}\n", Origin.REPRO)
-    outcome = engine.evaluate(script, Target("eager", "cpu", "here"))
+    script = RunScript(f"import sys\nimport torch\n{text}\n", arguments=("--eager",))
+    outcome = engine.run(script, Target("eager", "cpu", "here"))
     assert outcome.status == status
     assert printed in outcome.detail
 
 
 def test_one_that_sets_a_variable_does_so_before_torch_is_imported(engine):
     text = "import os, sys\nos.environ['A'] = '1'\nprint('torch' in sys.modules)\n"
-    outcome = engine.evaluate(Case("script", text, Origin.REPRO), Target("eager", "cpu", "here"))
+    outcome = engine.run(RunScript(text), Target("eager", "cpu", "here"))
     assert outcome.detail == "False"

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from gradharness.core.case import Case, Origin, curated_folder
+from gradharness.core.case import FileCase, curated_folder
 from gradharness.core.finding import Diagnosis, Known, Label, State
 from gradharness.core.result import Symptom
 from gradharness.core.text import title_in_markdown
 from gradharness.report import ci, tables, terminal
 from gradharness.report.grouped import NEWEST_TORCH, groups, why_folded
+from gradharness.report.write import write_reports
 from gradharness.store import known
 from gradharness.store.merge import merge
 
@@ -24,8 +25,10 @@ REPORTED = replace(BUG, link="https://example.org/1")
 def run_of(make_run):
     """With a finding for each set of changes, which are known bugs unless those say otherwise."""
 
-    def make(*changes, baseline=None, origin=Origin.CURATED, **more):
-        run = make_run([Case(f"case{n}", "", origin) for n in range(len(changes))], **more)
+    def make(*changes, baseline=None, is_curated=True, **more):
+        run = make_run(
+            [FileCase(f"case{n}", "", is_curated=is_curated) for n in range(len(changes))], **more
+        )
         run.header = replace(run.header, arguments=replace(run.header.arguments, baseline=baseline))
         run.findings = [
             replace(finding, **{"known": BUG, "title": f"`{finding.witness.id}` is off", **change})
@@ -94,7 +97,7 @@ def test_news_and_a_fault_in_ones_own_code_are_never_folded(run_of):
     runs = (
         run_of({"known": REPORTED}, baseline="baseline.json"),
         run_of({"known": REPORTED, "state": State.REGRESSION}),
-        run_of({"known": REPORTED, "state": State.ACCEPTED}, origin=Origin.USER),
+        run_of({"known": REPORTED, "state": State.ACCEPTED}, is_curated=False),
         run_of(error),
     )
     assert all(why_folded(run.findings[0]) and not groups(run)[0].folded for run in runs)
@@ -106,7 +109,9 @@ def summaries(run):
 
 
 def test_a_folded_finding_that_fails_the_run_is_listed_below_the_rest(run_of):
-    screen, markdown = summaries(run_of(*[{"known": REPORTED}] * 70, {}))
+    screen, markdown = summaries(
+        run_of(*({"known": replace(REPORTED, name=str(n + 1))} for n in range(70)), {})
+    )
     for text in (screen, markdown):
         leading, folded = text.split("Folded findings (70)")
         assert re.findall(r"aot_eager[: |]+`(case\d+)`", leading) == ["case70"]
@@ -117,7 +122,8 @@ def test_a_folded_finding_that_fails_the_run_is_listed_below_the_rest(run_of):
 
 def test_folded_findings_that_fail_nothing_are_counted(run_of):
     accepted = {"known": REPORTED, "state": State.ACCEPTED}
-    run = run_of(accepted, accepted, {"state": State.FIXED}, baseline="baseline.json")
+    another = accepted | {"known": replace(REPORTED, name="another")}
+    run = run_of(accepted, another, {"state": State.FIXED}, baseline="baseline.json")
     screen, markdown = summaries(run)
     assert "already reported: 2\n" in screen
     assert ("case0" in screen, "case2" in screen) == (False, True)
@@ -134,3 +140,16 @@ def test_folded_findings_that_fail_nothing_are_counted(run_of):
 )
 def test_a_title_keeps_its_code_in_markdown_and_nothing_else_becomes_markup(title, written):
     assert title_in_markdown(title) == written
+
+
+def test_the_ids_of_one_entry_are_shown_as_one_unless_their_states_differ(run_of, tmp_path):
+    run = run_of({}, {}, {"state": State.ACCEPTED}, {"is_label_guessed": True})
+    first, second, *apart = (finding.id for finding in run.findings)
+    assert {g.first.id: g.joined for g in groups(run) if not g.joined_to} == {
+        first: (second,),
+        **dict.fromkeys(apart, ()),
+    }
+    built = write_reports(run, tmp_path)
+    assert len(built.findings) == 4
+    assert f"(also {second})" in terminal.summary(run, built, tmp_path)
+    assert f'id="{second}"' in (tmp_path / "index.html").read_text()

@@ -15,7 +15,7 @@ from gradharness.repro.regression import regression_test
 from gradharness.worker.compare.aspects import ASPECTS
 
 SYMPTOMS = [(a.name, kind.pattern.replace("*", "Error")) for a in ASPECTS for kind in a.kinds]
-FILE = "import torch\nrun = 1\ndef fn(x): return x\ndef make_inputs(): return (torch.ones(1),)\n"
+FILE = "import torch\ndef fn(x): return x\ndef make_inputs(): return (torch.ones(1),)\n"
 
 
 @pytest.mark.parametrize(
@@ -70,9 +70,10 @@ def test_every_test_is_whole(printed, smoke_cases, user_case, tmp_path):
     pairs += [(runner, symptom) for runner in ("inductor", "thunder") for symptom in SYMPTOMS]
     for number, (runner, symptom) in enumerate(pairs):
         for case in (smoke_cases[0], user_case("file", FILE)):
-            file = tmp_path / f"{number}{case.origin}.py"
+            file = tmp_path / f"{number}{case.kind}.py"
             file.write_text(printed(case, runner, *symptom))
-    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F82", tmp_path]
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", tmp_path]
+    command += ["--select=E,F,W", "--ignore=E402,E501,F811"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert not done.returncode, done.stdout[:3000] + done.stderr
 
@@ -80,8 +81,7 @@ def test_every_test_is_whole(printed, smoke_cases, user_case, tmp_path):
 def test_a_test_is_in_its_projects_style(printed, smoke_cases):
     torchs, thunders = (printed(smoke_cases[0], r) for r in ("inductor+freezing", "thunder"))
     assert torchs.startswith('# Owner(s): ["oncall: pt2"]\n')
-    assert '    @torch._inductor.config.patch("freezing", True)\n' in torchs
-    assert "        def fn(" in torchs
+    assert "class ReproTests(TestCase):\n    def test_" in torchs
     assert torchs.endswith("    run_tests()\n")
     assert "\ndef test_" in thunders
     assert "TestCase" not in thunders

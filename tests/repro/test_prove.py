@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from gradharness.core.case import Origin
 from gradharness.core.result import Mismatch, Outcome, Status
+from gradharness.core.task import RunScript
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import MUL, Program
 from gradharness.report import terminal
@@ -16,15 +16,16 @@ pytestmark = pytest.mark.usefixtures("repros_are_run")
 RAISES = Mismatch(0, "grad", "exception", "raises:KeyError", "call", "", "KeyError: 't'")
 SHOWN = Outcome(Status.MISMATCH, "eager: None\ncompiled: KeyError()")
 CLEAN = Outcome(Status.AGREE, "compiled: None")
+FAILS = Outcome(Status.MISMATCH, "FAILED (failures=1)")
 
 
 @pytest.fixture
 def proven(made_up_run, tmp_path):
-    def run(case, compiled, eager=CLEAN):
-        def outcome(case, runner, fresh):
-            if case.origin is Origin.REPRO:
-                return eager if runner == "eager" else compiled
-            return Outcome(Status.ERROR, "", mismatches=(RAISES,))
+    def run(case, compiled, eager=CLEAN, test=FAILS):
+        def outcome(task, runner, fresh):
+            if not isinstance(task, RunScript):
+                return Outcome(Status.ERROR, "", mismatches=(RAISES,))
+            return test if "run_tests" in task.source else eager if task.arguments else compiled
 
         with (tmp_path / "journal").open("wb") as file:
             return made_up_run([case], ["export"], outcome, file=file)
@@ -53,6 +54,25 @@ def proven(made_up_run, tmp_path):
 def test_exit_status_1_is_not_enough(proven, user_case, compiled, eager, problem):
     (finding,) = proven(user_case("a"), compiled, eager).findings
     assert (finding.repro.confirmed, finding.repro.problem) == ("no" if problem else "yes", problem)
+
+
+@pytest.mark.parametrize("test", [FAILS, CLEAN, Outcome(Status.MISMATCH, "FAILED (errors=1)")])
+def test_a_regression_test_is_handed_out_only_if_it_failed(proven, user_case, tmp_path, test):
+    write_reports(run := proven(user_case("a"), SHOWN, test=test), tmp_path)
+    name = f"repros/tests/{run.findings[0].id}.py"
+    is_linked = name in (tmp_path / "index.html").read_text()
+    assert (tmp_path / name).exists() == is_linked == (test is FAILS)
+
+
+def test_only_so_many_of_a_users_findings_are_explained(made_up_run, user_case, tmp_path):
+    def outcome(task, runner, fresh):
+        return SHOWN if isinstance(task, RunScript) else Outcome(Status.ERROR, "", (), (RAISES,))
+
+    cases = [user_case(name, f"fn = {name}") for name in "abc"]
+    with (tmp_path / "journal").open("wb") as file:
+        run = made_up_run(cases, ["export"], outcome, file=file, asked={"explain": 1})
+    assert [f.repro.confirmed for f in run.findings].count("not run") == 2
+    assert all(finding.repro.script for finding in run.findings)
 
 
 def test_one_that_fails_is_marked_wherever_it_is_offered(proven, tmp_path):

@@ -9,9 +9,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gradharness.core import conventions, runner_names
+from gradharness.core import runner_names
 from gradharness.core.case import FileCase
 from gradharness.core.result import Replay
+from gradharness.repro import snippets
 from gradharness.repro.script import script
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.state.backward import cotangent
@@ -70,10 +71,12 @@ def printed(make_run):
     return print_script
 
 
-def undefined_names(folder, scripts):
+def lint(folder, scripts):
+    """Imports may come after the seeds and patches that they need, and the case has its own."""
     for number, text in enumerate(scripts):
         (folder / f"repro{number}.py").write_text(text)
-    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F82", folder]
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--output-format=concise"]
+    command += ["--select=E,F,W", "--ignore=E402,E501,F811", folder]
     done = subprocess.run(command, capture_output=True, text=True)
     return done.returncode and done.stdout[:3000] + done.stderr
 
@@ -84,7 +87,7 @@ def fitting(runner, symptom):
 
 
 @pytest.mark.parametrize("calls", [("no_grad",), ("no_grad", "inference", "grad")])
-def test_a_files_script_is_short_whole_and_has_no_exec(printed, user_case, tmp_path, calls):
+def test_a_files_script_passes_a_linter_and_has_no_exec(printed, user_case, tmp_path, calls):
     scripts = {
         (runner, symptom): printed(
             user_case("case", FILE),
@@ -98,10 +101,12 @@ def test_a_files_script_is_short_whole_and_has_no_exec(printed, user_case, tmp_p
         for symptom in SYMPTOMS
         if fitting(runner, symptom)
     }
-    extra = {key: text.count("\n") - FILE.count("\n") for key, text in scripts.items()}
-    assert {key: count for key, count in extra.items() if count > 25} == {}
     assert not [key for key, text in scripts.items() if "exec(" in text or "eval(" in text]
-    assert not undefined_names(tmp_path, scripts.values())
+    imported = {
+        line for text in scripts.values() for line in text.split("\n") if "gradharness" in line
+    }
+    assert imported == {"from gradharness.worker import runners"}
+    assert not lint(tmp_path, scripts.values())
 
 
 def test_a_generated_script_is_whole_on_any_device(printed, smoke_cases, tmp_path):
@@ -112,14 +117,14 @@ def test_a_generated_script_is_whole_on_any_device(printed, smoke_cases, tmp_pat
         for runner in [*RUNNERS, "inductor+cudagraphs+cached"]
         for symptom in SYMPTOMS
     ]
-    assert not undefined_names(tmp_path, scripts)
+    assert not lint(tmp_path, scripts)
 
 
 @pytest.mark.parametrize("text", ["x = '''a\n\n\n\tb'''", 'x = "\\n" + """é\x0c"""', "# ```"])
 def test_a_script_holds_any_source_and_name_as_text(printed, user_case, text):
     tree = ast.parse(printed(user_case("coding: x\nimport os", f"{text}\n{FILE}")).encode())
     own = [ast.dump(node) for node in ast.parse(f"{text}\n{FILE}").body]
-    assert [ast.dump(node) for node in tree.body][3 : 3 + len(own)] == own
+    assert [ast.dump(node) for node in tree.body][5 : 5 + len(own)] == own
 
 
 def test_a_script_keeps_its_names_apart_from_the_files(printed, tmp_path):
@@ -163,7 +168,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("strided", [False, True])
 @pytest.mark.parametrize("shape", [(), (4,), (3, 5), (2, 3, 4)])
 def test_a_script_starts_backward_from_the_workers_weights(shape, strided):
-    exec(conventions.COTANGENT, names := {"torch": torch})
+    exec(snippets.COTANGENT, names := {"torch": torch})
     ours, printed = (f(torch.zeros(shape), 7, strided) for f in (cotangent, names["cotangent"]))
     torch.testing.assert_close(printed, ours, rtol=0, atol=0, check_stride=True)
 

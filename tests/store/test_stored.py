@@ -1,5 +1,6 @@
 """What users stored with each earlier format still opens, whole."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import gradharness
+from gradharness.core.finding import Change
 from gradharness.report.write import write_reports
 from gradharness.store import baseline, baseline_file, journal, known
 from gradharness.store import folder as folders
@@ -38,24 +40,33 @@ def test_a_whole_folder_of_an_earlier_release_opens_and_merges(cli, tmp_path):
         assert len(getattr(gradharness.load(stored), name)) == len(then) > 0
 
 
+def test_a_workaround_of_format_2_is_still_tried(tmp_path):
+    text = (FOLDERS[1] / "known.toml").read_text()
+    text = re.sub("workaround = .*", 'workaround = "Set torch.a.b = False."', text)
+    (file := tmp_path / "known.toml").write_text(text)
+    (entry,) = known.load(file)
+    assert entry.known.change == Change(setting="torch.a.b", value=False)
+    assert entry.known.workaround == entry.known.change.sentence
+
+
 def test_every_format_has_a_stored_example():
     newest = max(journal.FORMAT, baseline_file.FORMAT, known.FORMAT)
     assert [folder.name for folder in FOLDERS] == [f"format{n + 1}" for n in range(newest)]
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="objects.pt holds 3.11's bytecode")
-def test_a_stored_check_folder_opens_and_its_repros_run(cli, tmp_path, run_repro, monkeypatch):
+def test_a_stored_check_folder_opens_and_its_repros_are_written_anew(
+    cli, tmp_path, run_repro, monkeypatch
+):
     """As release 3c189da wrote it, but with its paths made relative. One runner is a plugin's."""
     stored = shutil.copytree(FOLDERS[1] / "check", tmp_path / "check")
     monkeypatch.chdir(tmp_path)
-    scripts = {path: path.read_text() for path in (stored / "repros").glob("*.py")}
     then = pd.read_csv(stored / "findings.csv")
     assert cli(tmp_path, "report", "check", "--out", "check").code == 1
     pd.testing.assert_frame_equal(pd.read_csv(stored / "findings.csv")[then.columns], then)
-    assert len(scripts) == 2
-    for path, text in scripts.items():
-        assert path.read_text() == text
-        assert run_repro(path, plugins=True) == 1
+    assert len(then) == 2
+    for name in then["repro"]:
+        assert run_repro(stored / name, plugins=True) == 1
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="case.pt holds 3.11's bytecode")

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from gradharness.core.conventions import SKIP_DIAGNOSIS_VARIABLE
+from gradharness.app import explain
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Diagnosis, Known, Label, State
-from gradharness.core.request import Resources
+from gradharness.core.request import Request, Resources
 from gradharness.core.result import COMPARED, CallResult, Mismatch, Outcome, Remarks, Status
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Readiness
 from gradharness.report import advice, tables
 from gradharness.store import known
 from gradharness.triage import labels
-from gradharness.triage.diagnose import built_on, diagnose_new
+from gradharness.triage.diagnose import as_heard, built_on
 from gradharness.triage.fate import Fate, fate
 
 SETTINGS = [f"torch._dynamo.config.pass{number}" for number in range(64)]
@@ -31,14 +31,14 @@ BROKEN = Outcome(Status.ERROR, "", (SKIPPED,), (RAISES,))
 @pytest.fixture
 def run(make_run, user_case):
     made = make_run([user_case("model")], env="env")
+    made.header = replace(made.header, arguments=Request(skip=("narrowing",)))
     made.findings = [replace(made.findings[0], outcome=FAULTY)]
     return made
 
 
 @pytest.fixture
-def diagnosed(run, made_up_pool, monkeypatch):
+def diagnosed(run, made_up_pool):
     """`effects` gives, the strongest first, what the witness does with each setting off."""
-    monkeypatch.delenv(SKIP_DIAGNOSIS_VARIABLE)
 
     def go(effects, inductor=FAULTY, **changes):
         def outcome(case, runner, fresh):
@@ -49,7 +49,8 @@ def diagnosed(run, made_up_pool, monkeypatch):
         pool = made_up_pool(outcome)
         pool.readiness = lambda target: Readiness(settings=SETTINGS)
         with Engine(Resources(jobs=1), pool) as engine:
-            run.findings = diagnose_new(engine, [replace(run.findings[0], **changes)], ())
+            finding = as_heard(replace(run.findings[0], **changes))
+            run.findings = list(explain.steps(engine, run, finding, []))[-1:]
         return run.findings[0].diagnosis, len(pool.attempts)
 
     return go

@@ -1,11 +1,16 @@
-"""Spellings of one fault of a real compiler, which must come down to one finding."""
+"""Spellings of one fault of a real compiler, which must have one id or one entry."""
 
 import pytest
 
-from gradharness.core.result import Result, Target
+from gradharness.app import run as pipeline
+from gradharness.core.request import SKIPPABLE, Request
 from gradharness.grammar.naming import program_of
 from gradharness.grammar.printer import to_case
-from gradharness.triage.grouping import Grouping
+from gradharness.grammar.suites import Suite
+from gradharness.store.journal import Journal
+from gradharness.triage.review import Expectations
+
+EXPECTED = Expectations.load(None, ())
 
 # The runner, the start of the symptom, the plainest program, and another.
 ALIKE = [
@@ -30,12 +35,14 @@ ALIKE = [
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("runner", "symptom", "plainest", "other"), ALIKE)
-def test_two_spellings_of_a_fault_have_one_id(engine, runner, symptom, plainest, other):
-    def ids(name):
-        case, target = to_case(program_of(name)), Target(runner, "cpu", "here")
-        result = Result(case.id, target, engine.evaluate(case, target))
-        behind = Grouping(engine.evaluate).faults_of(case, result)
-        return {f.id for faults in behind for f in faults if str(f.symptom).startswith(symptom)}
+def test_two_spellings_of_a_fault_have_one_cause(engine, runner, symptom, plainest, other):
+    def causes(name):
+        cases = (to_case(program_of(name)),)
+        request = Request(runners=(runner,), skip=SKIPPABLE)
+        journal = Journal(pipeline.header(request, cases, EXPECTED, engine.environments))
+        pipeline.carry_out(request, Suite(cases), EXPECTED, engine, journal)
+        found = (f for f in journal.run.findings if str(f.symptom).startswith(symptom))
+        return {finding.known.name or finding.id for finding in found}
 
-    assert len(expected := ids(plainest)) == 1
-    assert ids(other) == expected
+    assert len(expected := causes(plainest)) == 1
+    assert causes(other) == expected

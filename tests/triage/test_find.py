@@ -98,13 +98,3 @@ def test_a_baseline_of_another_id_scheme_still_accepts_its_faults(made_up_run):
     accepted = baseline.from_run(made_up_run([CASE], ["export"], outcome))
     old = replace(accepted, id_scheme=1, findings=[replace(accepted.findings[0], id="gh-0")])
     assert judge(made_up_run([CASE], ["export"], outcome, old)).exit_status == 0
-
-
-def test_spare_outputs_are_dropped_last(made_up_run):
-    def outcome(case, runner, fresh):
-        return WRONG if case.id.endswith("mul+sin@grad") else AGREES
-
-    (finding,) = made_up_run(
-        [to_case(Program((MUL, SIN), calls=("grad",)))], ["export"], outcome
-    ).findings
-    assert finding.witness.id == "gen/_mul+sin@grad"

@@ -10,6 +10,7 @@ from gradharness.core.case import FileCase, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.report.verdict import judge
 from gradharness.store import baseline_file, known
+from gradharness.store.run import TargetInfo
 from gradharness.triage import labels, review
 
 ENTRY = """
@@ -144,6 +145,8 @@ def test_a_file_saved_on_windows_is_read(load, encoding):
         ('"requires_grad"', '"grad"', "key 'symptom': must start with an aspect"),
         ('"no_grad"', '"nograd"', "key 'trigger': unknown word 'nograd'"),
         ('trigger = ["no_grad"]', "", "too wide"),
+        ("evidence", "change = { detach = true, strict = true }\nevidence", "give one of"),
+        ("evidence", 'change = { context = "no_grad" }\nevidence', "'context' and 'by' must"),
     ],
 )
 def test_a_bad_file_gets_the_file_key_and_cause(load, old, new, message):
@@ -151,17 +154,15 @@ def test_a_bad_file_gets_the_file_key_and_cause(load, old, new, message):
         load(ENTRY.replace(old, new))
 
 
-def test_every_finding_in_the_committed_baseline_is_triaged():
+def test_every_finding_in_the_committed_baseline_is_triaged(make_run):
     entries = known.load(curated_folder() / "known.toml")
     accepted = baseline_file.load(Path(__file__).parents[2] / "reports" / "baseline.json")
+    run = make_run([])
     assert accepted.findings
     for finding in accepted.findings:
-        versions = {"torch": finding.target.env.removeprefix("torch-"), "thunder": "0.2.6"}
-        applying = [
-            entry for entry in entries if labels.applies(entry, finding.target.runner, versions)
-        ]
-        matches = [match for entry in applying for match in entry.match]
-        assert any(labels.holds_as_accepted(match, finding) for match in matches), finding.title
+        versions = {"torch": accepted.torch[finding.target.env], "thunder": "0.2.6"}
+        run.targets[finding.target] = TargetInfo(finding.target, versions, [], "", True)
+        assert labels.labelled(finding, entries, run).known.name, finding.title
 
 
 def test_every_built_in_entry_can_be_found_stale():

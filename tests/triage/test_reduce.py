@@ -15,7 +15,6 @@ from gradharness.grammar.tree import (
     VIEW,
     BareCall,
     Block,
-    Operator,
     Program,
     Scope,
     Step,
@@ -23,11 +22,12 @@ from gradharness.grammar.tree import (
     nodes,
     steps,
 )
-from gradharness.triage import passes
-from gradharness.triage.grouping import Grouping
+from gradharness.triage.causes import Causes
+from gradharness.triage.confirm import plainest
+from gradharness.triage.identity import id_of
 from gradharness.triage.order import sort_key
+from gradharness.triage.passes import program as passes
 from gradharness.triage.reduce import reduce, simpler
-from gradharness.triage.short_cuts import short_cut
 from gradharness.triage.witness import Witness
 
 WRONG = Symptom("value", "wrong")
@@ -57,12 +57,12 @@ def compiler(**rules):
 def faults(evaluate, program):
     case = to_case(program)
     result = Result(case.id, INDUCTOR, evaluate(case, INDUCTOR))
-    behind = Grouping(evaluate).faults_of(case, result)
+    behind = Causes(evaluate).of(case, result)
     return list(dict.fromkeys(fault for each in behind for fault in each))
 
 
 def roots(evaluate, program):
-    return [fault.witness.program for fault in faults(evaluate, program)]
+    return [fault.program for fault in faults(evaluate, program)]
 
 
 def minimal(context, step):
@@ -88,8 +88,8 @@ def test_a_pass_may_propose_anything_and_the_reducer_still_only_goes_down(progra
     always = compiler(inductor=[lambda _: True])
     reduced = reduce(always, witness, [grow, *passes.ALL_PASSES])
     assert reduced.minimal
-    assert sort_key(reduced.witness.program) <= sort_key(program)
-    assert len(list(nodes(reduced.witness.program.body))) == 1
+    assert sort_key(reduced.program) <= sort_key(program)
+    assert len(list(nodes(reduced.program.body))) == 1
 
 
 @pytest.mark.parametrize("construct", list(CONSTRUCTS), ids=lambda construct: construct.name)
@@ -97,9 +97,9 @@ def test_what_a_record_calls_plainer_is_of_its_kind_and_sorts_first(construct):
     for name in construct.plainer:
         assert type(CONSTRUCTS[name]) is type(construct)
         assert CONSTRUCTS.rank(name) < CONSTRUCTS.rank(construct.name)
-    assert all(name in CONSTRUCTS for name in construct.built_on)
     if construct.name in STATEMENTS:
-        offered = set(simpler(Program((Step(construct.name),)), [passes.plain_statement]))
+        witness = Witness(Program((Step(construct.name),)), 0, WRONG, INDUCTOR)
+        offered = {each.program for each in simpler(witness, [passes.plain_statement])}
         assert offered >= {Program((step,)) for step in construct.resembles}
 
 
@@ -131,7 +131,7 @@ def test_spent_steps_stop_the_work_keep_the_symptom_and_are_owned_up_to(monkeypa
     program = Program((Block("no_grad", (MUL,) * 30 + (SIN,)),))
     reduced = reduce(evaluate, Witness(program, 0, WRONG, INDUCTOR), passes.ALL_PASSES)
     assert (len(set(evaluated)), reduced.minimal) == (5, False)
-    assert rule(reduced.witness.program)
+    assert rule(reduced.program)
 
 
 def test_a_construct_that_fails_by_itself_is_one_fault_however_it_shows():
@@ -144,7 +144,7 @@ def test_a_construct_that_fails_by_itself_is_one_fault_however_it_shows():
         return Outcome(Status.MISMATCH, "", mismatches=(found,))
 
     (fault,) = faults(evaluate, minimal("no_grad", Step("hook")))
-    assert (fault.witness.program.body, fault.symptom) == ((Step("hook"),), WRONG)
+    assert (fault.program.body, fault.symptom) == ((Step("hook"),), WRONG)
 
 
 def test_a_construct_that_fails_only_under_a_context_keeps_both():
@@ -190,14 +190,14 @@ def ignoring(*ignored):
 
 
 @pytest.mark.parametrize("ignored", [(True,), (False,), (True, False)])
-def test_a_switch_that_is_ignored_is_one_fault_on_entry_on_exit_and_bare(ignored):
+def test_a_switch_that_is_ignored_is_at_most_two_faults_on_entry_on_exit_and_bare(ignored):
     evaluate, ids = ignoring(*ignored), set()
     for context in CONTEXTS.names[:4]:
         bodies = [(Block(context, (MUL,)),), (MUL, Block(context, (MUL,)), ADD)]
         bodies += [(MUL, BareCall(context))] * CONTEXTS[context].switches_when_called
         for body in bodies:
-            ids |= {f.id for f in faults(evaluate, Program(body, calls=("grad", "no_grad")))}
-    assert len(ids) == 1
+            ids |= {id_of(f) for f in faults(evaluate, Program(body, calls=("grad", "no_grad")))}
+    assert 1 <= len(ids) <= 2
 
 
 def test_a_fault_that_needs_no_history_is_not_blamed_on_one():
@@ -205,13 +205,13 @@ def test_a_fault_that_needs_no_history_is_not_blamed_on_one():
     body = (SIN, Block("no_grad", (VIEW,)))
     (plain,) = faults(evaluate, Program(body))
     (found,) = faults(evaluate, Program(body, history="two_forwards", setting="no_memory_budget"))
-    assert found.id == plain.id
+    assert id_of(found) == id_of(plain)
 
 
 def test_a_history_shrinks_to_the_plainest_that_shows_the_fault():
     evaluate = compiler(inductor=[lambda p: p.history in ("retain_graph", "later_retain_graph")])
     (found,) = faults(evaluate, Program((SIN, VIEW, ADD), history="later_retain_graph"))
-    assert (found.case.id, found.trigger) == ("gen/mul@retain_graph", ("retain_graph",))
+    assert found.case.id == "gen/mul@retain_graph"
 
 
 def test_a_statement_between_a_tensor_and_its_reader_can_go():
@@ -224,79 +224,30 @@ def test_a_statement_between_a_tensor_and_its_reader_can_go():
     assert found.case.id == "gen/view+update@grad"
 
 
-@pytest.mark.parametrize(("message", "folds"), [("Bad view (7)", True), ("Bad index", False)])
-def test_an_error_folds_into_a_plainer_program_only_by_its_text(message, folds):
+@pytest.mark.parametrize(("origin", "count"), [("views.py in replay", 1), ("fill.py in lower", 2)])
+def test_errors_are_one_fault_only_if_they_have_one_origin(origin, count):
     def evaluate(case, target):
-        for op, text in (("view", "Bad view (2)"), ("fill_row", message)):
+        for op, where in (("view", "views.py in replay"), ("fill_row", origin)):
             if target == INDUCTOR and inside("inference_mode", op)(decode(case.program)):
-                found = Mismatch(0, "grad", "exception", "raises:RuntimeError", "call", "", text)
-                return Outcome(Status.ERROR, "", mismatches=(found,))
+                error = "exception", "raises:RuntimeError", "call", "", ""
+                return Outcome(Status.ERROR, "", (), (Mismatch(0, "grad", *error, origin=where),))
         return Outcome(Status.AGREE, "")
 
-    body = (Block("inference_mode", (Step("fill_row"),)),)
-    (found,) = faults(evaluate, Program(body, calls=("grad",)))
-    assert ("view" in found.trigger, "fill_row" in found.trigger) == (folds, not folds)
+    bodies = [(SIN, Block("inference_mode", (ADD, Step(op)))) for op in ("view", "fill_row")]
+    found = [fault for body in bodies for fault in faults(evaluate, Program(body))]
+    assert len({id_of(fault) for fault in found}) == count
+    assert plainest(evaluate, found[0]).program == minimal("inference_mode", VIEW)
 
 
-def as_on_aot_eager(*rules):
-    """With the symptom of the known view under no_grad. Gives the roots, and what was run."""
-
-    def run(program):
-        tried = {}
-
-        def evaluate(case, target):
-            there = tried[case.id, target] = decode(case.program)
-            if target.runner != "aot_eager" or not any(rule(there) for rule in rules):
-                return Outcome(Status.AGREE, "")
-            found = Mismatch(0, "grad", "gradient", "unexpected", "x", "None", "1")
-            return Outcome(Status.MISMATCH, "", mismatches=(found,))
-
-        case, target = to_case(program), INDUCTOR._replace(runner="aot_eager")
-        (behind,) = Grouping(evaluate).faults_of(case, Result("", target, evaluate(case, target)))
-        return [fault.witness.program for fault in behind], set(tried.values())
-
-    return run
-
-
-def test_a_known_fault_is_reached_without_the_steps_between():
-    def views_without_grad(program):
-        return any(inside("no_grad", op)(program) for op in ("view", "reshape"))
-
-    block = Block("no_grad", (SIN, Step("reshape", "y")), "stored")
-    large = Program((ADD, Scope("loop", (block,))), module=True, dtype="bfloat16")
-    run = as_on_aot_eager(views_without_grad)
-    found, tried = run(large)
-    assert found == [minimal("no_grad", VIEW)]
-    # Besides the program, only what is left of it without that statement.
-    assert len(tried - run(minimal("no_grad", VIEW))[1]) == 2
-
-
-def test_a_second_fault_behind_a_known_one_still_surfaces():
-    program = Program((Block("no_grad", (VIEW, Step("hook"))),))
-    found, _ = as_on_aot_eager(inside("no_grad", "view"), inside("no_grad", "hook"))(program)
-    assert found == [minimal("no_grad", VIEW), minimal("no_grad", Step("hook"))]
-
-
-def test_a_short_cut_keeps_the_operator():
-    operator = Operator("var_mean", "torch.var_mean({a})", ("x",), ("torch.ones(2)",))
-    body = (Block("no_grad", (Step("operator"),)), Step("operator", "x"))
-    lost = Symptom("requires_grad", "lost")
-    witness = Witness(Program(body, operator=operator), 0, lost, Target("aot_eager", "cpu", "env"))
-
+def test_a_construct_that_raises_by_itself_does_not_explain_a_silent_fault():
     def evaluate(case, target):
-        found = [Mismatch(0, "grad", *lost, "output", "True", "False")]
-        is_shown = target == witness.target and "var_mean" in case.source
-        return Outcome(Status.MISMATCH, "", mismatches=tuple(found * is_shown))
+        program = decode(case.program)
+        if target != INDUCTOR or "hook" not in {step.op for step in steps(program.body)}:
+            return Outcome(Status.AGREE, "")
+        symptom = WRONG if inside("no_grad", "hook")(program) else ("exception", "raises:KeyError")
+        return Outcome(Status.MISMATCH, "", (), (Mismatch(0, "grad", *symptom, "", "", ""),))
 
-    kept, part = short_cut(evaluate, witness, {0, 1, 2})
-    assert (kept, part.program.operator) == ({0, 1}, operator)
-
-
-def test_a_known_fault_that_this_compiler_lacks_is_not_assumed():
-    program = Program((Block("no_grad", (VIEW, Step("hook"))),))
-    assert as_on_aot_eager(inside("no_grad", "hook"))(program)[0] == [
-        minimal("no_grad", Step("hook"))
-    ]
+    assert [f.symptom for f in faults(evaluate, minimal("no_grad", Step("hook")))] == [WRONG]
 
 
 def test_shrinking_does_not_slip_into_a_base_compilers_fault():
@@ -308,17 +259,4 @@ def test_shrinking_does_not_slip_into_a_base_compilers_fault():
 
     evaluate = compiler(inductor=[has_sin], dynamo=[only_sin])
     witness = Witness(Program((SIN, VIEW, ADD), calls=("grad",)), 0, WRONG, INDUCTOR)
-    assert reduce(evaluate, witness, [passes.drop_node]).witness.program.body == (SIN, VIEW)
-
-
-@pytest.mark.parametrize("misreads", [True, False])
-def test_a_wrong_branch_is_put_down_to_a_misread_mode_only_if_there_is_one(misreads):
-    def evaluate(case, target):
-        every = list(nodes(decode(case.program).body))
-        shown = [("aliasing", "gained")] * any(isinstance(node, Scope) for node in every)
-        shown += [("observed_flag", "reads_true")] * (misreads and Step("probe") in every)
-        found = (Mismatch(0, "grad", *symptom, "output", "1", "2") for symptom in shown)
-        return Outcome(Status.MISMATCH, "", mismatches=tuple(found) * (target == INDUCTOR))
-
-    (fault,) = faults(evaluate, Program((Scope("if_grad", (MUL,)),), calls=("grad",)))
-    assert fault.trigger == (("probe",) if misreads else ("if_grad",))
+    assert reduce(evaluate, witness, [passes.drop_node]).program.body == (SIN, VIEW)

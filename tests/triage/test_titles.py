@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gradharness.core.case import FileCase
+from gradharness.core.case import FileCase, VariedCase
 from gradharness.core.finding import Severity
 from gradharness.core.result import Mismatch, Outcome, Status, Symptom
 from gradharness.grammar import strategies, trigger
@@ -130,7 +130,7 @@ def test_no_two_symptoms_read_alike():
 @given(st.text(min_size=1, max_size=200), st.text(max_size=200), st.booleans())
 @example("{subject}`\n" * 30, "{0}" * 50, False)
 def test_any_name_of_a_file_or_tensor_gives_a_short_title(name, where, varied):
-    case = FileCase(name, "", variation=f'["{"v" * len(name)}"]' * varied)
+    case = VariedCase(name, "", file="v" * len(name)) if varied else FileCase(name, "")
     for symptom in SYMPTOMS:
         seen = mismatch(symptom, where, "inference+autocast")
         assert is_well_formed(text := title(case, seen, ())), text
@@ -140,7 +140,7 @@ def test_a_files_title_names_it_and_its_tensor_and_a_variations_only_what_its_id
     seen = mismatch(("gradient", "unexpected"), "teacher.weight", "no_grad")
     own = title(FileCase("step", ""), seen, ())
     assert own == "`step` in a `no_grad` call sends a gradient to `teacher.weight`"
-    varied = title(FileCase("gen/step~reduced", "", variation='["step"]'), seen, ())
+    varied = title(VariedCase("gen/step~reduced", "", file="step"), seen, ())
     assert varied == "a variation of `step` sends a stray gradient"
 
 

@@ -8,17 +8,15 @@ import pytest
 
 from gradharness.collect import variations
 from gradharness.collect.cases import read_case
-from gradharness.collect.rewriting import Source
+from gradharness.core import limits
 from gradharness.core.case import FileCase
 from gradharness.core.finding import State
 from gradharness.core.result import CallResult, Mismatch, Outcome, Replay, Status, Target
-from gradharness.grammar.naming import case_id
 from gradharness.grammar.printer import to_case
 from gradharness.grammar.tree import VIEW, Block, Program
 from gradharness.repro import prove
 from gradharness.store import baseline, baseline_file, known
-from gradharness.triage import labels, translate
-from gradharness.triage import variations as triage
+from gradharness.triage import labels
 
 SOURCE = """\
 import torch
@@ -89,8 +87,8 @@ def test_a_model_gets_few_steps(made_up_run):
     [case] = (v for v in variations.of(FILE, 999, 0) if v.id == "gen/a~inference_mode(fn.1-5)")
     run = made_up_run([case], ["export"], faulty("(?s)with torch.*print.*erf", elements=10**6))
     tried = [name for name, _, fresh in run.pool.attempts if "~reduced" in name and not fresh]
-    # One more tidies the file, and one is the control.
-    assert len(tried) <= triage.MODEL_STEPS + 2
+    # One more is the witness that the steps start from, and one is the control.
+    assert len(tried) <= limits.MODEL_SHRINK_STEPS + 2
     assert [finding.minimal for finding in run.findings] == [False]
 
 
@@ -128,23 +126,6 @@ def test_known_differences_label_it(vary, tmp_path, match, label):
     run = vary(faulty(OFF + r"\.erf\(\)"), count=10)
     finding = labels.labelled(run.findings[0], known.load(tmp_path / "known.toml"), run)
     assert (finding.known.label, finding.fails_run) == (label, label == "unknown")
-
-
-@pytest.mark.parametrize(
-    ("body", "program"),
-    [
-        ("with t.no_grad():\n  a = x + 1\n return a.unsqueeze(0)", "no_grad(_mul)+view"),
-        ("a = x * 3\n with t.no_grad():\n  b = x * 3\n return a + b", "_mul+no_grad(_mul_x)+join"),
-        ("t._dynamo.graph_break()\n return helper(x)", "break+decorator.enable_grad(detach)"),
-        ("x.relu_()\n return x.data, t.is_grad_enabled()", "update+dot_data+probe"),
-        ("return t.func.vmap(lambda v: v * 2)(x)", "vmap(mul)"),
-        ("with t.no_grad():\n  pass", "no_grad(_probe)"),
-    ],
-)
-def test_code_is_said_in_the_grammars_statements(body, program):
-    helper = "@t.enable_grad()\ndef helper(v):\n return v.detach()"
-    source = Source(f"import torch as t\n{helper}\ndef fn(x):\n {body}\n")
-    assert case_id(next(translate.programs(source, ("grad",)))) == f"gen/{program}@grad"
 
 
 def test_the_case_that_is_handed_out_is_the_variation_with_its_neighbours(

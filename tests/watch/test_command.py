@@ -9,9 +9,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from gradharness.core.request import SKIPPABLE
+
 pytestmark = pytest.mark.integration
 
-WATCH = [sys.executable, "-m", "gradharness", "watch"]
+GRADHARNESS = [sys.executable, "-m", "gradharness"]
+NARROWING = [*GRADHARNESS, "watch", "--skip=diagnosis", "--skip=repros"]
+WATCH = [*NARROWING, "--skip=narrowing"]
 
 MODEL = """\
 import torch
@@ -97,12 +101,10 @@ def table(folder, name):
     return pd.read_csv(folder / "reports" / "latest" / f"{name}.csv", keep_default_na=False)
 
 
-def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(
-    tmp_path, findings_are_narrowed, run_repro
-):
+def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(tmp_path, run_repro):
     write(folder := tmp_path / "my work", clip=MODEL, train=PROGRAM)
     arguments = ["train.py", "--out", "its own", "-m"]
-    watched = run([*WATCH, *arguments], folder, input="5")
+    watched = run([*NARROWING, *arguments], folder, input="5")
     assert watched.returncode == 1, watched.stdout + watched.stderr
     alone = run([sys.executable, *arguments], folder, input="5")
     assert results_of(watched.stdout) == results_of(alone.stdout) != []
@@ -141,7 +143,7 @@ def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(
     assert "torch.tensor(" not in repro.read_text()
     assert not list(folder.rglob("*.pt"))
     moved = (folder / "reports" / "latest").rename(tmp_path / "moved")
-    again = run([*WATCH[:-1], "recheck", moved], tmp_path)
+    again = run([*GRADHARNESS, "recheck", moved], tmp_path)
     assert (again.returncode, "still differs: 1" in again.stdout) == (1, True), again.stdout
 
 
@@ -181,20 +183,18 @@ def test_nothing_private_reaches_the_run(tmp_path, keeps):
     done = run(command, tmp_path, env=os.environ | {"HUB_TOKEN": "zzSECRET43"})
     assert done.returncode == 1, done.stdout + done.stderr
     assert ("which --keep-data keeps" in done.stdout) != keeps
-    run([*WATCH[:-1], "baseline", "run", "--out=run/baseline.json"], tmp_path, check=True)
+    run([*GRADHARNESS, "baseline", "run", "--out=run/baseline.json"], tmp_path, check=True)
     files = [file for file in (tmp_path / "run").rglob("*") if file.is_file()]
     written = b"".join(map(Path.read_bytes, files))
     assert not [text for text in (b"zzSECRET", b"nothing to do with it") if text in written]
     assert any(file.suffix == ".pt" for file in files) == keeps
     if keeps:
         (tmp_path / "run").rename(tmp_path / "moved")
-        assert run([*WATCH[:-1], "recheck", "moved"], tmp_path).returncode == 1
+        assert run([*GRADHARNESS, "recheck", "moved"], tmp_path).returncode == 1
 
 
 @pytest.mark.slow
-def test_a_finding_stands_when_narrowing_runs_out_or_does_not_show_it(
-    tmp_path, findings_are_narrowed
-):
+def test_a_finding_stands_when_narrowing_runs_out_or_does_not_show_it(tmp_path):
     late = """
         import itertools, torch
         def backend(graph, _):
@@ -209,11 +209,11 @@ def test_a_finding_stands_when_narrowing_runs_out_or_does_not_show_it(
         other(torch.ones(2))
     """
     write(tmp_path, train=late)
-    done = run([*WATCH, "--narrow=2", "train.py"], tmp_path)
+    done = run([*NARROWING, "--narrow=2", "train.py"], tmp_path)
     assert (done.returncode, len(table(tmp_path, "findings"))) == (1, 2), done.stdout + done.stderr
     assert "that call by itself does not show it" in done.stdout
     assert "the budget of --narrow ran out" in done.stdout
-    again = run([*WATCH[:-1], "recheck", "reports/latest"], tmp_path)
+    again = run([*GRADHARNESS, "recheck", "reports/latest"], tmp_path)
     assert (again.returncode, "not tested: 2" in again.stdout) == (2, True), again.stdout
 
 
@@ -338,9 +338,9 @@ def test_what_a_test_suite_compiles_is_checked(tmp_path, more):
     """
     write(tmp_path, test_model=tests)
     environ = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST")}
-    done = run(
-        [sys.executable, "-m", "pytest", "--gradharness-watch", *more], tmp_path, env=environ
-    )
+    skipped = [f"--gradharness-skip={step}" for step in SKIPPABLE]
+    command = [sys.executable, "-m", "pytest", "--gradharness-watch", *skipped, *more]
+    done = run(command, tmp_path, env=environ)
     assert (done.returncode, "2 passed" in done.stdout) == (1, True), done.stdout + done.stderr
     assert dict(table(tmp_path, "results")[["case", "status"]].to_numpy()) == {
         "test_model.py:8": "agree",

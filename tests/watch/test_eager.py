@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from gradharness.watch.eager import in_float64, inductor_stream, threads
+from gradharness.watch.eager import in_float64, threads
 from gradharness.watch.eager.saved_call import Call, SavedCall
+from gradharness.worker.observe import inductor_stream
 
 
 def copied(*values):

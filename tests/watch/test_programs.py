@@ -46,9 +46,16 @@ def test_no_false_alarm_and_the_same_losses(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_a_planted_fault_is_narrowed_to_its_line(tmp_path, name, findings_are_narrowed):
+def test_a_planted_fault_is_narrowed_to_its_line(tmp_path, name):
     fault, module, code = PLANTED[name]
-    planting = ["-m", "gradharness", "watch", ROOT / "tests" / "plugins" / "replant.py", fault]
+    planting = [
+        "-m",
+        "gradharness",
+        "watch",
+        "--skip=diagnosis",
+        ROOT / "tests" / "plugins" / "replant.py",
+        fault,
+    ]
     done = run(tmp_path, name, planting)
     ranks = tables(tmp_path, "findings")
     assert (done.returncode, len(ranks)) == (1, 1 + (name == "two_ranks")), (
@@ -62,7 +69,14 @@ def test_a_planted_fault_is_narrowed_to_its_line(tmp_path, name, findings_are_na
 
 
 def test_a_fault_on_one_rank_is_found_in_each_block(tmp_path):
-    planting = ["-m", "gradharness", "watch", ROOT / "tests" / "plugins" / "replant.py", "tanh@1"]
+    planting = [
+        "-m",
+        "gradharness",
+        "watch",
+        "--skip=diagnosis",
+        ROOT / "tests" / "plugins" / "replant.py",
+        "tanh@1",
+    ]
     done = run(tmp_path, "sharded_blocks", planting)
     first, second = (list(rows["status"]) for rows in tables(tmp_path, "results")[::-1])
     assert (done.returncode, first, second) == (1, ["agree"] * 3, ["mismatch"] * 3), done.stdout

@@ -22,6 +22,7 @@ from gradharness.grammar.tree import (
     Program,
     Scope,
     Step,
+    contexts,
     nodes,
     steps,
 )
@@ -132,11 +133,19 @@ def repeat_call(program: Program) -> Iterator[Program]:
         yield from drop_node(replace(program, calls=program.calls * 2))
 
 
+def empty_block(program: Program) -> Iterator[Program]:
+    """Only a context, with nothing in it, since it may be the switch alone that goes wrong."""
+    for context in contexts(program.body):
+        yield Program((Block(context, ()),), calls=program.calls)
+
+
 @each_node
-def empty_block(node: Node, rest: Body) -> Iterator[Body]:
-    """A context with nothing in it, since it may be the switch alone that goes wrong."""
-    if isinstance(node, Block | BareCall):
-        yield (Block(node.context, ()), *rest)
+def opposite_context(node: Node, rest: Body) -> Iterator[Body]:
+    """One that turns grad off, in place of one that turns it on."""
+    if isinstance(node, Block | BareCall) and (context := CONTEXTS[node.context]).turns_on:
+        same = (other for other in CONTEXTS if other.function == context.function)
+        opposite = next((other for other in same if not other.turns_on), context.opposite)
+        yield (replace(node, context=opposite.name), *rest)
 
 
 # These leave the calls as they are, so in an enumerated suite their proposals have been run.

@@ -12,7 +12,7 @@ import torch
 from gradharness.core import limits
 from gradharness.core.case import WatchedCase
 from gradharness.core.conventions import LOAD_SEED
-from gradharness.core.result import AUTOGRAD_CHECK, Draws, Replay
+from gradharness.core.result import AUTOGRAD_CHECK, LACKS_HARDWARE, Draws, Replay
 from gradharness.worker import runners
 from gradharness.worker.narrow.survey import Surveyor
 from gradharness.worker.observe import gpu, operations, pinning
@@ -36,6 +36,8 @@ Announce = Callable[..., None]
 
 OUTPUT = Place("output", "output")
 _PLAIN_AUTOGRAD = "(torch.ones(1, requires_grad=True).detach() * 2).item()"
+# How Inductor declines a kernel that it has only for vector instructions.
+_NEEDS_AVX = "current platform is not supported for CPU"
 
 _errors: list[BaseException] = []
 
@@ -239,6 +241,8 @@ class Session:
             _keep_alive(error)
         if self.side.runner != "eager" and failure.is_from_triton_interpreter(error):
             refused, message = True, f"Triton's interpreter cannot be traced. {message}"
+        if _NEEDS_AVX in message and "AVX" not in torch.backends.cpu.get_cpu_capability():
+            refused, message = True, f"{LACKS_HARDWARE}. {message}"
         remarks.raised(error, message, self.side.runner)
         kind, meant = failure.classify(error), failure.is_deliberate(error)
         origin = remarks.origin(error, self.side.runner) if kind != AUTOGRAD_CHECK else ""

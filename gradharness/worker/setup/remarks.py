@@ -126,7 +126,7 @@ def origin(error: BaseException, runner: str) -> str:
     if (frame := _innermost(cause, runner)) is None:
         return ""
     text = failure.text_of(cause).partition(": ")[2].partition("\n")[0]
-    words = re.findall(r"\b[A-Za-z]+\b", _QUOTED.split(text)[0])
+    words = re.findall(r"\b[A-Za-z]+\b", _QUOTED.split(text)[0]) or re.findall(r"[A-Za-z_]+", text)
     return f"{frame[0]} in {frame[2]}: {' '.join(words[:_TELLING_WORDS])}".rstrip(": ")
 
 

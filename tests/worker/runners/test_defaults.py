@@ -71,3 +71,15 @@ def test_in_a_users_code_they_are_a_note(cli, tmp_path, write_case):
         ["layout", "output[0]"]
     ]
     assert "expected strides [2, 1], got strides [1, 2]" in run.output
+
+
+@pytest.mark.parametrize(("has", "status"), [("DEFAULT", "unsupported"), ("AVX2", "error")])
+def test_a_kernel_that_needs_avx_is_declined_only_on_a_cpu_without_it(evaluate, has, status):
+    case = f"""
+        torch.backends.cpu.get_cpu_capability = lambda: {has!r}
+        def backend(graph, inputs):
+            raise RuntimeError("torch.compile on current platform is not supported for CPU.")
+        CALLS, TORCH_COMPILE = ["grad"], {{"backend": backend}}
+        def fn(x): return x * 2
+    """
+    assert evaluate(case, "as_compiled").status == status

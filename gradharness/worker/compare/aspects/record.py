@@ -60,6 +60,8 @@ class Kind:
     # in a larger one. There is no cycle among the first.
     accounts_for: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
+    # The kind that the same fault gives when a context is switched the other way.
+    mirror: str = ""
     # In place of its aspect's.
     severity: Severity | None = None
     # False where the compiled side raises, dies or hangs, which its user cannot miss.

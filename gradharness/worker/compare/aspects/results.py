@@ -43,6 +43,7 @@ ASPECTS.add(
                     *("exception:backward_raises:*", *AUTOGRAD_CHECKS),
                 ),
                 leads_to=("requires_grad:*",),
+                mirror="lost",
             ),
             Kind(
                 "lost",
@@ -55,6 +56,7 @@ ASPECTS.add(
                     "exception:backward_raises:TypeError",
                 ),
                 leads_to=("requires_grad:*",),
+                mirror="gained",
             ),
         ),
         needs=Reached.RETURN,
@@ -76,12 +78,13 @@ ASPECTS.add(
                 # A view is an inference tensor exactly if its base is, so this one is a copy.
                 accounts_for=(*AUTOGRAD_CHECKS, "aliasing:lost"),
                 leads_to=("requires_grad:*", "gradient:*"),
+                mirror=mirror,
                 severity=level,
             )
             # Autograd rejects an inference tensor aloud, and a normal one can do all that it can.
-            for kind, tensor, level in (
-                ("gained", "an inference", Severity.MEDIUM),
-                ("lost", "a non-inference", Severity.LOW),
+            for kind, tensor, mirror, level in (
+                ("gained", "an inference", "lost", Severity.MEDIUM),
+                ("lost", "a non-inference", "gained", Severity.LOW),
             )
         ),
         needs=Reached.RETURN,
@@ -110,8 +113,9 @@ ASPECTS.add(
                 f"{{subject}} wrongly gives `{kind == 'reads_true'}`",
                 Reading("bool($access)"),
                 accounts_for=("value:*",),
+                mirror=mirror,
             )
-            for kind in ("reads_true", "reads_false")
+            for kind, mirror in (("reads_true", "reads_false"), ("reads_false", "reads_true"))
         ),
         needs=Reached.RETURN,
     )
@@ -208,6 +212,7 @@ ASPECTS.add(
                 "{subject} makes {state} require grad",
                 _TRACKED,
                 accounts_for=("gradient:unexpected", "gradient:wrong"),
+                mirror="requires_grad_lost",
                 severity=Severity.HIGH,
             ),
             Kind(
@@ -215,6 +220,7 @@ ASPECTS.add(
                 "{subject} leaves {state} detached",
                 _TRACKED,
                 accounts_for=("gradient:missing", "gradient:wrong"),
+                mirror="requires_grad_gained",
                 severity=Severity.HIGH,
             ),
             Kind(
@@ -284,6 +290,7 @@ ASPECTS.add(
                 _HAS_GRADIENT,
                 unnamed="{subject} sends a stray gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
+                mirror="missing",
             ),
             Kind(
                 "missing",
@@ -291,6 +298,7 @@ ASPECTS.add(
                 _HAS_GRADIENT,
                 unnamed="{subject} loses a gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
+                mirror="unexpected",
             ),
             Kind(
                 "zeros",

@@ -1,11 +1,10 @@
 """What a compiler says besides its results, as a real worker hears it."""
 
-from dataclasses import replace
-
 import pytest
 
-from gradharness.core.case import Case, Origin
+from gradharness.core.case import FileCase, GeneratedCase
 from gradharness.core.result import Status, Target
+from gradharness.core.task import Compare
 
 TARGET = Target("compile:talkative:backend", "cpu", "here")
 CSE = "torch._functorch.config.cse"
@@ -13,8 +12,9 @@ CSE = "torch._functorch.config.cse"
 
 @pytest.fixture
 def case(source):
-    def make(expression, origin=Origin.GENERATED):
-        return Case("case", source(f"CALLS = ['grad']\ndef fn(x): return {expression}"), origin)
+    def make(expression, is_file=False):
+        text = source(f"CALLS = ['grad']\ndef fn(x): return {expression}")
+        return FileCase("case", text) if is_file else GeneratedCase("case", text, "")
 
     return make
 
@@ -41,7 +41,7 @@ def test_a_warning_that_a_reused_worker_has_spent_is_still_heard(engine, case):
 
 
 def test_an_error_of_a_file_has_its_frame_and_graph(engine, case):
-    outcome = engine.evaluate(case("x.log()", Origin.USER), TARGET)
+    outcome = engine.evaluate(case("x.log()", is_file=True), TARGET)
     (error,), (graph,) = outcome.remarks.errors, outcome.remarks.graphs
     assert error.message == outcome.mismatches[0].actual
     assert error.frame.startswith("talkative.py:")
@@ -53,7 +53,7 @@ def test_an_error_of_a_file_has_its_frame_and_graph(engine, case):
 def test_a_setting_is_off_only_for_the_case_that_asks(engine, case):
     assert CSE in engine.pool.readiness(TARGET).settings
     wrong = case("x.abs()")
-    assert engine.evaluate(replace(wrong, turned_off=(CSE,)), TARGET).status is Status.AGREE
+    assert engine.run(Compare(wrong, (CSE,)), TARGET).status is Status.AGREE
     assert engine.evaluate(wrong, TARGET).status is Status.MISMATCH
 
 
@@ -62,3 +62,9 @@ def test_only_the_breaks_that_the_program_did_not_ask_for_are_counted(engine, ca
     forced = case("(print(end=''), x.abs())[1]")
     breaks = [engine.evaluate_fresh(c, TARGET).remarks.graph_breaks for c in (asked, forced)]
     assert breaks[0] == 0 < breaks[1]
+
+
+def test_an_error_has_the_same_origin_whatever_the_program(engine, case):
+    target = TARGET._replace(runner="compile:planted:exception")
+    found = [engine.evaluate(case(text), target).mismatches[0] for text in ("x.t()", "x.cos().t()")]
+    assert {each.origin for each in found} == {"planted.py in fail_on_views: t"}

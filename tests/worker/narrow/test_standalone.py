@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gradharness.core.case import Case, FileCase, Origin
+from gradharness.core.case import FileCase
 from gradharness.core.options import Options
 from gradharness.worker.narrow.standalone import standalone
 
@@ -55,9 +55,7 @@ def test_a_module_is_written_with_only_the_code_that_it_runs():
 
 def test_a_closure_and_large_inputs_keep_their_forms():
     embedding = nn.Embedding(10, 4).requires_grad_(False).double()
-    case = Case(
-        "alone", written(lambda t: embedding(t), torch.randint(10, (6, 5))), Origin.USER
-    ).load()
+    case = FileCase("alone", written(lambda t: embedding(t), torch.randint(10, (6, 5)))).load()
     out = case.fn(*case.make_inputs())
     assert (out.shape, out.dtype, out.requires_grad) == ((6, 5, 4), torch.float64, False)
 
