@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from gradharness.core.case import Case, GeneratedCase, VariedCase
 from gradharness.core.finding import Finding, State
-from gradharness.core.result import COMPARED
+from gradharness.core.result import COMPARED, Symptom
 from gradharness.grammar.constructs import CONTEXTS
 from gradharness.store.known import Entry, Match
 from gradharness.store.run import Run
@@ -59,19 +59,27 @@ def by_setting(finding: Finding, entries: Iterable[Entry], run: Run) -> Entry | 
 
 
 def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> list[Entry]:
-    """The entries that this run put to the test, and that matched nothing."""
-    compared = [key for key, result in run.results.items() if result.outcome.status in COMPARED]
+    """The entries that this run put to the test, and whose fault it did not see."""
+    compared = [result for result in run.results.values() if result.outcome.status in COMPARED]
 
-    def tested(entry: Entry) -> bool:
-        patterns = {match.example or match.case or "*" for match in entry.match}
-        return any(
-            target.runner == entry.runner
-            and any(fnmatchcase(case, pattern) for pattern in patterns)
-            and applies(entry, target.runner, run.targets[target].versions)
-            for case, target in compared
+    def is_stale(entry: Entry) -> bool:
+        tested = [
+            (match, result)
+            for result in compared
+            if result.target.runner == entry.runner
+            for match in entry.match
+            if fnmatchcase(result.case, match.example or match.case or "*")
+            and applies(entry, entry.runner, run.targets[result.target].versions)
+        ]
+        # Its example may be grouped under a finding that another entry labels.
+        is_shown = any(
+            match.example and _starts_with(found.symptom, match.symptom)
+            for match, result in tested
+            for found in result.outcome.mismatches
         )
+        return bool(tested) and not is_shown
 
-    return [e for e in entries if not any(_covers(e, f, run) for f in findings) and tested(e)]
+    return [e for e in entries if not any(_covers(e, f, run) for f in findings) and is_stale(e)]
 
 
 def applies(entry: Entry, runner: str, versions: Mapping[str, str]) -> bool:
@@ -106,7 +114,11 @@ def _has_symptom(match: Match, finding: Finding) -> bool:
         return False
     if not finding.mismatch.origin.startswith(match.origin):
         return False
-    return not match.symptom or f"{finding.symptom}:".startswith(f"{match.symptom}:")
+    return _starts_with(finding.symptom, match.symptom)
+
+
+def _starts_with(symptom: Symptom, start: str) -> bool:
+    return not start or f"{symptom}:".startswith(f"{start}:")
 
 
 def _ids(witness: Case) -> list[str]:

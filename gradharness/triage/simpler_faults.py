@@ -22,12 +22,10 @@ from gradharness.worker.compare.aspects import ASPECTS, kind_of
 
 def nearby(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
     """In the same program or one that is an edit away. The aspects say what explains what."""
-    # A base compiler can show it too, but in another place or as another error.
+    # A base compiler can show it too, but in another place.
     for base in ladder(witness.target)[:-1]:
         found = faults_in(evaluate, replace(witness, target=base))
-        yield from (
-            f for f in found if f.symptom == witness.symptom or (f.origin and witness.origin)
-        )
+        yield from (f for f in found if (f.symptom, f.origin) == (witness.symptom, witness.origin))
         yield from () if witness.origin else _explaining(witness, found, upstream=False)
     if witness.origin or not witness.minimal:
         return

@@ -123,6 +123,10 @@ def origin(error: BaseException, runner: str) -> str:
     frame, as those of all operators do.
     """
     *_, cause = failure.chain(error)
+    # `raise ... from None` hides what it wraps. Dynamo does that to every error of a fake op.
+    hidden = cause.__context__ if cause.__suppress_context__ else None
+    if hidden and (inner := origin(hidden, runner)):
+        return inner
     if (frame := _innermost(cause, runner)) is None:
         return ""
     text = failure.text_of(cause).partition(": ")[2].partition("\n")[0]

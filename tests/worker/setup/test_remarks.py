@@ -1,10 +1,12 @@
 """What a compiler says besides its results, as a real worker hears it."""
 
 import pytest
+import torch
 
 from gradharness.core.case import FileCase, GeneratedCase
 from gradharness.core.result import Status, Target
 from gradharness.core.task import Compare
+from gradharness.worker.setup import remarks
 
 TARGET = Target("compile:talkative:backend", "cpu", "here")
 CSE = "torch._functorch.config.cse"
@@ -68,3 +70,13 @@ def test_an_error_has_the_same_origin_whatever_the_program(engine, case):
     target = TARGET._replace(runner="compile:planted:exception")
     found = [engine.evaluate(case(text), target).mismatches[0] for text in ("x.t()", "x.cos().t()")]
     assert {each.origin for each in found} == {"planted.py in fail_on_views: t"}
+
+
+def test_two_errors_that_dynamo_wraps_alike_have_two_origins():
+    def origin_of(fn):
+        torch.compiler.reset()
+        with pytest.raises(RuntimeError) as raised:
+            torch.compile(fn, backend="eager", fullgraph=True)(torch.ones(2, 2))
+        return remarks.origin(raised.value, "dynamo")
+
+    assert origin_of(lambda x: x + torch.ones(5)) != origin_of(lambda x: x @ torch.ones(5, 5))
