@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gradharness.core.case import VariedCase
 from gradharness.core.finding import Diagnosis, Known, Label, Severity, State
 from gradharness.core.result import Outcome, Status
 from gradharness.grammar.constructs import CONTEXTS, PAIRED
@@ -94,7 +95,7 @@ def test_the_page_shows_which_pairs_were_compared(show, make_run):
 
 def test_every_case_is_in_the_heat_map(show, make_run, user_case):
     placed = to_case(Program((Block("no_grad", (Step("mul"),)),)))
-    varied = replace(user_case("gen/model~1"), variation="around")
+    varied = VariedCase("gen/model~1", "fn = abs\n", file="model")
     cases = [placed, to_case(Program((Step("mul"),))), user_case("model"), varied]
     page, reached = show(make_run([], cases, runners=("export",))), []
     for cell in page.locator("#positions a").all():

@@ -7,13 +7,10 @@ import pytest
 
 BACKEND = "compile:planted:several"
 FIVE = ["ignore_no_grad", "drop_update", "shift_sums", "clone_inference_results", "fail_on_views"]
-SYMPTOMS = {
-    "requires_grad:gained",
-    "mutation:wrong",
-    "value:wrong",
-    "is_inference:lost",
-    "exception:raises:KeyError",
-}
+GAINED = "`x * 2` under `no_grad` makes a result require grad"
+ORDINARY = "`x * 2` under `inference_mode` returns a non-inference tensor"
+RAISES = "`x.t()` raises `KeyError`"
+TITLES = {GAINED, ORDINARY, RAISES, "`add_()` gives wrong values", "`x + x` gives wrong values"}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +20,7 @@ def planted(cli, tmp_path_factory):
         done = cli(
             folder, "run", "--runner", BACKEND, *arguments, PLANTED=" ".join(faults), **environ
         )
-        findings = done.table("findings").set_index("symptom")
+        findings = done.table("findings").set_index("title")
         # The suite also meets a real fault of dynamo's, which is blamed on dynamo.
         assert set(findings["runner"]) <= {BACKEND, "dynamo"}
         done.findings = findings[findings["runner"] == BACKEND]
@@ -53,27 +50,18 @@ def edited(baseline, tmp_path, edit):
 
 def test_five_faults_give_five_findings(five):
     assert five.code == 1
-    assert sorted(five.findings.index) == sorted(SYMPTOMS)
+    assert sorted(five.findings.index) == sorted(TITLES)
     assert set(five.findings["state"]) == {"new"}
-    assert set(five.findings.query("grad_related").index) == {
-        "requires_grad:gained",
-        "is_inference:lost",
-        "mutation:wrong",
-    }
+    assert set(five.findings.query("grad_related").index) == {GAINED, ORDINARY}
     assert set(five.table("mismatches")["finding"]) == set(five.table("findings")["finding"])
 
 
-def test_a_title_is_in_plain_words(five):
-    title = five.findings.loc["requires_grad:gained", "title"]
-    assert title == "`x * 2` under `no_grad` makes a result require grad"
-
-
-@pytest.mark.parametrize("symptom", sorted(SYMPTOMS))
+@pytest.mark.parametrize("title", sorted(TITLES))
 @pytest.mark.slow
-def test_a_repro_fails_exactly_while_its_fault_is_there(five, run_repro, symptom):
-    script = five.folder / five.findings.loc[symptom, "repro"]
+def test_a_repro_fails_exactly_while_its_fault_is_there(five, run_repro, title):
+    script = five.folder / five.findings.loc[title, "repro"]
     assert script.read_text() in script.with_suffix(".md").read_text()
-    assert five.findings.loc[symptom, "repro_confirmed"] == "yes"
+    assert five.findings.loc[title, "repro_confirmed"] == "yes"
     assert run_repro(script, plugins=True, PLANTED="") == 0
 
 
@@ -111,7 +99,7 @@ def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline
     run = planted(FIVE[:4], "--baseline", edited(baseline, tmp_path, age), "--shard=1/3")
     assert run.code == 0
     states = run.findings["state"].to_dict()
-    assert states == dict.fromkeys(SYMPTOMS, "accepted") | {"exception:raises:KeyError": "fixed"}
+    assert states == dict.fromkeys(TITLES, "accepted") | {RAISES: "fixed"}
 
 
 def test_a_refused_witness_is_lost_coverage_and_not_fixed(planted, baseline):
@@ -145,6 +133,6 @@ def test_a_mismatch_that_needs_a_worn_worker_is_flaky_and_no_finding(cli, tmp_pa
 
 @pytest.mark.slow
 def test_a_backend_that_drops_the_switches_that_turn_grad_on_is_at_most_two_findings(planted):
-    found = planted(["ignore_on"], "--shard=1/2").findings.index
+    found = list(planted(["ignore_on"], "--shard=1/2").findings["symptom"])
     assert "requires_grad:lost" in found
     assert len(found) <= 2

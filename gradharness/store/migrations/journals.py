@@ -25,7 +25,10 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
     """Takes each JSON object of a line."""
     if "origin" in fields and "source" in fields:
         return _case(fields)
-    if "pinned" in fields and "calls" in fields:
+    if fields.get("witness", {}).get("kind") == "live":
+        # Format 2 did not say how `make_inputs` returns the inputs, and `check` has one way.
+        fields["outcome"]["replay"].setdefault("namespace", True)
+    elif "pinned" in fields and "calls" in fields:
         fields["draws"] = "pinned" if fields.pop("pinned") else "own"
     elif "watched" in fields and "mismatches" in fields:
         calls = [call["ambient"] for call in fields["calls"]]
