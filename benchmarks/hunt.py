@@ -27,7 +27,6 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("python", help="that of the torch to hunt on")
     parser.add_argument("--core-hours", type=float, default=4, help="in all; 0 only reports")
     parser.add_argument("--out", type=Path, default=Path("reports/hunt"))
-    parser.add_argument("--baseline", type=Path, default=Path("reports/baseline.json"))
     options, rest = parser.parse_known_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
     (ledger := options.out / _LEDGER).touch()
@@ -43,7 +42,7 @@ def main(arguments: list[str]) -> None:
             if not journal.read(out).is_triaged:
                 break
     runs = [journal.read(path.parent) for path in sorted(options.out.glob("*/journal.jsonl"))]
-    _report(runs, _hours(ledger), Expectations.load(options.baseline, []))
+    _report(runs, _hours(ledger), Expectations.load(None, []))
 
 
 def _shards() -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -62,18 +61,10 @@ def _hours(ledger: Path) -> float:
 
 
 def _report(runs: list[Run], hours: float, expected: Expectations) -> None:
-    """A cause is a known entry, and is new if no finding of the baseline has that entry."""
-    assert expected.baseline is not None
+    """A cause is a known entry. A finding that has none is yet to be read."""
     programs = {run.cases[case].digest for run in runs for case, _ in run.results}
     statuses = Counter(str(r.outcome.status) for run in runs for r in run.results.values())
     print(f"  {len(programs):,} programs and {statuses.total():,} results: {dict(statuses)}")
-    old = {
-        entry.name
-        for entry in expected.entries
-        for finding in expected.baseline.findings
-        if entry.runner == finding.target.runner
-        and any(labels.holds_as_accepted(match, finding) for match in entry.match)
-    }
     findings: dict[str, Finding] = {
         finding.id: labels.labelled(finding, expected.entries, run)
         for run in runs
@@ -82,7 +73,6 @@ def _report(runs: list[Run], hours: float, expected: Expectations) -> None:
     unread = [finding for finding in findings.values() if finding.known.label is Label.UNKNOWN]
     causes = {f.known.name for f in findings.values() if f.known.label is not Label.UNKNOWN}
     print(f"  {hours:.2f} core-hours, {len(findings)} findings, {len(causes)} causes")
-    print(f"  outside the baseline: {len(causes - old)} causes")
     print(f"  internal: {statuses[str(Status.INTERNAL)]}; findings with no entry: {len(unread)}")
     for finding in unread:
         print(f"    {finding.id} {finding.heading}")

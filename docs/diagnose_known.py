@@ -20,7 +20,7 @@ from gradharness.core.finding import Diagnosis, Finding, Label, Severity
 from gradharness.core.request import Request, Resources
 from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine
-from gradharness.store import baseline, known
+from gradharness.store import baseline_file, known
 from gradharness.triage import labels
 from gradharness.triage.causes import Causes
 from gradharness.triage.diagnose import as_heard, diagnose
@@ -48,7 +48,7 @@ def witnesses(engine: Engine, case: Case, target: Target) -> Iterator[Case]:
 
 def accepted(match: known.Match, target: Target) -> Iterator[Case]:
     """The baseline's witnesses, for an example whose fault shows only in a program near it."""
-    for finding in baseline.load(BASELINE).findings if match.trigger else ():
+    for finding in baseline_file.load(BASELINE).findings if match.trigger else ():
         if finding.target.runner == target.runner and set(match.trigger) <= set(finding.trigger):
             yield finding.witness
 

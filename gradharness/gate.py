@@ -35,22 +35,24 @@ def judge(
         return None
     # Of two lines for one site, as in a file that was edited, the first holds.
     accepted = {each.site: each for each in reversed(baseline.results[case.lasting_id, held_to])}
-    has_sizes = held_to.device == result.target.device
     found = differences(result.outcome)
-    worse = (_how_worse(now, accepted.get(now.site), has_sizes) for now in found)
+    worse = (_how_worse(now, accepted.get(now.site), result.target, held_to) for now in found)
     return Judgement(held_to, tuple(worse))
 
 
-def _how_worse(now: Differed, before: Differed | None, has_sizes: bool) -> str:
+def _how_worse(now: Differed, before: Differed | None, target: Target, held_to: Target) -> str:
     what = f"{now.symptom} in {now.where}" if now.where else now.symptom
     what += f" in call {now.call}" if isinstance(now.call, int) else f" under {now.call}"
     if before is None:
         return f"the baseline has no {what}"
+    # Another version of torch may raise the same error elsewhere, or in other words.
+    if target == held_to and before.origin not in ("", now.origin):
+        return f"{what} is another error than the baseline's, from {before.origin}"
     if before.error is None or now.error is None:  # no numbers, or from an earlier release's run
         return ""
     if now.not_finite > before.not_finite:
         return f"{what} has values that are newly not finite"
-    if has_sizes and now.error > MOST_GROWTH * before.error:
+    if target.device == held_to.device and now.error > MOST_GROWTH * before.error:
         return f"the error of {what} is {now.error:.2g}, and the baseline's is {before.error:.2g}"
     return ""
 

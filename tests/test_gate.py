@@ -118,6 +118,41 @@ def test_a_fault_that_shares_a_statement_with_another_is_found(made_up_run):
     assert sorted("detach" in trigger for trigger in triggers) == [False, True]
 
 
+RAISES = Mismatch(0, "grad", "exception", "raises:KeyError", "call", "", "", origin="a.py in f")
+ELSEWHERE = replace(RAISES, origin="b.py in g")
+
+
+@pytest.mark.parametrize(("env", "state"), [("env", "regression"), ("newer", "spreading")])
+def test_an_accepted_error_does_not_accept_another(made_up_run, accept, env, state):
+    accepted = accept(made_up_run([SINE], ["export"], giving(RAISES)))
+    run = made_up_run([SINE], ["export"], giving(ELSEWHERE), accepted, spread=True, env=env)
+    assert verdict(run) == ([state], int(state == "regression"))
+    assert not run.review.reproduced
+
+
+def test_an_accepted_error_does_not_hide_a_later_one_in_a_drawn_program(made_up_run, accept):
+    def outcome(case, runner, fresh):
+        first = giving(RAISES) if "sin" in case.id else giving(ELSEWHERE, where="view")
+        return first(case, runner, fresh)
+
+    drawn = to_case(Program((SIN, Step("view")), calls=("grad",)))
+    run = made_up_run(
+        [drawn], ["export"], outcome, accept(made_up_run([SINE], ["export"], outcome))
+    )
+    assert verdict(run) == (["accepted", "new"], 1)
+
+
+def test_a_case_that_fails_twice_in_two_ways_is_not_flaky(made_up_run, accept, user_case):
+    def outcome(case, runner, fresh):
+        return giving(RAISES if fresh else WRONG, where="")(case, runner, fresh)
+
+    case = user_case("model")
+    run = made_up_run(
+        [case], ["export"], outcome, accept(made_up_run([case], ["export"], giving()))
+    )
+    assert verdict(run) == (["regression"], 1)
+
+
 def test_a_new_fault_in_a_drawn_program_is_not_taken_for_an_accepted_one(made_up_run, accept):
     """Its statements are like the accepted fault's, and it has the same symptom."""
     wrong = replace(WRONG, aspect="value", where="output")
@@ -198,7 +233,7 @@ def test_each_difference_is_one_line_of_the_file(made_up_run, accept, tmp_path):
     (line,) = (
         each for each in (tmp_path / "baseline.json").read_text().split("\n") if "0.012" in each
     )
-    differed = [0, "gradient:wrong", "bias", 0.012, 0, [[run.findings[0].id, "export"]]]
+    differed = [0, "gradient:wrong", "bias", 0.012, 0, [[run.findings[0].id, "export"]], ""]
     assert json.loads(line) == [SINE.id, "export", "cpu", "env", differed]
 
 

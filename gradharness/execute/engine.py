@@ -141,11 +141,13 @@ class Engine:
 
 
 def repeated(first: Outcome, again: Outcome) -> Outcome:
-    """The first outcome, with only the mismatches that the second run showed too."""
+    """The first outcome with only the mismatches that the second run showed too, if it has any."""
     sites = {mismatch.site for mismatch in again.mismatches}
     steady = tuple(mismatch for mismatch in first.mismatches if mismatch.site in sites)
     if steady and first.status is again.status:
         return replace(first, mismatches=steady)
+    if again.mismatches:  # it failed twice, though not alike, so it cannot pass as flaky
+        return again
     then = f"then, in a fresh process, {again.status} ({again.detail})"
     detail = f"first {first.status} ({first.detail}); {then}"
     return replace(first, status=Status.FLAKY, detail=detail, mismatches=())

@@ -1,5 +1,6 @@
 """The function `run` of a repro: one side's calls, eager or compiled, and what it then reads."""
 
+import ast
 import re
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -70,9 +71,7 @@ class RunFunction:
             body = under(f"{self._fill(around)} if compiled else contextlib.nullcontext()", body)
         if self._result != "None":
             body.append(f"return {self._result}")
-        text = "\n".join(["def run(compiled):", *indent(body)])
-        is_read = re.search(r"\boutput\b(?! = )", text)
-        return text if is_read else re.sub(r"(?m)^( +)output = ", r"\1", text)
+        return _without_unread_names("\n".join(["def run(compiled):", *indent(body)]))
 
     @property
     def _result(self) -> str:
@@ -269,6 +268,15 @@ class RunFunction:
 
 def under(header: str, lines: list[str], keyword: str = "with") -> list[str]:
     return [f"{keyword} {header}:", *indent(lines)] if header else lines
+
+
+def _without_unread_names(function: str) -> str:
+    """The lines keep a call's result and the built object, which not every symptom reads."""
+    names = (node for node in ast.walk(ast.parse(function)) if isinstance(node, ast.Name))
+    read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    for name in {"output", "built"} - read:
+        function = re.sub(rf"(?<=[ (]){name} :?= ", "", function)
+    return function
 
 
 def _as_tuple(items: str) -> str:

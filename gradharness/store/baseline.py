@@ -30,6 +30,8 @@ class Differed(NamedTuple):
     not_finite: int
     # Each with the runner at fault, and the main one first. They only explain it.
     findings: tuple[tuple[str, str], ...] = ()
+    # Where the compiler raised an error. Format 2 has none.
+    origin: str = ""
 
     @property
     def site(self) -> tuple[int | str, str, str]:
@@ -69,7 +71,10 @@ def differences(outcome: Outcome) -> list[Differed]:
     """One for each mismatch."""
     states = outcome.call_states
     return [
-        Differed(states.get(m.call, m.call), str(m.symptom), m.where, m.error, m.not_finite)
+        Differed(
+            *(states.get(m.call, m.call), str(m.symptom), m.where, m.error, m.not_finite),
+            origin=m.origin,
+        )
         for m in outcome.mismatches
     ]
 

@@ -49,12 +49,22 @@ class Causes:
 
     def of_program(self, witness: Witness) -> list[Witness]:
         if witness.origin:
-            # Its id is known without reducing it, so only the smallest such case is reduced, later.
-            lower = next(simpler_faults.nearby(self._evaluate, witness), None)
-            return self.of_program(lower) if lower else [witness]
+            return self._of_error(witness)
         witness = reduce(self._evaluate, witness, [program.plain_operator])  # by look-ups
         parts = separate(self._evaluate, witness)
         return list(dict.fromkeys(self._root(up_to_its_call(self._evaluate, p)) for p in parts))
+
+    def _of_error(self, witness: Witness) -> list[Witness]:
+        """Its id is known without reducing it, so only the smallest such case is reduced, later."""
+        if lower := next(simpler_faults.nearby(self._evaluate, witness), None):
+            return self.of_program(lower)
+        # The first error ends the compile, so another part of the program may have its own.
+        by_origin = {witness.origin: [witness]}
+        for part in separate(self._evaluate, replace(witness, origin="")):
+            found = part.shown_in(self._evaluate(part.case, part.target))
+            if found and found.origin not in by_origin:
+                by_origin[found.origin] = self.of_program(replace(part, origin=found.origin))
+        return [each for faults in by_origin.values() for each in faults]
 
     def _root_of(self, witness: Witness) -> Witness:
         found = self._deepest(witness)
@@ -82,6 +92,8 @@ class Causes:
         # A fault that needs neither the edit nor this history is not blamed on them.
         for plainer in (*variations.unvaried(case), *histories.plainer(case)):
             outcome = self._evaluate(plainer, target)
+            if witness.origin and all(witness.origin != m.origin for m in outcome.mismatches):
+                continue
             shown = [found.symptom for found in outcome.mismatches]
             causes = () if is_varied else symptoms.causes(witness.symptom, shown, upstream=True)
             if same := next((each for each in (witness.symptom, *causes) if each in shown), None):

@@ -1,7 +1,7 @@
 """Whether a fault is still there, from another run of its witness."""
 
 from gradharness.core.finding import Finding
-from gradharness.core.result import COMPARED, END_OF_HISTORY, Outcome, Word
+from gradharness.core.result import COMPARED, END_OF_HISTORY, Mismatch, Outcome, Word
 from gradharness.worker.compare.aspects import ASPECTS
 
 
@@ -14,14 +14,20 @@ class Fate(Word):
 
 def fate(finding: Finding, outcome: Outcome) -> Fate:
     """A witness may have a second fault, which neither hides the first one's fix nor is one."""
-    symptoms = {mismatch.symptom for mismatch in outcome.mismatches}
-    if finding.symptom in symptoms:
+    if shown_again(finding, outcome):
         return Fate.PRESENT
     if not finding.has_repro:  # its witness has never been seen to show it
         return Fate.UNTESTED
-    if symptoms - {mismatch.symptom for mismatch in finding.outcome.mismatches}:
+    others = {mismatch.symptom for mismatch in finding.outcome.mismatches} - {finding.symptom}
+    if any(mismatch.symptom not in others for mismatch in outcome.mismatches):
         return Fate.CHANGED
     return Fate.FIXED if _would_have_shown(finding, outcome) else Fate.UNTESTED
+
+
+def shown_again(finding: Finding, outcome: Outcome) -> list[Mismatch]:
+    """The mismatches with its symptom; for an error, only those that were raised where it was."""
+    alike = (mismatch for mismatch in outcome.mismatches if mismatch.symptom == finding.symptom)
+    return [mismatch for mismatch in alike if finding.mismatch.origin in ("", mismatch.origin)]
 
 
 def judged_calls(outcome: Outcome) -> set[int]:

@@ -108,8 +108,10 @@ def _holds(match: Match, finding: Finding) -> bool:
 
 
 def _has_symptom(match: Match, finding: Finding) -> bool:
-    # Up to id scheme 4, an error's id too came from its trigger.
-    ids = "", finding.id, finding_id(finding.target.runner, finding.symptom, finding.trigger)
+    ids = ["", finding.id]
+    if finding.mismatch.origin and isinstance(finding.witness, GeneratedCase):
+        # Up to id scheme 4, an error's id too came from its trigger.
+        ids.append(finding_id(finding.target.runner, finding.symptom, finding.trigger))
     if match.finding not in ids or match.message not in finding.mismatch.actual:
         return False
     if not finding.mismatch.origin.startswith(match.origin):

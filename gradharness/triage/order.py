@@ -34,7 +34,7 @@ def _of_file(file: File) -> Key:
 
 
 def _of_program(program: Program) -> Key:
-    """Each part outranks the later ones, so a pass may trade one for those."""
+    """Compared in order, so a pass that improves one field may make the later ones worse."""
     if not (every := list(nodes(program.body))):
         return (sys.maxsize,)  # it is no program
     steps = [node for node in every if isinstance(node, Step)]

@@ -27,7 +27,7 @@ from gradharness.store.run import Review, Run
 from gradharness.store.versions import has_fix
 from gradharness.triage import labels
 from gradharness.triage.causes import Causes
-from gradharness.triage.fate import Fate, fate
+from gradharness.triage.fate import Fate, fate, shown_again
 from gradharness.triage.identity import ID_SCHEME, id_of
 from gradharness.triage.ladder import ladder
 
@@ -85,9 +85,13 @@ def against_baseline(
         name = labels.labelled(finding, built_in, run).known.name
         return (name, finding.target) if name else None
 
+    # An earlier scheme gave one id to some that a built-in entry now joins. That says nothing of a
+    # fault which shows only in cases that the baseline never ran.
     joined: dict[object, set[tuple[str, Target]]] = defaultdict(set)
+    ran = {(case, target.runner) for case, target in baseline.coverage}
     for finding in () if ids_hold else findings:
-        if entry := entry_of(finding):
+        was_run = any((member.case, member.runner) in ran for member in finding.members)
+        if was_run and (entry := entry_of(finding)):
             joined[entry].add((finding.id, finding.target))
 
     def rerun(old: Finding) -> Outcome:
@@ -102,7 +106,6 @@ def against_baseline(
         for mismatch, witnesses in zip(outcome.mismatches, behind, strict=True):
             if mismatch.symptom == old.symptom:
                 found |= {(id_of(witness), witness.target) for witness in witnesses}
-                # An earlier scheme gave one id to what a built-in entry now joins.
                 found |= joined.get(entry_of(replace(old, mismatch=mismatch)), set())
         return found
 
@@ -211,5 +214,5 @@ def _instead(outcome: Outcome) -> str:
 
 def _shown_again(old: Finding) -> Mismatch | None:
     """A witness that differs in some other way is no proof that the accepted fault is there."""
-    alike = [mismatch for mismatch in old.outcome.mismatches if mismatch.symptom == old.symptom]
+    alike = shown_again(old, old.outcome)
     return min(alike, key=lambda mismatch: mismatch.site != old.mismatch.site, default=None)

@@ -80,7 +80,7 @@ def run_with(made_up_run):
 def test_a_fault_that_a_plain_program_shows_is_its_finding_and_lists_them(run_with, tmp_path):
     def merges_equal_ops(program):
         ops = [step.op for step in steps(program.body)]
-        in_block = getattr(program.body[0], "context", "") == "no_grad"
+        in_block = ops and getattr(program.body[0], "context", "") == "no_grad"
         return in_block and ops == ops[:1] * 2 and ("requires_grad", "lost", "False")
 
     run = run_with(merges_equal_ops)

@@ -13,6 +13,7 @@ from gradharness.core.finding import Change
 from gradharness.report.write import write_reports
 from gradharness.store import baseline, baseline_file, journal, known
 from gradharness.store import folder as folders
+from gradharness.store.migrations.journals import upgrade
 
 FOLDERS = sorted((Path(__file__).parents[1] / "stored").iterdir())
 
@@ -38,6 +39,17 @@ def test_a_whole_folder_of_an_earlier_release_opens_and_merges(cli, tmp_path):
         then, now = (pd.read_csv(at / f"{name}.csv") for at in (stored, tmp_path / "again"))
         pd.testing.assert_frame_equal(now[then.columns], then)
         assert len(getattr(gradharness.load(stored), name)) == len(then) > 0
+
+
+def test_a_stored_check_folder_gives_a_baseline_that_opens(tmp_path):
+    made = baseline.from_run(journal.read(FOLDERS[1] / "check"))
+    baseline_file.write(made, tmp_path / "baseline.json")
+    assert baseline_file.load(tmp_path / "baseline.json").results == made.results
+
+
+def test_the_names_of_cases_are_not_taken_for_an_earlier_formats_fields():
+    positions = dict.fromkeys(["witness", "origin", "source", "pinned", "calls"], 0)
+    assert upgrade(dict(positions)) == positions
 
 
 def test_a_workaround_of_format_2_is_still_tried(tmp_path):

@@ -23,18 +23,21 @@ _INNER_NAME = re.compile(r"from gradharness\.(live\b|worker import runners, stat
 
 def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
     """Takes each JSON object of a line."""
-    if "origin" in fields and "source" in fields:
-        return _case(fields)
-    if fields.get("witness", {}).get("kind") == "live":
-        # Format 2 did not say how `make_inputs` returns the inputs, and `check` has one way.
-        fields["outcome"]["replay"].setdefault("namespace", True)
-    elif "pinned" in fields and "calls" in fields:
-        fields["draws"] = "pinned" if fields.pop("pinned") else "own"
-    elif "watched" in fields and "mismatches" in fields:
-        calls = [call["ambient"] for call in fields["calls"]]
-        fields["uncompared"] = [n for n in fields["detail"].split("; ") if "not compared" in n]
-        outputs = fields.pop("outputs") or None
-        fields["replay"] = {"calls": calls, "modules": fields.pop("watched"), "outputs": outputs}
+    # By their values too, since some objects have the names of a user's cases as their keys.
+    match fields:
+        case {"origin": str(), "source": str()}:
+            return _case(fields)
+        case {"witness": {"kind": "live"}, "outcome": {"replay": dict(replay)}}:
+            # Format 2 did not say how `make_inputs` returns the inputs, and `check` has one way.
+            replay.setdefault("namespace", True)
+        case {"pinned": bool(), "calls": list()}:
+            fields["draws"] = "pinned" if fields.pop("pinned") else "own"
+        case {"watched": list(), "mismatches": list()}:
+            calls = [call["ambient"] for call in fields["calls"]]
+            fields["uncompared"] = [n for n in fields["detail"].split("; ") if "not compared" in n]
+            outputs = fields.pop("outputs") or None
+            modules = fields.pop("watched")
+            fields["replay"] = {"calls": calls, "modules": modules, "outputs": outputs}
     return fields
 
 

@@ -31,9 +31,9 @@ from gradharness.triage.passes.calls import drop_call, plain_mode
 
 
 def plain_operator(program: Program) -> Iterator[Program]:
-    """A plain statement for every call of an OpInfo operator, since they may need to be alike.
+    """Replaces all calls of an OpInfo operator together, since the fault may need them to be equal.
 
-    These proposals are the same for all operators, so after the first they are look-ups.
+    The proposals are the same for every operator, so their outcomes are usually cached.
     """
     if program.operator:
         yield from (with_op(program, "operator", op) for op in (MUL.op, *program.operator.plainer))
@@ -128,7 +128,7 @@ def lift_context(program: Program) -> Iterator[Program]:
 
 
 def repeat_call(program: Program) -> Iterator[Program]:
-    """Trades a node for a second call, which also gets a compiler past its first trace."""
+    """Drops a node and calls the program twice, which also gets a compiler past its first trace."""
     if len(program.calls) == 1:
         yield from drop_node(replace(program, calls=program.calls * 2))
 
@@ -148,7 +148,7 @@ def opposite_context(node: Node, rest: Body) -> Iterator[Body]:
         yield (replace(node, context=opposite.name), *rest)
 
 
-# These leave the calls as they are, so in an enumerated suite their proposals have been run.
+# These leave `Program.calls` alone, so an enumerated suite has already run most of their proposals.
 BODY_PASSES = (
     *(plain_operator, plain_options, drop_node, bypass_statement, as_function),
     *(plain_form, plain_context, plain_statement),
