@@ -49,12 +49,15 @@ class Case:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for cases that must behave alike, whatever their ids."""
-        text = "\0".join([self.source, self.path, *self._beyond_the_source()])
+        """Equal for cases that must behave alike, whatever their ids.
+
+        Journals hold it, and the suites sample by it, so it must not change for a stored case.
+        """
+        text = "\0".join([self.source, self.path, self._beyond_the_source()])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
-    def _beyond_the_source(self) -> tuple[str, ...]:
-        return ()
+    def _beyond_the_source(self) -> str:
+        return ""
 
     @property
     def lasting_id(self) -> str:
@@ -145,8 +148,8 @@ class SourceCase(Case):
     history: str = ""
     optional: bool = False
 
-    def _beyond_the_source(self) -> tuple[str, ...]:
-        return (self.dependencies,)
+    def _beyond_the_source(self) -> str:
+        return self.dependencies
 
     @property
     def is_written(self) -> bool:
@@ -166,8 +169,8 @@ class FileCase(SourceCase):
     # Why the file could not be read, in which case there is no source.
     defect: str = ""
 
-    def _beyond_the_source(self) -> tuple[str, ...]:
-        return self.dependencies, self.defect
+    def _beyond_the_source(self) -> str:
+        return self.defect + self.dependencies
 
     @property
     def comes_from_user(self) -> bool:
@@ -197,8 +200,8 @@ class LiveCase(SourceCase):
     # What of the original it lacks. With no source that is everything, and this says why.
     omitted: tuple[str, ...] = ()
 
-    def _beyond_the_source(self) -> tuple[str, ...]:
-        return self.dependencies, *self.omitted
+    def _beyond_the_source(self) -> str:
+        return "\0".join(["", *self.omitted]) + self.dependencies
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,8 @@ import pytest
 
 import gradharness
 from gradharness.core.finding import Change
+from gradharness.grammar.naming import program_of
+from gradharness.grammar.printer import to_case
 from gradharness.report.write import write_reports
 from gradharness.store import baseline, baseline_file, journal, known
 from gradharness.store import folder as folders
@@ -50,6 +52,11 @@ def test_a_stored_check_folder_gives_a_baseline_that_opens(tmp_path):
 def test_the_names_of_cases_are_not_taken_for_an_earlier_formats_fields():
     positions = dict.fromkeys(["witness", "origin", "source", "pinned", "calls"], 0)
     assert upgrade(dict(positions)) == positions
+
+
+def test_a_program_keeps_the_digest_by_which_an_earlier_journal_knows_it():
+    stored = {step.digest for step in journal.evaluations(FOLDERS[2])}
+    assert to_case(program_of("mul@grad")).digest in stored
 
 
 def test_a_workaround_of_format_2_is_still_tried(tmp_path):

@@ -156,7 +156,7 @@ ASPECTS.add(
                 "form",
                 "{subject} returns a wrong type or shape",
                 Reading(_FORM.format("$access")),
-                accounts_for=_WRONG_GRADIENT,
+                accounts_for=(*_WRONG_GRADIENT, "aliasing:lost"),
                 severity=Severity.HIGH,
             ),
             Kind(
