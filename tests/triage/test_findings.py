@@ -136,3 +136,19 @@ def test_a_backend_that_drops_the_switches_that_turn_grad_on_is_at_most_two_find
     found = list(planted(["ignore_on"], "--shard=1/2").findings["symptom"])
     assert "requires_grad:lost" in found
     assert len(found) <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "backend",
+    [
+        *("requires_grad", "is_inference", "observed_flag", "mode_after", "value", "gradient"),
+        *("flipped_gradient", "mutation", "exception", "process_state", "function_mode", "crash"),
+        *("layout", "loses_aliasing"),
+    ],
+)
+def test_one_planted_fault_is_at_most_two_findings(cli, tmp_path, backend):
+    runner = f"compile:planted:{backend}"
+    run = cli(tmp_path, "run", "--runner", runner, "--shard=1/3", "--jobs", 1)
+    titles = list(run.table("findings").query("runner == @runner")["title"])
+    assert 1 <= len(titles) <= 2, titles
