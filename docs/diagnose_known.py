@@ -61,7 +61,7 @@ def shown(engine: Engine, match: known.Match, case: Case, target: Target) -> Fin
                 f"{found.symptom}:".startswith(f"{match.symptom}:")
                 and match.message in found.actual
             ):
-                identity = "", "", target, found.symptom, ()
+                identity = "gh-0", "", target, found.symptom, ()
                 return Finding(*identity, Severity.LOW, False, witness, outcome, found)
     return None
 

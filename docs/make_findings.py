@@ -112,7 +112,7 @@ def as_finding(entry: known.Entry, match: known.Match) -> Finding:
     kind = kind or ASPECTS[aspect].kinds[0].pattern
     kind += ":" * kind.endswith("raises")  # of any type
     found, nothing = Mismatch(0, "grad", aspect, kind, "", "", ""), Outcome(Status.MISMATCH, "")
-    identity = "", "", Target(entry.runner, "cpu", ""), found.symptom, (), Severity.LOW, False
+    identity = "gh-0", "", Target(entry.runner, "cpu", ""), found.symptom, (), Severity.LOW, False
     witness = GeneratedCase("", "", "")
     return Finding(*identity, witness, nothing, found, known=entry.known, diagnosis=match.diagnosis)
 
