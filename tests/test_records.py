@@ -14,10 +14,11 @@ ROOT = Path(__file__).parent.parent
 CHECK = """
 import gradharness
 from gradharness.collect.cases import collect
+from gradharness.grammar.fuzz import draw_programs
 
 cases = {case.id: case for case in collect([], "standard", None, 0).cases}
 case = cases["gen/mul+no_grad(mul+roll)+add@grad2"]
-assert any("roll" in drawn.id for drawn in collect([], None, 150, 0).cases)
+assert "roll" in str(draw_programs(600, 0))
 gradharness.check(case, runners=["decomposed"], out="out")
 """
 

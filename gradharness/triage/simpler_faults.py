@@ -37,7 +37,8 @@ def nearby(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]:
         found = faults_in(evaluate, near)
         if near in parts:
             yield from (f for f in found if f.symptom == near.symptom and f.target != near.target)
-        yield from _explaining(witness, found, upstream=near in parts)
+        # In a history, what one call leaves behind comes before the next call.
+        yield from _explaining(witness, found, upstream=near in parts or near.program.has_history)
     yield from (other for other in _counterparts(witness) if other.holds(evaluate))
 
 
