@@ -91,7 +91,11 @@ def _counterparts(witness: Witness) -> Iterator[Witness]:
 
 
 def _explaining(witness: Witness, found: list[Witness], upstream: bool) -> Iterator[Witness]:
-    for cause in symptoms.causes(witness.symptom, (each.symptom for each in found), upstream):
+    present = [each.symptom for each in found]
+    causes = symptoms.causes(witness.symptom, present, upstream)
+    if isinstance(witness.code, Program) and witness.code.has_history:
+        causes.sort(key=present.index)  # what went wrong first
+    for cause in causes:
         yield from (each for each in found if each.symptom == cause and each != witness)
 
 
