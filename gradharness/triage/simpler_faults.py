@@ -10,8 +10,8 @@ from dataclasses import replace
 from gradharness.core import runner_names
 from gradharness.core.finding import Severity
 from gradharness.grammar import trigger
-from gradharness.grammar.constructs import used
-from gradharness.grammar.tree import MUL, Block, Program, contexts
+from gradharness.grammar.constructs import STATEMENTS, used
+from gradharness.grammar.tree import MUL, Block, Program, Step, contexts, steps
 from gradharness.triage import edits, symptoms
 from gradharness.triage.ladder import Evaluate, ladder
 from gradharness.triage.passes import program as passes
@@ -51,6 +51,8 @@ def of_its_constructs(evaluate: Evaluate, witness: Witness) -> Iterator[Witness]
         return
     program = witness.program
     alone = [Program((Block(c, (MUL,)),), calls=program.calls[-1:]) for c in contexts(program.body)]
+    basic = (step.op for step in steps(program.body) if STATEMENTS[step.op].basic)
+    alone += [Program((MUL, Step(op)), calls=("grad",)) for op in basic if op != MUL.op]
     alone += filter(None, (each.plainest() for each in used(program) if not each.basic))
     if program.has_history:
         alone.append(next(passes.without_history(program)))
