@@ -121,4 +121,7 @@ def test_eager_agrees_with_itself_on_every_case(environment):
     engine, env = environment
     target = Target("eager", "cpu", env)
     outcomes = {name: engine.evaluate(case, target) for name, case in SUITE.items()}
-    assert {name: o.detail for name, o in outcomes.items() if o.status != "agree"} == {}
+    # One returns zeros and the other a histogram's counts, in which no small fault could show.
+    blind = ("view_taken_before_data_assigned", "out_argument_resized")
+    others = {name: o.status for name, o in outcomes.items() if o.status != "agree"}
+    assert others == dict.fromkeys(blind, "inconclusive")

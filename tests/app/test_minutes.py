@@ -67,7 +67,7 @@ def test_a_run_that_was_cut_short_fails_by_what_ran_and_can_go_on(made_up_run):
 
 @pytest.mark.slow
 def test_the_command_stops_in_time_and_resumes(cli, tmp_path):
-    command = "run", "--fuzz=6", "--runner=eager"
+    command = "run", "--fuzz=6", "--seed=1", "--runner=eager"
     cut = cli(tmp_path, *command, "--minutes=0.0001")
     assert (cut.code, len(cut.table("results")), len(cut.table("not_run"))) == (0, 1, 5)
     noted = cli(tmp_path, "baseline", cut.folder, "--out=baseline.json")
