@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.collect import examples, histories, imports, operators, variations
+from gradharness.collect import examples, grown, histories, imports, operators, variations
 from gradharness.collect.case_source import words_in
-from gradharness.core import limits
+from gradharness.core import limits, runner_names
 from gradharness.core.case import Case, FileCase, VariedCase, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
@@ -38,7 +38,11 @@ def requested(request: Request) -> Suite:
         # Imported here because Hypothesis is slow to import and most runs do not need it.
         from gradharness.grammar.fuzz import draw_programs
 
-        cases += map(to_case, draw_programs(request.fuzz, request.seed))
+        from_tables = grown.cases(request.fuzz // 2, request.seed, request.pythons)
+        cases += map(to_case, draw_programs(request.fuzz - len(from_tables), request.seed))
+        cases += from_tables
+        runners = dict.fromkeys((c.id for c in from_tables), runner_names.defaults("operators"))
+        suite = replace(suite, only_for={**suite.only_for, **runners})
     if not files:  # in which an unknown name would have a row
         histories.refuse_unknown(request.histories)
     plain = (

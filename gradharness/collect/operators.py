@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -12,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gradharness.collect import interpreters
 from gradharness.core import limits
 from gradharness.core.case import AMBIENT_MODES, Case, FileCase
 from gradharness.core.errors import InputError
@@ -23,8 +22,6 @@ from gradharness.grammar.tree import SIN, Block, Operator, Program, Step
 # As `worker.process.opinfo` writes it.
 Listing = Mapping[str, Mapping[str, Any]]
 
-_START = Path(__file__).parents[1] / "worker" / "process" / "start.py"
-_CALL, _AGAIN = Step("operator"), Step("operator", "x")
 # Views have faults of their own, for which another operator's must not be taken.
 _VIEWS = ("view", "reshape", "chunk", "alias", "detach", "row", "expand")
 _OPS = ("sin", "matmul", "factory", "clone", "exp")
@@ -33,7 +30,7 @@ _OPS = ("sin", "matmul", "factory", "clone", "exp")
 def suite(pythons: Sequence[str]) -> Suite:
     """Of every operator that any of the interpreters has, as the first to have it calls it."""
     listings, problems = [], []
-    for python in dict.fromkeys(map(_executable, pythons or [sys.executable])):
+    for python in dict.fromkeys(map(interpreters.executable, pythons or [sys.executable])):
         try:
             listings.append(_listed_by(python))
         except InputError as error:
@@ -66,48 +63,26 @@ def from_listings(listings: Sequence[Listing]) -> Suite:
 def _placed(name: str, call: Mapping[str, Any]) -> Iterator[Program]:
     makes, plainer = call["makes"], _VIEWS if call["aliases"] else _OPS
     operator = Operator(name, call["code"], tuple(makes), tuple(makes.values()), plainer)
-    yield Program((_CALL,), calls=AMBIENT_MODES, operator=operator)
+    once, again = (Step("operator", operand, operator=operator) for operand in ("last", "x"))
+    yield Program((once,), calls=AMBIENT_MODES)
     if call["differentiable"]:
         # The same call on both sides of a switch, which a compiler must not take for one.
         switches = {"no_grad": "grad", "inference_mode": "grad", "enable_grad": "no_grad"}
         for context, mode in switches.items():
-            yield Program((Block(context, (_CALL,)), _AGAIN), calls=(mode,), operator=operator)
+            yield Program((Block(context, (once,)), again), calls=(mode,))
     if call["in_place"]:
         # As an optimizer updates a parameter, which is then used.
         update = replace(operator, name=f"{name}_", code=call["in_place"], plainer=("update",))
-        yield Program((Block("no_grad", (_CALL,)), SIN), calls=("grad",), operator=update)
-
-
-def _executable(argument: str) -> str:
-    """Of `[LABEL=]EXE`."""
-    paths = (os.path.expanduser(path) for path in (argument, argument.partition("=")[2]))
-    if found := next(filter(None, map(shutil.which, paths)), None):
-        return os.path.abspath(found)
-    raise InputError(
-        f"--python {argument}: that is not an executable file. "
-        "Name an environment's interpreter, such as .venv/bin/python."
-    )
+        yield Program((Block("no_grad", (replace(once, operator=update),)), SIN), calls=("grad",))
 
 
 def _listed_by(python: str) -> Listing:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gradharness")
-    environ = os.environ | {"PYTHONHASHSEED": "0", "CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "listing.json")
-        try:
-            done = subprocess.run(
-                [python, "-B", _START, "opinfo", answer, cache],
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=limits.STARTUP_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise InputError(str(error)) from error
+        ending = interpreters.run(python, "opinfo", answer, cache, timeout=limits.STARTUP_SECONDS)
         if not answer.exists():
-            last_line = done.stderr.strip().rpartition("\n")[2][:300]
-            raise InputError(f"it ended with status {done.returncode} ({last_line})")
+            raise InputError(ending)
         listing: Listing | str = json.loads(answer.read_bytes())
     if isinstance(listing, str):
         raise InputError(listing)

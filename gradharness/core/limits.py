@@ -62,6 +62,8 @@ DEFAULT_TIMEOUT_SECONDS = 300.0
 MODEL_TIMEOUT_SECONDS = 1800.0
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
+# For eager to grow one program of `--fuzz`.
+GROWING_SECONDS = 60
 REPRO_SECONDS = 120.0
 # Inputs and state, above which fewer runs are made to measure rounding.
 SAMPLED_ELEMENTS = 10_000_000

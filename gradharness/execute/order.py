@@ -10,7 +10,7 @@ from gradharness.collect import case_source
 from gradharness.core.case import Case, GeneratedCase
 from gradharness.grammar import trigger
 from gradharness.grammar.constructs import used
-from gradharness.grammar.tree import decode
+from gradharness.grammar.tree import decode, operators
 
 Item = TypeVar("Item")
 Pairs = frozenset[tuple[str, str]]
@@ -41,7 +41,7 @@ def pairs_of(case: Case) -> Pairs:
     if isinstance(case, GeneratedCase):
         program = decode(case.program)
         words = {construct.name for construct in used(program)}.union(trigger.of_program(program))
-        words.update([program.operator.name] if program.operator else ())
+        words.update(operator.name for operator in operators(program.body))
     else:
         words = case_source.words(case)
     return frozenset(itertools.combinations_with_replacement(sorted(words), 2))

@@ -7,18 +7,18 @@ from gradharness.grammar.constructs import CONTEXTS, ENCLOSURES, FORMS, OPERANDS
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
 from gradharness.grammar.constructs.operands import BY_AGE
 from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import BareCall, Block, Body, Operator, Scope, Step, steps
+from gradharness.grammar.tree import BareCall, Block, Body, Scope, Step, operators, steps
 from gradharness.grammar.writer import Writer
 
 
 class BodyWriter(Writer):
-    def __init__(self, body: Body, operator: Operator | None = None) -> None:
+    def __init__(self, body: Body) -> None:
         ages = (
-            max(OPERANDS[step.operand].age or 0, "{earlier}" in STATEMENTS[step.op].code)
+            max(OPERANDS[step.operand].age or 0, "{earlier}" in _code_of(step))
             for step in steps(body)
         )
         super().__init__(len(BY_AGE), oldest_read=max(ages, default=0))
-        self._operator = operator
+        self._inputs = {name for operator in operators(body) for name in operator.inputs}
 
     def require(self, construct: Construct) -> None:
         self.imports.update(construct.imports)
@@ -58,10 +58,8 @@ class BodyWriter(Writer):
 
     def _step(self, step: Step, is_last: bool) -> Code:
         statement = STATEMENTS[step.op]
-        code = statement.code
+        code = _code_of(step)
         names = {"a": self._operand(step.operand), "last": self.last, "earlier": self.recent[1]}
-        if self._operator:
-            code = code.replace("{operator}", self._operator.code)
         if code.startswith("raise ") and not is_last:
             code = f"if {{a}}.numel() > 1:\n    {code}"
         # Formatted while the new names are blank, so that only what it reads is left.
@@ -92,7 +90,11 @@ class BodyWriter(Writer):
         return operand if age is None else self.recent[age]
 
     def _names_in(self, code: str) -> list[str]:
-        known = {"self", *self.recent, *OPERANDS.names}
-        known.update(self._operator.inputs if self._operator else ())
+        known = {"self", *self.recent, *OPERANDS.names, *self._inputs}
         words = re.findall(r"(?<![.\w])\w+", code)
         return list(dict.fromkeys(word for word in words if word in known))
+
+
+def _code_of(step: Step) -> str:
+    code = STATEMENTS[step.op].code
+    return code.replace("{operator}", step.operator.code) if step.operator else code

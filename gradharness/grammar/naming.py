@@ -19,7 +19,17 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
-from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step
+from gradharness.grammar.tree import (
+    BareCall,
+    Block,
+    Body,
+    Node,
+    Program,
+    Scope,
+    Step,
+    encode,
+    operators,
+)
 
 _LONGEST_ID = 120
 _KINDS: dict[str, Registry[Any]] = {
@@ -32,8 +42,8 @@ _KINDS: dict[str, Registry[Any]] = {
 
 def case_id(program: Program) -> str:
     name = _spell(program.body)
-    if program.operator:
-        name = f"{program.operator.name}/{name}"
+    if called := operators(program.body):
+        name = f"{'+'.join(operator.name for operator in called)}/{name}"
     if program.module:
         name = f"module({name})"
     if program.calls != DEFAULT_CALLS and not program.has_history:
@@ -42,8 +52,10 @@ def case_id(program: Program) -> str:
     for option in (program.dtype, program.change, program.setting, program.history):
         if not CONSTRUCTS[option].basic:
             name += f"@{option}"
-    if len(name) > _LONGEST_ID:
-        name = f"{name[:_LONGEST_ID]}~{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+    # The name says nothing of a drawn input, nor of the arguments that were drawn for it.
+    if len(name) > _LONGEST_ID or program.x:
+        whole = encode(program) if program.x else name
+        name = f"{name[:_LONGEST_ID]}~{hashlib.sha256(whole.encode()).hexdigest()[:10]}"
     return f"gen/{name}"
 
 

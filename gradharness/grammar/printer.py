@@ -21,7 +21,7 @@ from gradharness.grammar.constructs import (
 )
 from gradharness.grammar.constructs.forms import decorators_of, split_decorators
 from gradharness.grammar.naming import case_id
-from gradharness.grammar.tree import Program, encode
+from gradharness.grammar.tree import Program, encode, operators
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ def to_source(program: Program) -> str:
 
 
 def to_parts(program: Program) -> Parts:
-    writer = BodyWriter(program.body, program.operator)
+    writer = BodyWriter(program.body)
     blocks, body = split_decorators(program.body)
     code = writer.body(body, ends_function=True)
     read = {*code.reads, *(OPERANDS[name].base for name in code.reads if name in OPERANDS)}
     inputs = [each.name for each in OPERANDS if each.make and each.name in read] or ["x"]
-    inputs += program.operator.inputs[1:] if program.operator else ()
+    inputs += [name for name in _operators_inputs(program) if name != "x"]
     outputs = [name for name in code.writes if name in writer.outputs]
     lines = indent(writer.function(code, outputs))
     header, instance = f"def fn({', '.join(inputs)}):", []
@@ -101,9 +101,16 @@ def is_module(program: Program) -> bool:
 def _make_inputs(program: Program, inputs: list[str]) -> list[str]:
     change = CHANGES[program.change]
     dtype = "" if DTYPES[program.dtype].basic else f", dtype=torch.{program.dtype}"
-    made = {"x": change.make}
-    if operator := program.operator:
-        made = {n: f"{n} = {make}" for n, make in zip(operator.inputs, operator.makes, strict=True)}
+    made = {"x": f"x = {program.x}" if program.x else change.make} | _operators_inputs(program)
     templates = [made.get(name) or OPERANDS[name].make for name in inputs]
     lines = "\n".join(templates).format(dtype=dtype, tracked=change.tracked).split("\n")
     return [change.of_model, *lines] if change.of_model and has_state(program.body) else lines
+
+
+def _operators_inputs(program: Program) -> dict[str, str]:
+    """Each name with the line that makes it."""
+    return {
+        name: f"{name} = {make}"
+        for operator in operators(program.body)
+        for name, make in zip(operator.inputs, operator.makes, strict=True)
+    }

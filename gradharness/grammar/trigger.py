@@ -31,7 +31,7 @@ _WORD_OF = {each.name: each.name if each.word is None else each.word for each in
 _PLAINEST = {_WORD_OF[each.name]: each for each in reversed(list(CONSTRUCTS))}
 WORDS = frozenset(
     {*_WORD_OF.values(), *(f"under_{mode}" for mode in AMBIENT_MODES)}
-    | {"bare_call", "module", "nested", "several_calls"}
+    | {"bare_call", "drawn_input", "module", "nested", "several_calls"}
 ) - {"", "under_grad"}
 
 
@@ -42,6 +42,7 @@ def word_of(construct: str) -> str:
 def of_program(program: Program) -> tuple[str, ...]:
     words = {*of_calls(program.calls), *(_WORD_OF[construct.name] for construct in used(program))}
     words |= {"module"} if program.module else set()
+    words |= {"drawn_input"} if program.x else set()
     for node in nodes(program.body):
         if isinstance(node, BareCall):
             words.add("bare_call")

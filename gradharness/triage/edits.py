@@ -7,7 +7,17 @@ from typing import Any
 
 from gradharness.grammar.constructs import OPERANDS, STATEMENTS
 from gradharness.grammar.constructs.operands import BY_AGE
-from gradharness.grammar.tree import Block, Body, Node, Program, Scope, Step, nodes
+from gradharness.grammar.tree import (
+    Block,
+    Body,
+    Node,
+    Operator,
+    Program,
+    Scope,
+    Step,
+    each_step,
+    nodes,
+)
 
 
 def restrict(program: Program, kept: Set[int]) -> Program:
@@ -48,7 +58,7 @@ def bypassed(program: Program, number: int) -> Program:
             after[:0] = [place] * (place != number)
         return replace(step, operand=operand)
 
-    return without(_each_step(program, rewire), number)
+    return without(each_step(program, rewire), number)
 
 
 def slices(program: Program) -> Iterator[frozenset[int]]:
@@ -79,29 +89,42 @@ def each_node(
 
 
 def with_steps(program: Program, **changes: Any) -> Program:
-    return _each_step(program, lambda step: replace(step, **changes))
+    return each_step(program, lambda step: replace(step, **changes))
 
 
 def with_operand(program: Program, old: str, new: str) -> Program:
-    return _each_step(program, lambda s: replace(s, operand=new) if s.operand == old else s)
+    return each_step(program, lambda s: replace(s, operand=new) if s.operand == old else s)
 
 
-def with_op(program: Program, old: str, new: str) -> Program:
-    return _each_step(program, lambda s: replace(s, op=new) if s.op == old else s)
+def with_input(program: Program, new: str) -> Program:
+    """With that input wherever a statement works on x, under any name."""
+    made = 0
+
+    def change(step: Step) -> Step:
+        nonlocal made
+        age = OPERANDS[step.operand].age
+        is_x = step.operand == "x" or (age is not None and age >= made)
+        made += STATEMENTS[step.op].makes_tensor
+        return replace(step, operand=new) if is_x else step
+
+    return each_step(program, change)
+
+
+def with_op(program: Program, old: Operator, new: str) -> Program:
+    return each_step(program, lambda s: replace(s, op=new) if s.operator == old else s)
+
+
+def without_in_inputs(program: Program, text: str) -> Program:
+    def change(step: Step) -> Step:
+        if step.operator is None:
+            return step
+        makes = tuple(make.replace(text, "") for make in step.operator.makes)
+        return replace(step, operator=replace(step.operator, makes=makes))
+
+    return each_step(replace(program, x=program.x.replace(text, "")), change)
 
 
 def without_contexts(program: Program, mode: str = "grad") -> Program:
     """The same statements, with no context in or around them."""
     kept = {n for n, node in enumerate(nodes(program.body)) if isinstance(node, Step | Scope)}
     return replace(restrict(program, kept), calls=(mode,) * len(program.calls))
-
-
-def _each_step(program: Program, change: Callable[[Step], Step]) -> Program:
-    def visit(body: Body) -> Iterator[Node]:
-        for node in body:
-            if isinstance(node, Block | Scope):
-                yield replace(node, body=tuple(visit(node.body)))
-            else:
-                yield change(node) if isinstance(node, Step) else node
-
-    return replace(program, body=tuple(visit(program.body)))

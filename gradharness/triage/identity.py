@@ -5,6 +5,7 @@ import json
 
 from gradharness.core.result import Symptom
 from gradharness.grammar import trigger
+from gradharness.grammar.tree import operators
 from gradharness.triage.witness import File, Witness
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
@@ -15,7 +16,10 @@ def id_of(witness: Witness) -> str:
     runner, symptom = witness.target.runner, witness.symptom
     if isinstance(witness.code, File):
         return finding_id(runner, symptom, witness.case.id)
-    return finding_id(runner, symptom, witness.origin or trigger.of_program(witness.code))
+    if witness.origin:
+        return finding_id(runner, symptom, witness.origin)
+    names = sorted({operator.name for operator in operators(witness.code.body)})
+    return finding_id(runner, symptom, trigger.of_program(witness.code), *names)
 
 
 def finding_id(runner: str, symptom: Symptom, *cause: object) -> str:

@@ -7,7 +7,16 @@ from collections.abc import Iterable
 from gradharness.collect.rewriting import Source
 from gradharness.core.case import AMBIENT_MODES, AUTOCAST, VariedCase, grad_mode
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, ENCLOSURES, computes
-from gradharness.grammar.tree import BareCall, Block, Program, Scope, Step, contexts, nodes
+from gradharness.grammar.tree import (
+    BareCall,
+    Block,
+    Program,
+    Scope,
+    Step,
+    contexts,
+    nodes,
+    operators,
+)
 from gradharness.triage.passes import source
 from gradharness.triage.witness import File, Reducible, Witness
 
@@ -51,6 +60,7 @@ def _of_program(program: Program) -> Key:
         _rank(program.options),
         len(every) - is_one_block,
         _rank(step.op for step in steps),
+        bool(program.x),
         _rank(step.operand for step in steps),
         len(program.calls),
         sum(map(AMBIENT_MODES.index, program.calls)),
@@ -59,6 +69,7 @@ def _of_program(program: Program) -> Key:
         _rank([*contexts(program.body), *(b.form for b in blocks), *(s.kind for s in scopes)]),
         tuple(not isinstance(node, BareCall) for node in every),
         sum(not step.returned for step in steps),
+        len(program.x) + sum(len(make) for each in operators(program.body) for make in each.makes),
     )
 
 

@@ -23,7 +23,7 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
-from gradharness.grammar.tree import MUL, Block, Program, Scope, Step, decode, nodes
+from gradharness.grammar.tree import MUL, Block, Program, Scope, Step, decode, nodes, operators
 from gradharness.worker.compare.aspects import kind_of
 
 LONGEST = 80
@@ -76,10 +76,9 @@ def _of_spelling(program: Program, mismatch: Mismatch, words: Sequence[str]) -> 
 def _of_trigger(words: Sequence[str], symptom: Symptom, program: Program) -> Iterator[str]:
     """What the fault needs, and nothing of where each part stands. "etc." is for any left out."""
     parts, setting = _parts(words), _setting(words)
-    if program.operator:
-        # Only one suite has operators, and no title would be of use without the name.
-        unnamed, name = STATEMENTS["operator"].phrase, _code(program.operator.name, 40)
-        parts = [name if part == unnamed else part for part in parts]
+    if names := [_code(operator.name, 40) for operator in reversed(operators(program.body))]:
+        unnamed = STATEMENTS["operator"].phrase
+        parts = [each for part in parts for each in (names if part == unnamed else [part])]
     # An input's base goes without saying, and so does working on an earlier tensor.
     operands = _named(words, OPERANDS)
     implied = [o.phrase for o in operands if o.age or o.name in (each.base for each in operands)]

@@ -8,6 +8,8 @@ import pytest
 from gradharness.collect import operators
 from gradharness.core.errors import InputError
 from gradharness.core.result import Mismatch, Outcome, Status
+from gradharness.grammar import tree
+from gradharness.grammar.printer import to_source
 from gradharness.grammar.tree import decode, steps
 from gradharness.report import page, tables, terminal
 
@@ -46,7 +48,9 @@ def test_several_interpreters_give_the_union_and_one_that_cannot_list_costs_no_r
     old = python("old", {"cos": call("cos"), "erf": {"skipped": "is odd"}})
     new = python("new", {"cos": call("sin"), "erf": call("erf")})
     suite = operators.suite([python("bare", "OpInfo needs expecttest"), f"label={old}", new])
-    codes = {decode(case.program).operator.code for case in suite.cases}
+    codes = {
+        each.code for case in suite.cases for each in tree.operators(decode(case.program).body)
+    }
     assert (codes, suite.skipped) == ({"torch.cos({a})", "torch.erf({a})"}, {})
     assert "bare cannot list its operators: OpInfo needs expecttest" in capsys.readouterr().err
 
@@ -97,18 +101,26 @@ def test_an_operator_that_is_no_view_is_not_taken_for_one(run_with):
         ops = {step.op for step in steps(program.body)}
         return ops & {"view", "operator"} and ("requires_grad", "lost", "False")
 
-    (finding,) = run_with(fault).findings
-    assert "operator" in finding.trigger
+    findings = run_with(fault).findings
+    assert ["operator" in finding.trigger for finding in findings] == [True] * len(NAMES)
 
 
-def test_operators_that_fail_alike_by_themselves_are_one_finding(run_with):
+def test_each_operator_that_fails_by_itself_is_a_finding(run_with):
     faults = {
         "cos": ("gradient", "wrong", "1"),
         "erf": ("gradient", "wrong", "2"),
         "exp": ("exception", "raises:KeyError", "KeyError: 'exp'"),
     }
-    run = run_with(lambda program: program.operator and faults.get(program.operator.name))
-    assert sorted(tables.build(run).findings["operators"]) == ["cos erf", "exp"]
+    run = run_with(lambda p: next((faults.get(o.name) for o in tree.operators(p.body)), None))
+    assert sorted(tables.build(run).findings["operators"]) == ["cos", "erf", "exp"]
+
+
+def test_a_stored_program_with_one_operator_for_all_its_statements_prints_as_it_did():
+    stored = (
+        '{"body":[{"op":"operator","operand":"last","returned":true},{"op":"sin"}],"calls":["grad"],'
+        '"operator":{"name":"cos","code":"{a}.cos()","inputs":["x"],"makes":["torch.ones(2)"]}}'
+    )
+    assert "    a = x.cos()\n    b = a.sin()\n" in to_source(decode(stored))
 
 
 @pytest.mark.integration

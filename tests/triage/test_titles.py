@@ -80,8 +80,8 @@ def is_well_formed(text):
             "`BatchNorm1d` in `eval()` sends a gradient to `x`",
         ),
         (
-            (Step("operator"),),
-            {"operator": Operator("softmax", "{a}.softmax(0)", ("x",), ("torch.ones(2)",))},
+            (Step("operator", operator=Operator("softmax", "{a}.softmax(0)", (), ())),),
+            {},
             "`softmax` sends a stray gradient",
         ),
     ],

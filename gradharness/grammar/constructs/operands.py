@@ -223,3 +223,12 @@ OPERANDS = Registry(
 
 # The operands that name a tensor by its age, youngest first.
 BY_AGE = [operand.name for operand in OPERANDS if operand.age is not None]
+
+# For an operator's input, what follows the expression of its values. None changes its shape.
+LAYOUTS = {
+    "transposed": ".mT.contiguous().mT.detach()",
+    "gapped": ".repeat_interleave(2, -1)[..., ::2].detach()",
+    "offset": ".repeat_interleave(2, 0).chunk(2)[1].detach()",
+    "negated": "._neg_view().detach()",
+    "conjugated": ".conj().detach()",
+}

@@ -13,6 +13,7 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
+from gradharness.grammar.constructs.operands import LAYOUTS
 from gradharness.grammar.tree import (
     MUL,
     BareCall,
@@ -24,9 +25,18 @@ from gradharness.grammar.tree import (
     Step,
     contexts,
     nodes,
+    operators,
     steps,
 )
-from gradharness.triage.edits import bypassed, each_node, with_op, with_operand, without
+from gradharness.triage.edits import (
+    bypassed,
+    each_node,
+    with_input,
+    with_op,
+    with_operand,
+    without,
+    without_in_inputs,
+)
 from gradharness.triage.passes.calls import drop_call, plain_mode
 
 
@@ -35,8 +45,22 @@ def plain_operator(program: Program) -> Iterator[Program]:
 
     The proposals are the same for every operator, so their outcomes are usually cached.
     """
-    if program.operator:
-        yield from (with_op(program, "operator", op) for op in (MUL.op, *program.operator.plainer))
+    for operator in operators(program.body):
+        for op in (MUL.op, *operator.plainer):
+            yield from plain_input(plainer := with_op(program, operator, op))
+            yield plainer
+
+
+def plain_input(program: Program) -> Iterator[Program]:
+    """One of the usual inputs in place of a drawn x."""
+    if program.x:
+        yield (usual := replace(program, x=""))
+        yield with_input(usual, "nonleaf" if "requires_grad" in program.x else "data")
+
+
+def plain_layout(program: Program) -> Iterator[Program]:
+    """Makes the drawn inputs contiguous, one layout at a time."""
+    yield from (without_in_inputs(program, layout) for layout in LAYOUTS.values())
 
 
 def plain_options(program: Program) -> Iterator[Program]:
@@ -150,8 +174,8 @@ def opposite_context(node: Node, rest: Body) -> Iterator[Body]:
 
 # These leave `Program.calls` alone, so an enumerated suite has already run most of their proposals.
 BODY_PASSES = (
-    *(plain_operator, plain_options, drop_node, bypass_statement, as_function),
-    *(plain_form, plain_context, plain_statement),
+    *(plain_operator, plain_input, plain_options, drop_node, bypass_statement, as_function),
+    *(plain_form, plain_context, plain_statement, plain_layout),
 )
 ALL_PASSES = (
     *(drop_call, *BODY_PASSES, plain_operand, plain_mode),

@@ -29,7 +29,7 @@ _TELLING_ELEMENTS = 4
 # A relative change of the inputs, of about a hundred roundings, and how far results may then move.
 _NUDGE, _DRIFT = 1e-5, 1e-2
 # Where an index is repeated, these keep whichever write comes last.
-_OVERWRITING = ("scatter", "put", "index_put", "index_copy")
+OVERWRITING = ("scatter", "put", "index_put", "index_copy")
 
 # A sample's hurdles, in order. An operator is skipped for the last at which a sample fell.
 _REASONS = (
@@ -65,7 +65,7 @@ def _cached(folder: Path) -> object:
     kept = folder / f"operators-{torch.__version__}-{key.hexdigest()[:12]}.json"
     with contextlib.suppress(OSError, ValueError):
         return json.loads(kept.read_bytes())
-    found = listing(_database())
+    found = listing(op_database())
     with contextlib.suppress(OSError):  # it only saves time
         folder.mkdir(parents=True, exist_ok=True)
         (partial := kept.with_suffix(f".{os.getpid()}")).write_text(json.dumps(found))
@@ -73,7 +73,8 @@ def _cached(folder: Path) -> object:
     return found
 
 
-def _database() -> Iterable[Any]:
+def op_database() -> Iterable[Any]:
+    """OpInfo's records. From here on, this process fills unwritten memory with NaN."""
     if missing := [name for name in _REQUIREMENTS if not importlib.util.find_spec(name)]:
         raise ImportError(
             f"OpInfo needs {' and '.join(missing)}. Run `pip install {' '.join(missing)}` there, "
@@ -146,7 +147,7 @@ def _call(info: Any, sample: Any, tracked: bool) -> dict[str, Any]:
     if sum(_sizes(sample)) > _MOST_ELEMENTS:
         raise Skipped(_LARGE)
     indices = [tensor for tensor in _arguments(sample) if tensor.dtype is torch.int64]
-    if info.name in _OVERWRITING and any(t.unique().numel() < t.numel() for t in indices):
+    if info.name in OVERWRITING and any(t.unique().numel() < t.numel() for t in indices):
         raise Skipped(_UNDEFINED)
     arguments = Arguments(tracked)
     try:

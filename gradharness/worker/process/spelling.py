@@ -31,7 +31,7 @@ class Arguments:
     def text(self, value: object) -> str:
         match value:
             case torch.Tensor():
-                return self._input(value)
+                return self.input(value)
             case float() if not math.isfinite(value):
                 return f'float("{value}")'
             case float():
@@ -54,23 +54,35 @@ class Arguments:
     def keywords(self, keywords: Mapping[str, object]) -> list[str]:
         return [f"{key}={self.text(value)}" for key, value in keywords.items() if key != "device"]
 
-    def _input(self, tensor: torch.Tensor) -> str:
-        if tensor.layout is not torch.strided or tensor.is_complex():
+    def input(self, tensor: torch.Tensor) -> str:
+        if tensor.is_complex():
             raise Unprintable
-        floats = tensor.is_floating_point()
-        # Two decimals. Rounding up would reach the end of a domain such as asin's.
-        data = (tensor.detach() * 100).trunc().double() / 100 if floats else tensor
-        if not data.isfinite().all():
-            raise Unprintable
-        parts, implied = [str(data.tolist())], (torch.float32, torch.int64, torch.bool)
-        parts += [f"dtype={tensor.dtype}"] * (tensor.dtype not in implied)
         # OpInfo leaves the samples of some operators untracked, which their callers need not.
-        tracks = self.tracked and floats and (tensor.requires_grad or not self.makes)
-        parts += ["requires_grad=True"] * tracks
+        tracks = self.tracked and (tensor.requires_grad or not self.makes)
+        make = literal(tensor, tracks and tensor.is_floating_point())
         count = len(self.makes)
         name = f"x{count + 1}" if count else "x"  # the grammar has inputs of its own, such as y
-        self.makes[name] = f"torch.tensor({', '.join(parts)})"
+        self.makes[name] = make
         return name if count else OPERAND
+
+
+def literal(tensor: torch.Tensor, tracked: bool = False) -> str:
+    """With two decimals. Rounding up would reach the end of a domain such as asin's."""
+    if tensor.layout is not torch.strided or not tensor.isfinite().all():
+        raise Unprintable
+    data = tensor.detach()
+    if data.is_complex():
+        data = torch.complex(_cut(data.real), _cut(data.imag))
+    elif data.is_floating_point():
+        data = _cut(data)
+    parts, implied = [str(data.tolist())], (torch.float32, torch.int64, torch.bool)
+    parts += [f"dtype={tensor.dtype}"] * (tensor.dtype not in implied)
+    parts += ["requires_grad=True"] * tracked
+    return f"torch.tensor({', '.join(parts)})"
+
+
+def _cut(tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor.float() * 100).trunc().double() / 100
 
 
 def calls(name: str, args: Sequence[str], keywords: Sequence[str]) -> Iterator[str]:
@@ -100,9 +112,11 @@ def value_of(code: str, inputs: Mapping[str, torch.Tensor]) -> Any:
 
 def lacked(case: Case) -> str:
     """Why this torch cannot run the case's operator, which another may have listed."""
-    if not isinstance(case, GeneratedCase) or '"makes"' not in case.program:
+    if not isinstance(case, GeneratedCase) or (at := case.program.find('"operator":{')) < 0:
         return ""
-    operator = json.loads(case.program)["operator"]
+    operator, _ = json.JSONDecoder().raw_decode(case.program, case.program.index("{", at))
+    if "x" not in operator["inputs"]:  # it was grown, and may need the results before it
+        return ""
     try:
         with torch.no_grad():
             makes = dict(zip(operator["inputs"], operator["makes"], strict=True))
