@@ -3,6 +3,7 @@ import math
 import os
 import subprocess
 import sys
+import threading
 import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from gradharness.core.finding import Finding, Member, Severity
 from gradharness.core.request import SKIPPABLE, Request, Resources
 from gradharness.core.result import CallResult, Mismatch, Outcome, Result, Status, Target
 from gradharness.core.task import Compare
+from gradharness.execute.cores import Cores
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Described, Readiness
 from gradharness.execute.process import Worker
@@ -227,9 +229,10 @@ def make_run():
 class MadeUpPool:
     """Compilers whose faults are rules: `outcome(case, runner, fresh)` says what a case gives."""
 
-    def __init__(self, outcome, env="env", torch="2.13.0"):
+    def __init__(self, outcome, env="env", torch="2.13.0", jobs=1):
         self.environments = {env: Described(env, "python", {"torch": torch})}
         self.outcome, self.attempts = outcome, []
+        self.cores = Cores(jobs, threading.Event())
 
     def readiness(self, target):
         return Readiness()
@@ -260,7 +263,7 @@ def made_up_run():
         request, jobs = replace(request, **where.pop("asked", {})), where.pop("jobs", 1)
         suite = cases if isinstance(cases, Suite) else Suite(tuple(cases))
         expected = Expectations(baseline, where.pop("entries", []), accepts_spread=spread)
-        with Engine(Resources(jobs=jobs), MadeUpPool(outcome, **where)) as engine:
+        with Engine(Resources(jobs=jobs), MadeUpPool(outcome, jobs=jobs, **where)) as engine:
             header = pipeline.header(request, suite.cases, expected, engine.environments)
             journal = Journal(header, file, earlier)
             pipeline.carry_out(request, suite, expected, engine, journal, deadline)

@@ -16,6 +16,7 @@ from gradharness.core.result import Outcome, Status, Target
 from gradharness.core.task import Task
 from gradharness.execute import mirror
 from gradharness.execute.connection import connected
+from gradharness.execute.cores import Cores
 from gradharness.execute.environment import anchored
 from gradharness.execute.local import cores, from_loss
 from gradharness.execute.node import Node
@@ -44,6 +45,7 @@ class RayPool:
         self._failed_starts = 0
         size = ray.cluster_resources()
         self.jobs = request.jobs or min(max(int(size.get("CPU", 0)), 1), limits.JOBS)
+        self.cores = Cores(self.jobs, self._stop)
         gpus = min(int(size.get("GPU", 0)), self.jobs) if "cuda" in request.devices else 0
         only_cuda = gpus and "cpu" not in request.devices
         counts = {"cuda": gpus, "cpu": 0 if only_cuda else max(self.jobs - gpus, 1)}

@@ -29,7 +29,8 @@ class Engine:
         # Hears of each evaluation that was no look-up, on the thread that made it.
         self.listener: Callable[[Evaluation], None] = lambda _: None
         self._resources = resources
-        self._threads = ThreadPoolExecutor(resources.jobs)
+        self._width = resources.jobs + self.pool.cores.most_waiting
+        self._threads = ThreadPoolExecutor(self._width)
         self._memo: dict[_Key, Outcome | Future[Outcome]] = {}
         self._lost_in_eager: set[tuple[str, str, str]] = set()
         self._lock = threading.Lock()
@@ -64,11 +65,17 @@ class Engine:
         self, function: Callable[[Item], Answer], items: Iterable[Item]
     ) -> Iterator[tuple[Item, Answer]]:
         """Runs `function` on the engine's threads, and yields each answer as it is ready."""
+
+
+        def admitted(item: Item) -> Answer:
+            with self.pool.cores.admitted():
+                return function(item)
+
         waiting = iter(items)
         running: dict[Future[Answer], Item] = {}
         while True:
-            for item in islice(waiting, 2 * self._resources.jobs - len(running)):
-                running[self._threads.submit(function, item)] = item
+            for item in islice(waiting, self._width - len(running)):
+                running[self._threads.submit(admitted, item)] = item
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -99,8 +106,11 @@ class Engine:
         mine: Future[Outcome] = Future()
         with self._lock:
             known = self._memo.setdefault(key, mine)
+        if isinstance(known, Outcome):
+            return known
         if known is not mine:
-            return known.result() if isinstance(known, Future) else known
+            with self.pool.cores.paused():
+                return known.result()
         try:
             outcome = self._settled(task, target, fresh)
             if is_heard:

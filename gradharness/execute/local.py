@@ -1,6 +1,7 @@
 """The pool of worker processes on this machine."""
 
 import contextlib
+import functools
 import os
 import queue
 import re
@@ -20,6 +21,7 @@ from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
 from gradharness.core.task import Compare, RunScript, Task
+from gradharness.execute.cores import Cores
 from gradharness.execute.eager_runs import KeptEagerRuns
 from gradharness.execute.environment import Environment, forks, split_label
 from gradharness.execute.pool import Described, Readiness
@@ -53,6 +55,8 @@ class _Child:
     kind: _Kind
     worker: Worker
     served: int = 0
+    # Whether it has waited for kernels. Many of those are in use at once, so more are kept.
+    has_waited: bool = False
 
 
 class LocalPool:
@@ -63,6 +67,7 @@ class LocalPool:
         self._environ = dict(environ or {})
         self._running: dict[str, Environment] = {}
         self._stop = threading.Event()
+        self.cores = Cores(resources.jobs, self._stop)
         self._lock = threading.Lock()
         self._idle: list[_Child] = []
         self._eager = KeptEagerRuns()
@@ -147,15 +152,19 @@ class LocalPool:
             "thorough": thorough,
             "eager": self._eager.of(task, target) if shares_eager else None,
         }
-        with self._slot_for(target) as slot:
+        with self._slot_for(target) as slot, self.cores.taken():
             child, reusable, started = None, False, time.monotonic()
             try:
                 kind = _Kind(target, self._to_preload(task, target), slot)
                 child = (None if fresh else self._take(kind)) or self._start(kind, task, resources)
                 started = time.monotonic()
-                reply = child.worker.ask(
-                    request, timeout=resources.seconds_for(task), memory=resources.memory
+                ask = functools.partial(
+                    child.worker.ask, timeout=resources.seconds_for(task), memory=resources.memory
                 )
+                reply = ask(request)
+                while "unbuilt" in reply:
+                    started += self._await_kernels(child, reply["unbuilt"])
+                    reply = ask({"build": []})
                 if reply["outcome"] is None:
                     return None
                 outcome, reusable = msgspec.convert(reply["outcome"], Outcome), reply["reusable"]
@@ -167,11 +176,20 @@ class LocalPool:
                     self._put_back(child, reusable and not fresh)
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
+    def _await_kernels(self, child: _Child, kernels: list[str]) -> float:
+        """Gives the seconds that it took, which are not the case's own."""
+        started, child.has_waited = time.monotonic(), True
+        self.cores.await_kernels(
+            child.kind.target.env, kernels, lambda batch: child.worker.ask({"build": batch})
+        )
+        return time.monotonic() - started
+
     def _forked_script(self, script: RunScript, target: Target, resources: Resources) -> Outcome:
         request = {"do": "task", "task": script}
         started = time.monotonic()
         try:
-            with contextlib.closing(self._running[target.env].script_worker()) as worker:
+            environment = self._running[target.env]
+            with self.cores.taken(), contextlib.closing(environment.script_worker()) as worker:
                 seconds = resources.seconds_for(script)
                 reply = worker.ask(request, timeout=seconds, memory=resources.memory)
             outcome = msgspec.convert(reply["outcome"], Outcome)
@@ -216,8 +234,10 @@ class LocalPool:
         if reusable and child.served < _CASES_PER_CHILD:
             with self._lock:
                 self._idle.append(child)
-                beside = [other for other in self._idle if other.kind.slot == child.kind.slot]
-                if len(beside) <= _IDLE_CHILDREN * self._slot_counts[child.kind.slot]:
+                alike = child.kind.slot, child.has_waited
+                beside = [each for each in self._idle if (each.kind.slot, each.has_waited) == alike]
+                most = _IDLE_CHILDREN * self._slot_counts[child.kind.slot]
+                if len(beside) <= (self.cores.most_waiting if child.has_waited else most):
                     return
                 self._idle.remove(child := beside[0])
         child.worker.close()

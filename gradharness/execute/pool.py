@@ -6,6 +6,7 @@ from typing import Protocol
 from gradharness.core.request import Resources
 from gradharness.core.result import Outcome, Target
 from gradharness.core.task import Task
+from gradharness.execute.cores import Cores
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Pool(Protocol):
     """Every method but the first may be called from many threads at once."""
 
     environments: dict[str, Described]
+    cores: Cores
 
     def add_environment(self, argument: str) -> None:
         """Starts the Python that `[LABEL=]EXE` names, or with nothing the one that is running."""

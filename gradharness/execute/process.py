@@ -57,6 +57,8 @@ class Worker:
         # A parent is shared by all threads, and takes one request at a time.
         self._lock = threading.RLock()
         self._exit_code: int | None = None
+        # What it last said it was running. A task that waits for kernels takes several requests.
+        self._stage: dict[str, Any] = {}
 
     @classmethod
     def spawn(
@@ -111,6 +113,8 @@ class Worker:
         with self._lock:
             if self._exit_code is not None:
                 raise WorkerLost(Status.CRASH, _describe_exit(self._exit_code), {}, "")
+            if "do" in request:
+                self._stage = {}
             # If it has died, waiting for the reply finds out how.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 sent = socket.send_fds(self._channel, [text], descriptors) if descriptors else 0
@@ -139,12 +143,11 @@ class Worker:
     def _await_reply(self, timeout: float, memory: float | None) -> dict[str, Any]:
         started = checked = time.monotonic()
         received, tail, printed = b"", b"", 0
-        stage: dict[str, Any] = {}
 
         def lost(status: Status, cause: str = "") -> WorkerLost:
             code = self.close()
             output = tail.decode(errors="replace").strip()
-            return WorkerLost(status, cause or _describe_exit(code), stage, output)
+            return WorkerLost(status, cause or _describe_exit(code), self._stage, output)
 
         with selectors.DefaultSelector() as selector:
             selector.register(self._output, selectors.EVENT_READ)
@@ -165,7 +168,7 @@ class Worker:
                     for message in map(json.loads, lines):
                         if "stage" not in message:
                             return dict(message)
-                        stage |= message["stage"]
+                        self._stage |= message["stage"]
                 if printed > limits.OUTPUT_BYTES:
                     tail, limit = b"", limits.OUTPUT_BYTES // limits.MIB
                     raise lost(Status.CRASH, f"printed more than the limit of {limit} MiB")

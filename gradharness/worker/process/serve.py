@@ -4,6 +4,7 @@ The first process imports torch. It forks one warmed parent for each runner, and
 children that evaluate cases. Where fork is unsafe, one process plays all three parts.
 """
 
+import contextlib
 import gc
 import platform
 from typing import Any
@@ -14,7 +15,7 @@ from gradharness.core.task import Compare, ListParts, RunScript, Task, from_json
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.observe import gpu
-from gradharness.worker.process import forking
+from gradharness.worker.process import forking, kernels
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.evaluate import NeedsCleanProcess, evaluate
@@ -57,9 +58,12 @@ def _carry_out(
         return {"outcome": run_script(task), "reusable": True, "eager": {}}
     turned_off = task.turned_off if isinstance(task, Compare) else ()
     asked, runs = Job(task.case, **job, turned_off=turned_off), EagerRuns(eager, channel)
+    # What is run again to be sure of it, and a user's own code, get torch's own build.
+    is_batched = task.case.shares_process and not (asked.thorough or turned_off)
     try:
-        outcome, reusable = evaluate(asked, channel, runs, isinstance(task, ListParts))
-    except NeedsCleanProcess:
+        with kernels.batched(channel) if is_batched else contextlib.nullcontext():
+            outcome, reusable = evaluate(asked, channel, runs, isinstance(task, ListParts))
+    except (NeedsCleanProcess, kernels.NeedsOwnBuild):
         return {"outcome": None, "reusable": False}
     if reusable:
         gpu.release()
