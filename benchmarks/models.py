@@ -72,7 +72,7 @@ def parser(prog: str) -> argparse.ArgumentParser:
 
 def each_model(options: argparse.Namespace, work: Callable[["Model"], list]) -> Iterator:
     """What `work` gives for each model in each precision, which gets a process of its own."""
-    cases = {case.id.rpartition("/")[2]: case for case in collect([], "models", None, 0).cases}
+    cases = {case.id.rpartition("/")[2]: case for case in collect([], "models").cases}
     chosen = []
     for name in options.models or cases:
         extras = cases[name].imports & {"timm", "transformers"}

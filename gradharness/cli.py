@@ -70,8 +70,17 @@ def _generation_options(command: Command) -> Command:
             "--fuzz",
             type=click.IntRange(1, limits.FUZZ_CASES),
             metavar="N",
-            help="Draw N larger programs at random.",
+            help="Draw N programs from torch's operators, modules and optimizers.",
         ),
+        click.option(
+            "--corpus",
+            "corpora",
+            multiple=True,
+            type=_PATH,
+            metavar="FILE",
+            help="Steer --fuzz by an earlier run's corpus.json, which holds code. Repeatable.",
+        ),
+        click.option("--unsteered", is_flag=True, help="Draw each program from the seed alone."),
         click.option(
             "--vary",
             type=click.IntRange(1, limits.VARIATIONS),
@@ -295,7 +304,7 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
 @_python_option
 @click.option("--out", type=_PATH, required=True, metavar="DIR")
 def generate(**options: Any) -> None:
-    """Write case files, and run nothing."""
+    """Write case files, and run no compiler."""
     from gradharness.app import generate as command
 
     sys.exit(command.generate(Request(**options)))

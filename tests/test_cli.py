@@ -100,7 +100,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path, name):
 def test_generated_files_are_the_cases_that_run(cli, tmp_path):
     for _ in range(2):
         assert cli(tmp_path, "generate", "--fuzz", 20, "--seed", 3, "--out", "out").code == 0
-    written = collect([tmp_path / "out"], None, None, 0).cases
+    written = collect([tmp_path / "out"], None).cases
     drawn = collect([], None, 20, 3).cases
     assert {(case.id, case.source) for case in written} == {(c.id, c.source) for c in drawn}
 

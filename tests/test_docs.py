@@ -106,11 +106,11 @@ def test_what_the_readme_shows_of_watch_is_its_output(cli, clone):
 def test_the_stated_sizes_of_the_suites():
     text = (ROOT / "docs" / "suites.md").read_text()
     for name in set(SUITES) - {"operators", "known"}:  # which grow with torch and with known.toml
-        assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name, None, 0).cases):,} \|", text)
+        assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name).cases):,} \|", text)
 
 
 def test_every_construct_and_model_is_listed():
-    models = [case.id.rpartition("/")[2] for case in collect([], "models", None, 0).cases]
+    models = [case.id.rpartition("/")[2] for case in collect([], "models").cases]
     constructs = [each.name for each in PAIRED if each.name not in NAMED]
     for page, names in (("suites.md", constructs), ("histories.md", NAMED), ("models.md", models)):
         text = (ROOT / "docs" / page).read_text()

@@ -26,8 +26,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "reported.md"
 PYTHONS = [sys.executable, *filter(None, os.getenv("GRADHARNESS_TEST_PYTHONS", "").split(":"))]
 REPORT = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+/(issues|pull)/\d+")
 
-SUITE = {case.id.rpartition("/")[2]: case for case in collect([], "reported", None, 0).cases}
-CASES = {case.id: case for case in collect([FOLDER, curated_folder()], None, None, 0).cases} | SUITE
+SUITE = {case.id.rpartition("/")[2]: case for case in collect([], "reported").cases}
+CASES = {case.id: case for case in collect([FOLDER, curated_folder()], None).cases} | SUITE
 
 ROWS = list(csv.DictReader((FOLDER / "expected.csv").read_text().splitlines()))
 SUITE_ROWS = [row for row in ROWS if row["case"] in SUITE]

@@ -2,15 +2,23 @@
 
 import sys
 
+from gradharness.app.fuzz import Fuzzer
 from gradharness.collect.cases import requested
 from gradharness.core.case import FileCase
-from gradharness.core.request import Request
+from gradharness.core.request import Request, Resources
 from gradharness.core.text import printable
+from gradharness.execute.engine import Engine
+from gradharness.execute.local import cores
 from gradharness.store import folder
 
 
 def generate(request: Request) -> int:
-    cases = requested(request).cases
+    cases, fuzzer = list(requested(request).cases), Fuzzer(request)
+    if fuzzer.count:
+        with Engine(Resources(cores())) as engine:
+            engine.add_environments(request.pythons[:1])
+            # No compiler runs, so no fault is met.
+            cases += (c for drawn in fuzzer.rounds(engine, lambda _: set()) for c in drawn.values())
     broken = {case.id: case.defect for case in cases if isinstance(case, FileCase) and case.defect}
     whole = [case for case in cases if case.id not in broken]
     folder.write_cases(request.out, whole)

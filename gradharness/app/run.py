@@ -13,13 +13,14 @@ from datetime import UTC, datetime
 
 from gradharness import __version__
 from gradharness.app import interrupts
+from gradharness.app.fuzz import Fuzzer
 from gradharness.app.triage import Triage
 from gradharness.collect.cases import requested
 from gradharness.core import runner_names
 from gradharness.core.case import Case, SourceCase
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
-from gradharness.core.result import Evaluation, Target
+from gradharness.core.result import Evaluation, Result, Target
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.execute import resume, schedule
 from gradharness.execute.engine import Engine
@@ -41,19 +42,19 @@ def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
     deadline = time.monotonic() + _STARTING_SHARE * 60 * (request.minutes or math.inf)
     folder.check_run_folder(request.out)
-    suite = requested(request)
+    suite, fuzzer = requested(request), Fuzzer(request)
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
     # To run the witnesses of all that a short run does not meet could take the whole of its time.
     expected = replace(expected, seeks_fixed=not request.minutes)
     with _engine(request) as engine:
         prepare_reports()
         engine.add_environments(request.pythons)
-        made = header(request, suite.cases, expected, engine.environments)
+        made = header(request, suite.cases, expected, engine.environments, fuzzer)
         may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
         with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
             try:
                 _recall(engine, journal, request)
-                carry_out(request, suite, expected, engine, journal, deadline)
+                carry_out(request, suite, expected, engine, journal, deadline, fuzzer)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
@@ -82,20 +83,38 @@ def carry_out(
     engine: Engine,
     journal: journals.Journal,
     deadline: float = math.inf,
+    fuzzer: Fuzzer | None = None,
 ) -> None:
     engine.listener = journal.add
-    work = schedule.plan(engine, journal, suite, _targets(request, suite, engine))
+    fuzzer, targets = fuzzer or Fuzzer(request), _targets(request, suite, engine)
+    work = schedule.Work(engine, journal, suite, targets, len(fuzzer.numbers))
     triage = Triage(engine, journal, expected)
+
+    def findings_of(case: Case) -> set[str]:
+        ids = set()
+        for target in work.targets_of_drawn():
+            if (case.id, target) in journal.run.results or time.monotonic() < deadline:
+                ids |= triage.ids_behind(Result(case.id, target, engine.result_of(case, target)))
+        return ids
+
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
         list(engine.map(triage.hear, list(journal.run.results.values())))
-    schedule.execute(engine, journal, work, triage.hear, deadline)
-    journal.add(replace(triage.finish(), not_run=schedule.not_run(journal.run, work)))
+    rounds = fuzzer.rounds(engine, findings_of, deadline)
+    schedule.execute(engine, journal, work, rounds, triage.hear, deadline)
+    corpus, not_run = fuzzer.learnt(findings_of), schedule.not_run(journal.run, work)
+    journal.add(replace(triage.finish(), not_run=not_run, corpus=corpus))
 
 
 def header(
-    request: Request, cases: Iterable[Case], expected: Expectations, environments: Iterable[str]
+    request: Request,
+    cases: Iterable[Case],
+    expected: Expectations,
+    environments: Iterable[str],
+    fuzzer: Fuzzer | None = None,
 ) -> Header:
     text = json.dumps([(case.id, _text(case)) for case in cases])
+    if fuzzer and fuzzer.count:
+        text += repr((fuzzer.count, request.seed, request.unsteered, fuzzer.start))
     return Header(
         gradharness=__version__,
         format=journals.FORMAT,

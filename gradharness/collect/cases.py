@@ -1,4 +1,4 @@
-"""Gathers the cases that a command names: files, a suite, and fuzzed programs."""
+"""Gathers the cases that a command names: files and a suite. `app/fuzz.py` adds its own."""
 
 import hashlib
 import os
@@ -6,21 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gradharness.collect import examples, grown, histories, imports, operators, variations
+from gradharness.collect import examples, histories, imports, operators, variations
 from gradharness.collect.case_source import words_in
-from gradharness.core import limits, runner_names
+from gradharness.core import limits
 from gradharness.core.case import Case, FileCase, VariedCase, curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
 from gradharness.grammar import suites
-from gradharness.grammar.printer import to_case
 from gradharness.grammar.suites import Suite
 from gradharness.store import journal
 from gradharness.store.textfile import read_source
 
 
-def collect(paths: Sequence[Path], suite_name: str | None, fuzz: int | None, seed: int) -> Suite:
-    return requested(Request(tuple(paths), suite_name, fuzz, seed))
+def collect(paths: Sequence[Path], suite_name: str | None) -> Suite:
+    return requested(Request(tuple(paths), suite_name))
 
 
 def requested(request: Request) -> Suite:
@@ -34,15 +33,6 @@ def requested(request: Request) -> Suite:
     cases: list[Case] = [*files, *suite.cases]
     if request.vary:
         cases += (v for file in files for v in variations.of(file, request.vary, request.seed))
-    if request.fuzz:
-        # Imported here because Hypothesis is slow to import and most runs do not need it.
-        from gradharness.grammar.fuzz import draw_programs
-
-        from_tables = grown.cases(request.fuzz // 2, request.seed, request.pythons)
-        cases += map(to_case, draw_programs(request.fuzz - len(from_tables), request.seed))
-        cases += from_tables
-        runners = dict.fromkeys((c.id for c in from_tables), runner_names.defaults("operators"))
-        suite = replace(suite, only_for={**suite.only_for, **runners})
     if not files:  # in which an unknown name would have a row
         histories.refuse_unknown(request.histories)
     plain = (
@@ -58,7 +48,7 @@ def as_curated(case: FileCase) -> FileCase:
 
 
 def _built(name: str, pythons: Sequence[str]) -> Suite:
-    if name == "operators":
+    if name in ("operators", "deep"):
         return operators.suite(pythons)
     return examples.suite() if name == "known" else suites.build(name)
 
@@ -71,7 +61,9 @@ def _is_in(curated: Case, suite: str) -> bool:
     if suite == "gpu":
         return curated.id == "models/dropout"
     folder = curated.id.rpartition("/")[0]
-    return suite in ("deep", folder) or (not folder and suite in ("smoke", "standard"))
+    if suite == "deep":
+        return folder == "reported"
+    return suite == folder or (not folder and suite in ("smoke", "standard"))
 
 
 def _distinct(cases: list[Case]) -> tuple[Case, ...]:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -10,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradharness.collect import interpreters
 from gradharness.core import limits
 from gradharness.core.case import AMBIENT_MODES, Case, FileCase
 from gradharness.core.errors import InputError
@@ -22,6 +23,7 @@ from gradharness.grammar.tree import SIN, Block, Operator, Program, Step
 # As `worker.process.opinfo` writes it.
 Listing = Mapping[str, Mapping[str, Any]]
 
+_START = Path(__file__).parents[1] / "worker" / "process" / "start.py"
 # Views have faults of their own, for which another operator's must not be taken.
 _VIEWS = ("view", "reshape", "chunk", "alias", "detach", "row", "expand")
 _OPS = ("sin", "matmul", "factory", "clone", "exp")
@@ -30,7 +32,7 @@ _OPS = ("sin", "matmul", "factory", "clone", "exp")
 def suite(pythons: Sequence[str]) -> Suite:
     """Of every operator that any of the interpreters has, as the first to have it calls it."""
     listings, problems = [], []
-    for python in dict.fromkeys(map(interpreters.executable, pythons or [sys.executable])):
+    for python in dict.fromkeys(map(_executable, pythons or [sys.executable])):
         try:
             listings.append(_listed_by(python))
         except InputError as error:
@@ -76,13 +78,36 @@ def _placed(name: str, call: Mapping[str, Any]) -> Iterator[Program]:
         yield Program((Block("no_grad", (replace(once, operator=update),)), SIN), calls=("grad",))
 
 
+def _executable(argument: str) -> str:
+    """Of `[LABEL=]EXE`."""
+    paths = (os.path.expanduser(path) for path in (argument, argument.partition("=")[2]))
+    if found := next(filter(None, map(shutil.which, paths)), None):
+        return os.path.abspath(found)
+    raise InputError(
+        f"--python {argument}: that is not an executable file. "
+        "Name an environment's interpreter, such as .venv/bin/python."
+    )
+
+
 def _listed_by(python: str) -> Listing:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gradharness")
+    environ = os.environ | {"PYTHONHASHSEED": "0", "CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "listing.json")
-        ending = interpreters.run(python, "opinfo", answer, cache, timeout=limits.STARTUP_SECONDS)
+        try:
+            done = subprocess.run(
+                [python, "-B", _START, "opinfo", answer, cache],
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=limits.STARTUP_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InputError(str(error)) from error
         if not answer.exists():
-            raise InputError(ending)
+            last_line = done.stderr.strip().rpartition("\n")[2][:300]
+            raise InputError(f"it ended with status {done.returncode} ({last_line})")
         listing: Listing | str = json.loads(answer.read_bytes())
     if isinstance(listing, str):
         raise InputError(listing)

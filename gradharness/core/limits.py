@@ -13,6 +13,9 @@ CALLS = 100
 JOBS = 1024
 SHARDS = 10_000
 FUZZ_CASES = 1_000_000
+DEEP_PROGRAMS = 5_000
+CORPUS_PROGRAMS = 2_000
+CORPUS_BYTES = 64 * MIB
 VARIATIONS = 10_000
 REACHED_OBJECTS = 1_000_000
 # Programs tried in one reduction.
@@ -63,7 +66,7 @@ MODEL_TIMEOUT_SECONDS = 1800.0
 # A self-test includes Inductor's first C++ build, which a short --timeout must not cut off.
 STARTUP_SECONDS = 600.0
 # For eager to grow one program of `--fuzz`.
-GROWING_SECONDS = 60
+GROWING_SECONDS = 120.0
 REPRO_SECONDS = 120.0
 # Inputs and state, above which fewer runs are made to measure rounding.
 SAMPLED_ELEMENTS = 10_000_000

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gradharness.core import limits
 from gradharness.core.case import GeneratedCase
-from gradharness.core.task import RunScript, Task
+from gradharness.core.task import Grow, RunScript, Task
 
 # The steps that explain a finding. None of them changes an id or a verdict on a result.
 SKIPPABLE = NARROWING, DIAGNOSIS, REPROS = ("narrowing", "diagnosis", "repros")
@@ -19,6 +19,8 @@ class Resources:
     memory: float = limits.DEFAULT_MEMORY_GIB
 
     def seconds_for(self, task: Task) -> float:
+        if isinstance(task, Grow):
+            return limits.GROWING_SECONDS
         if isinstance(task, RunScript):
             # A repro imports torch and runs both sides, before the wait that shows a hang.
             return (self.timeout or limits.MODEL_TIMEOUT_SECONDS) + limits.REPRO_SECONDS
@@ -61,6 +63,9 @@ class Request:
     watched_status: int = 0
     narrow: int = limits.NARROWING_RUNS
     keep_data: bool = False
+    # For `--fuzz`: what earlier runs have learnt; and whether to draw with no regard to results.
+    corpora: tuple[Path, ...] = ()
+    unsteered: bool = False
 
     @property
     def resources(self) -> Resources:

@@ -76,7 +76,7 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 def defaults(suite: str | None = None, device: str = "cpu") -> tuple[str, ...]:
     """The runners of a run that names none."""
-    if suite == "operators":
+    if suite in ("operators", "deep"):
         return _FOR_OPERATORS
     varied = (
         f"{runner.name}+{variant.name}"

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from gradharness.core.case import KINDS, Case
 
@@ -49,7 +49,23 @@ class RunScript:
         return _digest(self.kind, self.source, self.path, self.arguments)
 
 
-Task = Compare | ListParts | RunScript
+@dataclass(frozen=True)
+class Grow:
+    """Grow one program for `--fuzz`."""
+
+    kind: ClassVar[str] = "grow"
+    seed: str
+    # An earlier program to start from, as `grammar.tree.encode` writes it.
+    parent: str = ""
+    # For each fault that has been met, the words of its programs, and the chance to allow another.
+    avoided: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def digest(self) -> str:
+        return _digest(self.kind, self.seed, self.parent, self.avoided)
+
+
+Task = Compare | ListParts | RunScript | Grow
 
 
 def from_json(fields: dict[str, Any]) -> Task:
@@ -62,7 +78,7 @@ def from_json(fields: dict[str, Any]) -> Task:
 
     if "case" in fields:
         fields = fields | {"case": record(KINDS, fields["case"])}
-    task: Task = record({each.kind: each for each in (Compare, ListParts, RunScript)}, fields)
+    task: Task = record({each.kind: each for each in get_args(Task)}, fields)
     return task
 
 

@@ -20,7 +20,7 @@ from gradharness.collect import imports
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
-from gradharness.core.task import Compare, RunScript, Task
+from gradharness.core.task import Compare, Grow, RunScript, Task
 from gradharness.execute.cores import Cores
 from gradharness.execute.eager_runs import KeptEagerRuns
 from gradharness.execute.environment import Environment, forks, split_label
@@ -48,6 +48,8 @@ class _Kind(NamedTuple):
     # For a child that only forks the sides of files, the imports that it has run ahead.
     preloaded: tuple[str, ...] | None
     slot: GpuSlot | None
+    # Importing torch's tables changes its settings, so a child that grows programs runs no case.
+    grows: bool = False
 
 
 @dataclass(eq=False)
@@ -155,7 +157,7 @@ class LocalPool:
         with self._slot_for(target) as slot, self.cores.taken():
             child, reusable, started = None, False, time.monotonic()
             try:
-                kind = _Kind(target, self._to_preload(task, target), slot)
+                kind = _Kind(target, self._to_preload(task, target), slot, isinstance(task, Grow))
                 child = (None if fresh else self._take(kind)) or self._start(kind, task, resources)
                 started = time.monotonic()
                 ask = functools.partial(
@@ -198,7 +200,7 @@ class LocalPool:
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, task: Task, target: Target) -> tuple[str, ...] | None:
-        if isinstance(task, RunScript) or task.case.shares_process or not forks(target.device):
+        if isinstance(task, RunScript | Grow) or task.case.shares_process or not forks(target.device):
             return None
         statements = imports.opening(task.case.source, Path(task.case.path).parent)
         return () if (target.env, statements) in self._harmful else statements

@@ -15,7 +15,7 @@ from gradharness.core import limits, runner_names
 from gradharness.core.case import SourceCase
 from gradharness.core.errors import InputError
 from gradharness.core.result import Outcome, fields_of
-from gradharness.core.task import RunScript, Task
+from gradharness.core.task import Grow, RunScript, Task
 from gradharness.core.text import literal
 
 # Contents, by absolute path on the controller.
@@ -27,6 +27,8 @@ _JOINED_NAMES = 4
 @functools.lru_cache(maxsize=16)
 def files_of(task: Task) -> Files:
     """Its neighbours, and the data files that it or they name by a relative path in a string."""
+    if isinstance(task, Grow):
+        return {}
     case = task if isinstance(task, RunScript) else task.case
     if not case.path:
         return {}
@@ -73,7 +75,7 @@ class Mirror:
             for path in {task.path, os.path.dirname(task.path), folder} - {""}:
                 source = source.replace(literal(path), literal(self.path(path)))
             return replace(task, source=source)
-        if isinstance(task.case, SourceCase) and task.case.path:
+        if not isinstance(task, Grow) and isinstance(task.case, SourceCase) and task.case.path:
             return replace(task, case=replace(task.case, path=self.path(task.case.path)))
         return task
 

@@ -18,7 +18,9 @@ class BodyWriter(Writer):
             for step in steps(body)
         )
         super().__init__(len(BY_AGE), oldest_read=max(ages, default=0))
-        self._inputs = {name for operator in operators(body) for name in operator.inputs}
+        if any("OPTIONS[" in operator.source for operator in operators(body)):
+            self.definitions.append(["OPTIONS = {}"])
+        self._inputs = {name for operator in operators(body) for name in operator.assignments}
 
     def require(self, construct: Construct) -> None:
         self.imports.update(construct.imports)
@@ -97,4 +99,7 @@ class BodyWriter(Writer):
 
 def _code_of(step: Step) -> str:
     code = STATEMENTS[step.op].code
-    return code.replace("{operator}", step.operator.code) if step.operator else code
+    if step.operator is None:
+        return code
+    *before, last = step.operator.source.split("\n")
+    return "\n".join([*before, code.replace("{operator}", last)])

@@ -66,7 +66,7 @@ def to_parts(program: Program) -> Parts:
     code = writer.body(body, ends_function=True)
     read = {*code.reads, *(OPERANDS[name].base for name in code.reads if name in OPERANDS)}
     inputs = [each.name for each in OPERANDS if each.make and each.name in read] or ["x"]
-    inputs += [name for name in _operators_inputs(program) if name != "x"]
+    inputs += [name for name in _assignments(program) if name.isidentifier() and name != "x"]
     outputs = [name for name in code.writes if name in writer.outputs]
     lines = indent(writer.function(code, outputs))
     header, instance = f"def fn({', '.join(inputs)}):", []
@@ -76,7 +76,8 @@ def to_parts(program: Program) -> Parts:
         text = str([*writer.definitions, fn])
         holders = [*((o.name, o.state) for o in OPERANDS), *((s.name, s.state) for s in STATEMENTS)]
         held = (lines for name, lines in holders if lines and re.search(rf"\.{name}\b", text))
-        state = [line for lines in held for line in lines.split("\n")]
+        theirs = (operator.state for operator in operators(program.body) if operator.state)
+        state = [line for lines in (*held, *theirs) for line in lines.split("\n")]
         init = ["def __init__(self):", *indent(["super().__init__()", *state]), ""] if state else []
         fn = ["class Model(torch.nn.Module):", *indent(init + fn)]
         cast = f".to(torch.{program.dtype})" if state and not DTYPES[program.dtype].basic else ""
@@ -101,16 +102,17 @@ def is_module(program: Program) -> bool:
 def _make_inputs(program: Program, inputs: list[str]) -> list[str]:
     change = CHANGES[program.change]
     dtype = "" if DTYPES[program.dtype].basic else f", dtype=torch.{program.dtype}"
-    made = {"x": f"x = {program.x}" if program.x else change.make} | _operators_inputs(program)
+    made = {"x": f"x = {program.x}" if program.x else change.make} | _assignments(program)
     templates = [made.get(name) or OPERANDS[name].make for name in inputs]
+    templates += [line for target, line in made.items() if not target.isidentifier()]
     lines = "\n".join(templates).format(dtype=dtype, tracked=change.tracked).split("\n")
     return [change.of_model, *lines] if change.of_model and has_state(program.body) else lines
 
 
-def _operators_inputs(program: Program) -> dict[str, str]:
-    """Each name with the line that makes it."""
+def _assignments(program: Program) -> dict[str, str]:
+    """What its operators need to be set before a call, each with the line that sets it."""
     return {
-        name: f"{name} = {make}"
+        target: f"{target} = {make}"
         for operator in operators(program.body)
-        for name, make in zip(operator.inputs, operator.makes, strict=True)
+        for target, make in operator.assignments.items()
     }

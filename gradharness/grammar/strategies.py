@@ -29,9 +29,6 @@ from gradharness.grammar.constructs.forms import basic_forms
 from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.tree import BareCall, Block, Body, Node, Program, Scope, Step, steps
 
-# docs/make_weights.py writes it.
-WEIGHTS = Path(__file__).with_name("weights.json")
-
 
 def _favoured(constructs: Iterable[Construct]) -> list[str]:
     """Each name as often as its weight says."""
@@ -39,22 +36,12 @@ def _favoured(constructs: Iterable[Construct]) -> list[str]:
     return [name for weight, run in runs for name in [each.name for each in run] * weight]
 
 
-def _leaning(names: Iterable[str], wide: bool) -> list[str]:
-    """For `--fuzz`, each once more for each known bug that needs it, up to a few."""
-    return [name for name in names for _ in range(1 + wide * _weights().get(name, 0))]
-
-
 @functools.cache
-def _weights() -> dict[str, int]:
-    return dict(json.loads(WEIGHTS.read_text(encoding="utf-8")))
-
-
-@functools.cache
-def _any_of(kind: Registry[Any], wide: bool, *more: str) -> st.SearchStrategy[str]:
+def _any_of(kind: Registry[Any], *more: str) -> st.SearchStrategy[str]:
     """Repeats are weights. Triton is left out, since it is an extra."""
     drawn = [each for each in kind if each.drawn and not getattr(each, "interpreted_by", ())]
-    plain = [each.name for each in drawn if each.for_all or wide]
-    return st.sampled_from([*_favoured(kind), *more, *_leaning(plain, wide)])
+    plain = [each.name for each in drawn if each.for_all]
+    return st.sampled_from([*_favoured(kind), *more, *plain])
 
 
 _BASIC_OPS = [statement.name for statement in STATEMENTS if statement.basic] * 3
@@ -64,10 +51,10 @@ _CONTEXTS = st.sampled_from(CONTEXTS.names)
 
 
 @st.composite
-def statements(draw: st.DrawFn, wide: bool) -> Body:
+def statements(draw: st.DrawFn) -> Body:
     """A step, after what it most often needs for eager to accept it."""
-    statement = STATEMENTS[op := draw(_any_of(STATEMENTS, wide, *_BASIC_OPS))]
-    operand = draw(_any_of(OPERANDS, wide)) if "{a}" in statement.code else "last"
+    statement = STATEMENTS[op := draw(_any_of(STATEMENTS, *_BASIC_OPS))]
+    operand = draw(_any_of(OPERANDS)) if "{a}" in statement.code else "last"
     step = Step(op, operand, draw(_MOSTLY_TRUE))
     if not OPERANDS[operand].takes_any_op:
         return replace(step, op="mul"), Step("mul", "x")
@@ -77,7 +64,7 @@ def statements(draw: st.DrawFn, wide: bool) -> Body:
 
 
 @st.composite
-def bodies(draw: st.DrawFn, size: int, wide: bool) -> Body:
+def bodies(draw: st.DrawFn, size: int) -> Body:
     """A body of `size` draws, each of which is one node or two."""
     body: list[Node] = []
     while size:
@@ -85,27 +72,27 @@ def bodies(draw: st.DrawFn, size: int, wide: bool) -> Body:
         if kind == "bare call":
             body.append(BareCall(draw(_CONTEXTS)))
         elif kind == "step" or not size:
-            body += draw(statements(wide))
+            body += draw(statements())
         else:
             size -= (inner := draw(st.integers(1, size)))
-            body.append(draw(_around(draw(bodies(inner, wide)), kind == "scope", wide)))
+            body.append(draw(_around(draw(bodies(inner)), kind == "scope")))
     return tuple(body)
 
 
 @st.composite
-def _around(draw: st.DrawFn, body: Body, is_scope: bool, wide: bool) -> Node:
+def _around(draw: st.DrawFn, body: Body, is_scope: bool) -> Node:
     if is_scope:
-        return Scope(draw(_any_of(ENCLOSURES, wide)), body)
+        return Scope(draw(_any_of(ENCLOSURES)), body)
     context = draw(_CONTEXTS)
-    others = [form.name for form in FORMS if not form.basic and (wide or form.for_all)]
-    forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + _leaning(others, wide)
+    others = [form.name for form in FORMS if not form.basic and form.for_all]
+    forms = ["with"] * 8 + basic_forms(CONTEXTS[context]) * 2 + others
     return Block(context, body, draw(st.sampled_from(forms)))
 
 
 @st.composite
-def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9, wide: bool = False) -> Program:
-    """Unless `wide`, each has `make_inputs`, and only constructs that every torch has."""
-    body = draw(bodies(draw(st.integers(smallest, largest)), wide).filter(computes))
+def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9) -> Program:
+    """Each has `make_inputs`, and only constructs that every torch has."""
+    body = draw(bodies(draw(st.integers(smallest, largest))).filter(computes))
     calls = DEFAULT_CALLS
     if not draw(_MOSTLY_TRUE):
         calls = tuple(draw(st.lists(st.sampled_from(AMBIENT_MODES), min_size=1, max_size=5)))
@@ -114,10 +101,6 @@ def programs(draw: st.DrawFn, smallest: int = 3, largest: int = 9, wide: bool = 
         program = replace(program, dtype=draw(st.sampled_from(DTYPES.names)))
     if not draw(_MOSTLY_TRUE):
         program = replace(program, change=draw(st.sampled_from(_changes(body))))
-    if wide and draw(st.integers(0, 3)) == 0:
-        program = replace(program, history=draw(st.sampled_from(_leaning(HISTORIES.names, wide))))
-    if wide and not draw(_MOSTLY_TRUE):
-        program = replace(program, setting=draw(st.sampled_from(_leaning(SETTINGS.names, wide))))
     return program
 
 

@@ -15,18 +15,46 @@ from gradharness.core.case import DEFAULT_CALLS
 from gradharness.core.result import fields_of
 
 
+# In an operator's code, the Python value that may change between calls.
+VALUE = "{value}"
+
+
 @dataclass(frozen=True)
 class Operator:
-    """One call of one of torch's operators, for which the statement `operator` stands."""
+    """One call of an operator, module or optimizer, for which the statement `operator` stands."""
 
     name: str
     # An expression of its inputs, and of `{a}`, `{last}` and `{earlier}` as in any statement.
+    # Lines of statements may come before it.
     code: str
     # Each input's name and the expression that makes it.
     inputs: tuple[str, ...]
     makes: tuple[str, ...]
     # The statements of its kind, which the reducer tries in its place.
     plainer: tuple[str, ...] = ()
+    # What it needs in the module's `__init__`.
+    state: str = ""
+    # Makes a tensor like its operand, so that the reducer can drop the statements that made that.
+    operand: str = ""
+    # What `VALUE` is in each call in turn; and the argument, attribute or global that holds it.
+    values: tuple[str, ...] = ()
+    holder: str = ""
+
+    @property
+    def varies(self) -> bool:
+        return len(self.values) > 1
+
+    @property
+    def source(self) -> str:
+        return self.code.replace(VALUE, self.holder if self.varies else "".join(self.values))
+
+    @property
+    def assignments(self) -> dict[str, str]:
+        """What `make_inputs` sets for it. The names among those are the function's inputs."""
+        assigned = dict(zip(self.inputs, self.makes, strict=True))
+        if self.varies:
+            assigned[self.holder] = f"({', '.join(self.values)})[call % {len(self.values)}]"
+        return {k.replace("self.", "fn."): v.replace("self.", "fn.") for k, v in assigned.items()}
 
 
 @dataclass(frozen=True)
@@ -132,7 +160,12 @@ def contexts(body: Body) -> list[str]:
 
 
 def encode(program: Program) -> str:
-    return json.dumps(program, separators=(",", ":"), default=fields_of)
+    return json.dumps(program, separators=(",", ":"), default=_filled)
+
+
+def _filled(node: object) -> dict[str, Any]:
+    """Most programs have no operator and no drawn input, and are stored by the thousand."""
+    return {name: value for name, value in fields_of(node).items() if value not in (None, "")}
 
 
 def decode(text: str) -> Program:

@@ -5,6 +5,7 @@ always spellings of one fault.
 """
 
 import itertools
+import re
 from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any
@@ -24,14 +25,15 @@ from gradharness.grammar.constructs import (
     STATEMENTS,
     used,
 )
+from gradharness.grammar.constructs.operands import GROWTH
 from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import MUL, BareCall, Block, Program, Scope, Step, nodes
+from gradharness.grammar.tree import MUL, BareCall, Block, Program, Scope, Step, encode, nodes, operators
 
 _WORD_OF = {each.name: each.name if each.word is None else each.word for each in CONSTRUCTS}
 _PLAINEST = {_WORD_OF[each.name]: each for each in reversed(list(CONSTRUCTS))}
 WORDS = frozenset(
     {*_WORD_OF.values(), *(f"under_{mode}" for mode in AMBIENT_MODES)}
-    | {"bare_call", "drawn_input", "module", "nested", "several_calls"}
+    | {"bare_call", "changing_value", "drawn_input", "module", "nested", "several_calls"}
 ) - {"", "under_grad"}
 
 
@@ -42,13 +44,28 @@ def word_of(construct: str) -> str:
 def of_program(program: Program) -> tuple[str, ...]:
     words = {*of_calls(program.calls), *(_WORD_OF[construct.name] for construct in used(program))}
     words |= {"module"} if program.module else set()
-    words |= {"drawn_input"} if program.x else set()
+    called = operators(program.body)
+    # An operator's own inputs are always drawn.
+    words |= {"drawn_input"} if program.x and not called else set()
+    words |= {"changing_value"} if any(operator.varies for operator in called) else set()
+    makes = (program.x, *(make for operator in called for make in operator.makes))
+    words |= {"shape_changes"} if any(GROWTH in make for make in makes) else set()
     for node in nodes(program.body):
         if isinstance(node, BareCall):
             words.add("bare_call")
         elif isinstance(node, Block) and any(isinstance(inner, Block) for inner in node.body):
             words.add("nested")
     return tuple(sorted(words & WORDS))
+
+
+def within(program: Program) -> set[str]:
+    """The words of all that it has or could be reduced to, with its operators' names and dtypes."""
+    words = {*of_program(program), *(f"under_{mode}" for mode in program.calls)}
+    words.update(word_of(name) for each in used(program) for name in each.plainer)
+    words.update(re.findall(r"\b(?:complex|b?float|u?int)\d+|\bbool\b", encode(program)))
+    for operator in operators(program.body):
+        words.update([operator.name, *operator.plainer])
+    return words - {"", "under_grad"}
 
 
 def constructs(words: Collection[str]) -> list[Construct]:

@@ -21,7 +21,7 @@ from gradharness.store.run import Header, Plan, Review, Run, TargetInfo
 
 NAME = "journal.jsonl"
 HEADER_NAME = "run.json"
-FORMAT = 4
+FORMAT = 5
 # How a header gives the time.
 STARTED = "%Y-%m-%d %H:%M UTC"
 
@@ -210,7 +210,7 @@ def _apply(run: Run, entry: Entry) -> None:
         case Case():
             run.cases[entry.id] = entry
         case Plan():
-            run.plan = entry
+            run.plan = Plan(run.plan.positions | entry.positions) if run.plan else entry
         case TargetInfo():
             run.targets[entry.target] = entry
         case Result():

@@ -7,6 +7,7 @@ from gradharness.core.case import Case, SourceCase
 from gradharness.core.finding import Finding, Member
 from gradharness.core.request import Request
 from gradharness.core.result import UNTESTED, Mismatch, Result, Target
+from gradharness.store.corpus import Corpus
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,16 @@ class Review:
     not_run: list[NotRun] = field(default_factory=list)
     # What a watched program called and was not judged, unless the baseline has it so.
     unchecked: list[str] = field(default_factory=list)
+    # What `--fuzz` has learnt.
+    corpus: Corpus | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Where each of a shard's cases stands in the whole run, from which a merge orders them."""
+    """Where each of a shard's cases stands in the whole run, from which a merge orders them.
+
+    Each round of `--fuzz` adds one.
+    """
 
     positions: dict[str, int]
 

@@ -17,6 +17,7 @@ from gradharness.grammar.tree import (
     Step,
     each_step,
     nodes,
+    steps,
 )
 
 
@@ -32,7 +33,13 @@ def restrict(program: Program, kept: Set[int]) -> Program:
             elif inner := tuple(visit(node.body)):
                 yield from [replace(node, body=inner)] if keep else inner
 
-    return replace(program, body=tuple(visit(program.body)))
+    part = replace(program, body=tuple(visit(program.body)))
+    first = next(steps(part.body), None)
+    # An operator fits few shapes and dtypes, so if its operand is gone, x becomes one like that.
+    if first and first.operator and first.operator.operand and first.operand in BY_AGE:
+        is_cut = first != next(steps(program.body))
+        return replace(part, x=first.operator.operand) if is_cut else part
+    return part
 
 
 def without(program: Program, number: int) -> Program:
@@ -112,6 +119,10 @@ def with_input(program: Program, new: str) -> Program:
 
 def with_op(program: Program, old: Operator, new: str) -> Program:
     return each_step(program, lambda s: replace(s, op=new) if s.operator == old else s)
+
+
+def with_operator(program: Program, old: Operator, new: Operator) -> Program:
+    return each_step(program, lambda s: replace(s, operator=new) if s.operator == old else s)
 
 
 def without_in_inputs(program: Program, text: str) -> Program:

@@ -69,6 +69,7 @@ def _of_program(program: Program) -> Key:
         _rank([*contexts(program.body), *(b.form for b in blocks), *(s.kind for s in scopes)]),
         tuple(not isinstance(node, BareCall) for node in every),
         sum(not step.returned for step in steps),
+        sum(len(operator.values) for operator in operators(program.body)),
         len(program.x) + sum(len(make) for each in operators(program.body) for make in each.makes),
     )
 

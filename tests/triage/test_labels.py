@@ -166,8 +166,8 @@ def test_every_finding_in_the_committed_baseline_is_triaged(make_run):
 
 
 def test_every_built_in_entry_can_be_found_stale():
-    cases = {case.id for case in collect([], "known", None, 0).cases}
-    cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None, None, 0).cases}
+    cases = {case.id for case in collect([], "known").cases}
+    cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None).cases}
     for entry in known.load(curated_folder() / "known.toml"):
         for example in (match.example or match.case for match in entry.match):
             # A shrunk variation is in no suite, and an operator's example needs torch's OpInfo.

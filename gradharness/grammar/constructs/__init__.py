@@ -12,7 +12,7 @@ from gradharness.grammar.constructs.options import CHANGES, DTYPES
 from gradharness.grammar.constructs.record import Construct
 from gradharness.grammar.constructs.settings import SETTINGS
 from gradharness.grammar.constructs.statements import STATEMENTS
-from gradharness.grammar.tree import Body, Program, nodes, steps
+from gradharness.grammar.tree import Body, Program, nodes, operators, steps
 
 __all__ = [
     "CHANGES",
@@ -52,4 +52,5 @@ def computes(body: Body) -> bool:
 
 
 def has_state(body: Body) -> bool:
-    return any(STATEMENTS[step.op].state or OPERANDS[step.operand].state for step in steps(body))
+    own = (STATEMENTS[step.op].state or OPERANDS[step.operand].state for step in steps(body))
+    return any(own) or any("self." in operator.source for operator in operators(body))

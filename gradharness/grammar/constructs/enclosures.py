@@ -300,6 +300,34 @@ ENCLOSURES = Registry(
         plainer=("cond", "while_loop"),
     ),
     _more(
+        "while_condition",
+        "the condition of `while_loop`",
+        write=transform(
+            "def goes_on(i, v):\n"
+            "    return (i < 2) & ({f}(v).sum() != 7.5)\n"
+            "_, {new} = torch.while_loop(goes_on, lambda i, v: (i + 1, v * 2), (torch.tensor(0), {a}))"
+        ),
+        plainer=("cond", "while_loop"),
+    ),
+    _more(
+        "cond_predicate",
+        "the predicate of `torch.cond`",
+        write=transform("{new} = torch.cond({f}({a}).sum() > 0.1, torch.neg, torch.clone, ({a},))"),
+        plainer=("cond",),
+    ),
+    # In `scan` above, the body's own result is neither the carry nor an output.
+    _more(
+        "scan_results",
+        "the results of `scan`",
+        write=transform(
+            "rows = torch.stack([{a}, {a} / 2]) / 2\n"
+            "carry, rows = scan(lambda v, row: ({f}(v + row), {f}(row)), {a} / 2, rows)\n"
+            "{new} = carry + rows.sum(0)"
+        ),
+        imports=("from torch._higher_order_ops.scan import scan",),
+        plainer=("cond", "while_loop", "scan"),
+    ),
+    _more(
         "map",
         "`map`",
         write=transform("{new} = map_rows({f}, {a})"),

@@ -24,7 +24,7 @@ class Operand(Construct):
     # The statement by which the suites view it, and whether they update it outside inference mode.
     view: str = "view"
     updatable: bool = True
-    # Few ops take a nested tensor, so the fuzzer does not leave one as the latest.
+    # Few ops take a nested tensor, so `strategies` does not leave one as the latest.
     takes_any_op: bool = True
 
     def plainest(self) -> Program:
@@ -228,7 +228,9 @@ BY_AGE = [operand.name for operand in OPERANDS if operand.age is not None]
 LAYOUTS = {
     "transposed": ".mT.contiguous().mT.detach()",
     "gapped": ".repeat_interleave(2, -1)[..., ::2].detach()",
-    "offset": ".repeat_interleave(2, 0).chunk(2)[1].detach()",
-    "negated": "._neg_view().detach()",
+    "offset": "[None].repeat_interleave(2, 0)[1].detach()",
+    "negated": ".neg()._neg_view().detach()",
     "conjugated": ".conj().detach()",
 }
+# In the expression of an input, what makes one of its sizes larger in every call.
+GROWTH = " + call"

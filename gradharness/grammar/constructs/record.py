@@ -26,7 +26,7 @@ class Construct:
     definitions: tuple[str, ...] = ()
     # In a trigger, where that is not its name. Empty for what a program has unless it says so.
     word: str | None = None
-    # How many more chances than the others the fuzzer gives it.
+    # How many more chances than the others `strategies` gives it.
     weight: int = 0
 
     def plainest(self) -> Program | None:

@@ -13,7 +13,7 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
-from gradharness.grammar.constructs.operands import LAYOUTS
+from gradharness.grammar.constructs.operands import GROWTH, LAYOUTS
 from gradharness.grammar.tree import (
     MUL,
     BareCall,
@@ -34,6 +34,7 @@ from gradharness.triage.edits import (
     with_input,
     with_op,
     with_operand,
+    with_operator,
     without,
     without_in_inputs,
 )
@@ -59,8 +60,15 @@ def plain_input(program: Program) -> Iterator[Program]:
 
 
 def plain_layout(program: Program) -> Iterator[Program]:
-    """Makes the drawn inputs contiguous, one layout at a time."""
-    yield from (without_in_inputs(program, layout) for layout in LAYOUTS.values())
+    """Makes the drawn inputs contiguous, one layout at a time, and the same size in each call."""
+    yield from (without_in_inputs(program, text) for text in (*LAYOUTS.values(), GROWTH))
+
+
+def steady_value(program: Program) -> Iterator[Program]:
+    """Keeps one of the values that change between calls."""
+    for operator in operators(program.body):
+        for value in operator.values if operator.varies else ():
+            yield with_operator(program, operator, replace(operator, values=(value,)))
 
 
 def plain_options(program: Program) -> Iterator[Program]:
@@ -175,7 +183,7 @@ def opposite_context(node: Node, rest: Body) -> Iterator[Body]:
 # These leave `Program.calls` alone, so an enumerated suite has already run most of their proposals.
 BODY_PASSES = (
     *(plain_operator, plain_input, plain_options, drop_node, bypass_statement, as_function),
-    *(plain_form, plain_context, plain_statement, plain_layout),
+    *(plain_form, plain_context, plain_statement, plain_layout, steady_value),
 )
 ALL_PASSES = (
     *(drop_call, *BODY_PASSES, plain_operand, plain_mode),

@@ -1,6 +1,7 @@
 """The eager runs that one compiled object is judged against. Each is made when first needed."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from gradharness.worker.observe.side import (
 
 Observer = Callable[[Side], Transcript]
 
+_ROUGH = re.compile('"(operator|x)":[{"]')
 _FREED = "backward through the graph a second time"
 _OWN_PARTS = "parts that it compiles itself were not compared"
 
@@ -32,8 +34,9 @@ class References(RoundingRuns):
         self.side, self.eager = self._first(side)
         self.calls = self.eager.observations
         self.is_generated = isinstance(side.case, GeneratedCase)
-        # In float32 a generated program has no step near which rounding could matter.
-        is_smooth = self.is_generated and "bfloat16" not in side.case.source
+        # In float32 the grammar's own statements have no step near which rounding could matter.
+        is_smooth = isinstance(side.case, GeneratedCase) and not _ROUGH.search(side.case.program)
+        is_smooth &= "bfloat16" not in side.case.source
         super().__init__(self.eager.replay.elements, is_smooth)
         self.for_inference = side.for_inference
 

@@ -18,7 +18,7 @@ from gradharness.worker.observe.side import Side, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
-from gradharness.worker.process.spelling import lacked
+from gradharness.worker.process.opinfo import lacked
 from gradharness.worker.setup.load import TorchLacks
 
 _EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}

@@ -1,7 +1,4 @@
-"""Lists this torch's operators from its OpInfo database, each with one call fit for a case.
-
-The database is private, but torch's own tests stand on it and every release since 2.6 has it.
-"""
+"""Lists this torch's operators from its OpInfo database, each with one call fit for a case."""
 
 import contextlib
 import hashlib
@@ -17,19 +14,21 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gradharness.worker.process import spelling
+from gradharness.core.case import Case, GeneratedCase
+from gradharness.core.text import headline
+from gradharness.grammar.tree import decode, operators
+from gradharness.worker.grow import spelling, tables
+from gradharness.worker.grow.tables import tensors_in
+from gradharness.worker.state.failure import text_of
 from gradharness.worker.process.settings import configure
-from gradharness.worker.process.spelling import OPERAND, Arguments, Unprintable, made, value_of
+from gradharness.worker.grow.spelling import OPERAND, Arguments, Unprintable, made, value_of
 
-_REQUIREMENTS = ("expecttest", "numpy")
 _SAMPLES = 60
 _READABLE_ELEMENTS, _MOST_ELEMENTS = 40, 1000
 # With fewer in the first tensor, a result in the wrong place cannot show.
 _TELLING_ELEMENTS = 4
 # A relative change of the inputs, of about a hundred roundings, and how far results may then move.
 _NUDGE, _DRIFT = 1e-5, 1e-2
-# Where an index is repeated, these keep whichever write comes last.
-OVERWRITING = ("scatter", "put", "index_put", "index_copy")
 
 # A sample's hurdles, in order. An operator is skipped for the last at which a sample fell.
 _REASONS = (
@@ -65,7 +64,9 @@ def _cached(folder: Path) -> object:
     kept = folder / f"operators-{torch.__version__}-{key.hexdigest()[:12]}.json"
     with contextlib.suppress(OSError, ValueError):
         return json.loads(kept.read_bytes())
-    found = listing(op_database())
+    if problem := tables.problem():
+        raise ImportError(problem)
+    found = listing(tables.operators())
     with contextlib.suppress(OSError):  # it only saves time
         folder.mkdir(parents=True, exist_ok=True)
         (partial := kept.with_suffix(f".{os.getpid()}")).write_text(json.dumps(found))
@@ -73,18 +74,19 @@ def _cached(folder: Path) -> object:
     return found
 
 
-def op_database() -> Iterable[Any]:
-    """OpInfo's records. From here on, this process fills unwritten memory with NaN."""
-    if missing := [name for name in _REQUIREMENTS if not importlib.util.find_spec(name)]:
-        raise ImportError(
-            f"OpInfo needs {' and '.join(missing)}. Run `pip install {' '.join(missing)}` there, "
-            "or install gradharness with its `operators` extra."
-        )
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    # Memory that is left unwritten is then NaN, so that undefined output shows.
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    return op_db
+def lacked(case: Case) -> str:
+    """Why this torch cannot run the case's operator, which another may have listed."""
+    if not isinstance(case, GeneratedCase) or '"operator":{' not in case.program:
+        return ""
+    for operator in operators(decode(case.program).body):
+        try:
+            # Any other was grown, and may need the results before it.
+            if "x" in operator.inputs:
+                with torch.no_grad():
+                    value_of(operator.code, made(operator.assignments))
+        except Exception as error:  # noqa: BLE001 - each way of lacking it has its own type
+            return f"this torch lacks the call of {operator.name}: {headline(text_of(error))}"
+    return ""
 
 
 def listing(database: Iterable[Any]) -> dict[str, dict[str, Any]]:
@@ -146,8 +148,7 @@ def _cropped(sample: Any) -> Any:
 def _call(info: Any, sample: Any, tracked: bool) -> dict[str, Any]:
     if sum(_sizes(sample)) > _MOST_ELEMENTS:
         raise Skipped(_LARGE)
-    indices = [tensor for tensor in _arguments(sample) if tensor.dtype is torch.int64]
-    if info.name in OVERWRITING and any(t.unique().numel() < t.numel() for t in indices):
+    if tables.writes_twice(info, sample):
         raise Skipped(_UNDEFINED)
     arguments = Arguments(tracked)
     try:
@@ -158,7 +159,7 @@ def _call(info: Any, sample: Any, tracked: bool) -> dict[str, Any]:
     makes = arguments.makes
     try:
         given = made(makes) | {"op": info.op}
-        wanted = _tensors(value_of(f"op({', '.join([*args, *keywords])})", given))
+        wanted = tensors_in(value_of(f"op({', '.join([*args, *keywords])})", given))
     except Exception:  # noqa: BLE001 - as a sample may once it is rounded, or tracked
         raise Skipped(_RAISES) from None
     if not any(t.numel() for t in wanted) or any(t.layout is not torch.strided for t in wanted):
@@ -192,7 +193,7 @@ def _giving(
     for code in codes:
         state = torch.get_rng_state()
         try:
-            got = _tensors(value_of(code, made(makes)))
+            got = tensors_in(value_of(code, made(makes)))
         except Exception:  # noqa: BLE001 - most spellings name nothing
             continue
         if not torch.equal(state, torch.get_rng_state()):
@@ -218,7 +219,7 @@ def _numbers(code: str, makes: Mapping[str, str], nudge: float) -> Iterator[torc
     for tensor in inputs.values():
         if tensor.is_floating_point():
             tensor.data *= 1 + nudge * torch.randn(tensor.shape, generator=generator)
-    yield from (outputs := _tensors(value_of(code, inputs)))
+    yield from (outputs := tensors_in(value_of(code, inputs)))
     if roots := [out for out in outputs if out.requires_grad]:
         weights = [(torch.rand(out.shape, generator=generator) + 0.5).to(out) for out in roots]
         torch.autograd.backward(roots, weights)
@@ -234,16 +235,12 @@ def _near(got: list[torch.Tensor], wanted: list[torch.Tensor], drift: float = _D
 
 
 def _storages(value: object) -> set[int]:
-    return {tensor.untyped_storage().data_ptr() for tensor in _tensors(value) if tensor.numel()}
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors_in(value) if tensor.numel()}
 
 
 def _arguments(sample: Any) -> list[torch.Tensor]:
-    return _tensors([sample.input, sample.args, sample.kwargs])
+    return tensors_in([sample.input, sample.args, sample.kwargs])
 
 
 def _sizes(sample: Any) -> list[int]:
     return [tensor.numel() for tensor in _arguments(sample)]
-
-
-def _tensors(value: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]

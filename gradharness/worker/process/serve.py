@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from gradharness.core.task import Compare, ListParts, RunScript, Task, from_json
+from gradharness.core.task import Compare, Grow, ListParts, RunScript, Task, from_json
 from gradharness.worker import runners
 from gradharness.worker.compare.build import Job
 from gradharness.worker.observe import gpu
@@ -56,6 +56,11 @@ def _carry_out(
 ) -> dict[str, Any]:
     if isinstance(task, RunScript):
         return {"outcome": run_script(task), "reusable": True, "eager": {}}
+    if isinstance(task, Grow):
+        # Imported here, since the workers that run cases need none of it.
+        from gradharness.worker.grow.programs import grow
+
+        return {"outcome": grow(task), "reusable": True, "eager": {}}
     turned_off = task.turned_off if isinstance(task, Compare) else ()
     asked, runs = Job(task.case, **job, turned_off=turned_off), EagerRuns(eager, channel)
     # What is run again to be sure of it, and a user's own code, get torch's own build.

@@ -21,8 +21,7 @@ def start(module: str, *arguments: str) -> None:
     assert spec.loader is not None
     sys.modules["gradharness"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    name = module if "." in module else f"gradharness.worker.process.{module}"
-    main = importlib.import_module(name).main
+    main = importlib.import_module(f"gradharness.worker.process.{module}").main
     gc.freeze()
     gc.enable()
     main(*arguments)

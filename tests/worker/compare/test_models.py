@@ -9,7 +9,7 @@ from gradharness.collect.case_source import with_calls
 from gradharness.collect.cases import collect
 from gradharness.core.result import Target
 
-MODELS = {c.id.rpartition("/")[2]: c for c in collect([], "models", None, 0).cases}
+MODELS = {c.id.rpartition("/")[2]: c for c in collect([], "models").cases}
 
 # In eager the bias's gradient is exactly 0, so the float64 run finds no rounding to allow for.
 STEP = """
@@ -54,7 +54,7 @@ def test_a_real_model_gives_what_the_docs_say(engine, name, runner, calls, statu
 
 
 def test_a_built_in_case_that_is_named_by_its_path_may_lack_its_extra(engine):
-    (case,) = collect([Path(MODELS["resnet"].path)], None, None, 0).cases
+    (case,) = collect([Path(MODELS["resnet"].path)], None).cases
     status = "agree" if importlib.util.find_spec("timm") else "unavailable"
     assert engine.evaluate(case, Target("eager", "cpu", "here")).status == status
 

@@ -8,10 +8,6 @@ from typing import Any
 
 import torch
 
-from gradharness.core.case import Case, GeneratedCase
-from gradharness.core.text import headline
-from gradharness.worker.state.failure import text_of
-
 # In an operator's code, its first tensor.
 OPERAND = "{a}"
 
@@ -54,6 +50,9 @@ class Arguments:
     def keywords(self, keywords: Mapping[str, object]) -> list[str]:
         return [f"{key}={self.text(value)}" for key, value in keywords.items() if key != "device"]
 
+    def listed(self, args: Sequence[object], keywords: Mapping[str, object]) -> str:
+        return ", ".join([*map(self.text, args), *self.keywords(keywords)])
+
     def input(self, tensor: torch.Tensor) -> str:
         if tensor.is_complex():
             raise Unprintable
@@ -66,10 +65,22 @@ class Arguments:
         return name if count else OPERAND
 
 
+class Literals(Arguments):
+    """For a constructor, which has no inputs."""
+
+    def __init__(self) -> None:
+        super().__init__(tracked=False)
+
+    def input(self, tensor: torch.Tensor) -> str:
+        return literal(tensor) if tensor.ndim else f"torch.tensor({tensor.item():.4g})"
+
+
 def literal(tensor: torch.Tensor, tracked: bool = False) -> str:
     """With two decimals. Rounding up would reach the end of a domain such as asin's."""
-    if tensor.layout is not torch.strided or not tensor.isfinite().all():
+    if tensor.layout is not torch.strided or not tensor.to(torch.complex128).isfinite().all():
         raise Unprintable
+    if not tensor.numel():
+        return f"torch.empty({tuple(tensor.shape)}, dtype={tensor.dtype})"
     data = tensor.detach()
     if data.is_complex():
         data = torch.complex(_cut(data.real), _cut(data.imag))
@@ -108,19 +119,3 @@ def made(makes: Mapping[str, str]) -> dict[str, torch.Tensor]:
 
 def value_of(code: str, inputs: Mapping[str, torch.Tensor]) -> Any:
     return eval(code.replace(OPERAND, "x"), {"torch": torch, **inputs})
-
-
-def lacked(case: Case) -> str:
-    """Why this torch cannot run the case's operator, which another may have listed."""
-    if not isinstance(case, GeneratedCase) or (at := case.program.find('"operator":{')) < 0:
-        return ""
-    operator, _ = json.JSONDecoder().raw_decode(case.program, case.program.index("{", at))
-    if "x" not in operator["inputs"]:  # it was grown, and may need the results before it
-        return ""
-    try:
-        with torch.no_grad():
-            makes = dict(zip(operator["inputs"], operator["makes"], strict=True))
-            value_of(operator["code"], made(makes))
-    except Exception as error:  # noqa: BLE001 - each way of lacking it has its own type
-        return f"this torch lacks the call of {operator['name']}: {headline(text_of(error))}"
-    return ""

@@ -1,0 +1,188 @@
+"""Whether eager defines a program's results, so that a compiler which gives others is wrong."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gradharness.core.conventions import LOAD_SEED
+from gradharness.grammar.printer import to_source
+from gradharness.grammar.tree import Program
+from gradharness.worker.grow.tables import tensors_in
+from gradharness.worker.state import modes
+
+_MOST_ELEMENTS = 3000
+# The noise is this many roundings, and may move a tensor by this share of its largest element.
+_ROUNDINGS, _DRIFT = 2, 0.1
+# Float64 gets as much noise as float32, in which a compiler may compute a constant.
+_LEAST_NOISE = 1e-6
+# Each seed moves a tied pair apart in one direction, which half of the time is eager's own choice.
+_SEEDS = range(4)
+_PLAINLY = contextlib.nullcontext()
+
+
+def last_tensor(program: Program) -> torch.Tensor | None:
+    """The last output of its first call, if there is such a tensor."""
+    with contextlib.suppress(Exception), modes.ambient("grad"):
+        module = _loaded(program)
+        return tensors_in(module.fn(*_inputs(module, 0)))[-1]
+    return None
+
+
+def raises(program: Program) -> bool:
+    return last_tensor(program) is None
+
+
+def runs(program: Program) -> bool:
+    """Whether every call and its backward run, and give small tensors of finite values."""
+    return _results(program, _PLAINLY) is not None
+
+
+def is_defined(program: Program, if_unknown: bool = False) -> bool:
+    """Whether it runs, and gives nearly the same when each operator gets noisy copies.
+
+    The noise shows a result that rests on a tie, a kink or cancellation. The copies show a write
+    that overlaps what it reads. Many transforms refuse the dispatch mode that makes them.
+    """
+    if (exact := _results(program, _PLAINLY)) is None:
+        return False
+    if not if_unknown or _results(program, _Signatures()) is not None:
+        noisy = (_results(program, _Noise(seed)) or [] for seed in _SEEDS)
+        return all(len(each) == len(exact) and all(map(_is_near, each, exact)) for each in noisy)
+    return True
+
+
+def signatures(program: Program) -> tuple[int, ...]:
+    """A checksum of each kind of ATen call that it makes, by which a compiler picks its code."""
+    _results(program, recorder := _Signatures())
+    return tuple(sorted(recorder.seen))
+
+
+def _loaded(program: Program) -> Any:
+    torch.default_generator.manual_seed(LOAD_SEED)
+    exec(to_source(program), vars(module := ModuleType("grown")))
+    return module
+
+
+def _inputs(module: Any, call: int) -> Any:
+    return module.make_inputs(*[call] * module.make_inputs.__code__.co_argcount)
+
+
+def _results(program: Program, mode: Any) -> list[torch.Tensor] | None:
+    try:
+        # The block undoes a switch that the program leaves behind.
+        with modes.ambient("grad"):
+            results = [each.detach().clone() for each in _seen(program, mode)]
+            return results if all(map(_is_fit, results)) else None
+    except Exception:  # noqa: BLE001 - most draws do not fit their operand
+        return None
+
+
+def _seen(program: Program, mode: Any) -> Iterator[torch.Tensor]:
+    """Of each call: the outputs, the inputs as it leaves them, and the gradients of the leaves."""
+    module = _loaded(program)
+    if program.has_history:
+        with mode:
+            yield from tensors_in(module.history(module.fn))
+        return
+    for call, ambient in enumerate(program.calls):
+        inputs = _inputs(module, call)
+        with modes.ambient(ambient), mode:
+            outputs = module.fn(*inputs)
+        listed = outputs if type(outputs) is tuple else () if outputs is None else (outputs,)
+        if not all(isinstance(each, torch.Tensor | bool) for each in listed):
+            raise TypeError("a statement gave several tensors, or none")
+        yield from tensors_in([listed, inputs])
+        yield from _gradients([out for out in tensors_in(listed) if out.requires_grad], mode)
+
+
+def _gradients(roots: list[torch.Tensor], mode: Any) -> list[Any]:
+    generator = torch.Generator().manual_seed(0)
+    weights = [
+        torch.ones_like(out) if out.is_nested else torch.rand(out.shape, generator=generator) + 0.5
+        for out in roots
+    ]
+    leaves, nodes = [], [out.grad_fn for out in roots]
+    for node in nodes:  # which grows, until it has the whole graph
+        leaves += [node.variable] if hasattr(node, "variable") else []  # type: ignore[union-attr]
+        nodes += [n for n, _ in getattr(node, "next_functions", ()) if n and n not in nodes]
+    if roots:
+        with mode:
+            torch.autograd.backward(roots, [w.to(o) for w, o in zip(weights, roots, strict=True)])
+    return [leaf.grad for leaf in leaves if leaf.grad is not None]
+
+
+def _is_fit(tensor: torch.Tensor) -> bool:
+    if tensor.is_nested or tensor.is_sparse:
+        return True
+    # Memory that is left unwritten holds NaN, as `tables.operators` has set.
+    is_small = tensor.layout is torch.strided and 0 < tensor.numel() <= _MOST_ELEMENTS
+    return is_small and bool(tensor.to(torch.complex128).isfinite().all())
+
+
+def _is_near(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    if wanted.is_nested or wanted.is_sparse:
+        return True
+    if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        return False
+    if not (wanted.is_floating_point() or wanted.is_complex()):
+        return torch.equal(got, wanted)
+    a, b = (tensor.to(torch.complex128) for tensor in (got, wanted))
+    noise = _noise_of(wanted.dtype)
+    return bool((a - b).abs().max() <= min(_DRIFT, 1000 * noise) * b.abs().max() + 10 * noise)
+
+
+def _noise_of(dtype: torch.dtype) -> float:
+    return _ROUNDINGS * max(torch.finfo(dtype).eps, _LEAST_NOISE)
+
+
+class _Signatures(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.seen: set[int] = set()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def kind(value: object) -> object:
+            if isinstance(value, torch.Tensor):
+                return value.dtype, value.is_contiguous()
+            return value if isinstance(value, bool | str | None) else type(value)
+
+        kinds = dict.fromkeys(map(kind, tree_leaves([args, kwargs])))
+        self.seen.add(zlib.crc32(f"{op}{list(kinds)}".encode()))
+        return op(*args, **kwargs or {})
+
+
+class _Noise(TorchDispatchMode):
+    def __init__(self, seed: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        declared = op._schema.arguments
+        given = dict(zip((each.name for each in declared), args, strict=False)) | (kwargs or {})
+        for each in declared:
+            # What it views or writes to must stay that very tensor. So must a norm's running
+            # statistics, which it writes to without saying so.
+            if each.name in given and each.alias_info is None and "running" not in each.name:
+                given[each.name] = tree_map_only(torch.Tensor, self._copy, given[each.name])
+        positional = [given.pop(each.name) for each in declared[: len(args)]]
+        result = op(*positional, **given)
+        if op._schema.is_mutable and not op.is_view:
+            for written in tensors_in(result):
+                self._add_noise(written)
+        return result
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._add_noise(tensor.clone())
+
+    def _add_noise(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_inexact = (tensor.is_floating_point() or tensor.is_complex()) and tensor.itemsize > 1
+        if is_inexact and type(tensor) is torch.Tensor and all(tensor.stride()):
+            signs = torch.rand(tensor.shape, generator=self._generator) * 2 - 1
+            tensor.add_((tensor.abs() + 0.01) * signs * _noise_of(tensor.dtype))
+        return tensor

@@ -1,0 +1,250 @@
+"""Grows a program a statement at a time, and keeps only the steps that eager defines."""
+
+import contextlib
+import random
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import torch
+
+from gradharness.core.case import DEFAULT_CALLS
+from gradharness.core.result import Grown, Outcome, Status
+from gradharness.core.task import Grow
+from gradharness.grammar import trigger
+from gradharness.grammar.constructs import (
+    CHANGES,
+    CONTEXTS,
+    ENCLOSURES,
+    FORMS,
+    HISTORIES,
+    OPERANDS,
+    SETTINGS,
+    STATEMENTS,
+    computes,
+)
+from gradharness.grammar.constructs import DTYPES as GRAMMARS_DTYPES
+from gradharness.grammar.constructs.operands import BY_AGE, GROWTH
+from gradharness.grammar.printer import to_source
+from gradharness.grammar.tree import (
+    MUL,
+    BareCall,
+    Block,
+    Body,
+    Operator,
+    Program,
+    Scope,
+    Step,
+    contexts,
+    decode,
+    encode,
+    operators,
+    steps,
+)
+from gradharness.worker.grow import defined, tables
+from gradharness.worker.grow.inputs import DTYPES, Inputs, resembling
+from gradharness.worker.grow.operators import drawer
+from gradharness.worker.grow.spelling import Unprintable
+
+_LENGTHS = (3, 4, 5, 6, 7)
+# Draws for one statement; and for one operator, so that those which fit few operands get in too.
+_DRAWS, _TRIES = 10, 6
+_EARLIER = ("last", "last", "last", "last", "x", "x", *BY_AGE)
+_CALLS = (*[("grad",)] * 12, *[("no_grad",)] * 3, ("inference",), ("no_grad", "grad"), DEFAULT_CALLS)
+# Triton is left out, since it is an extra.
+_OWN = [each for each in STATEMENTS if each.drawn and not each.interpreted_by]
+
+
+def grow(task: Grow) -> Outcome:
+    """The same program for the same task and torch. `detail` says if it is from the grammar alone."""
+    torch.compiler.reset()  # `cond` and its like compile even in eager
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = _Grower(task).program()
+        grown = Grown(encode(program), defined.signatures(program))
+    return Outcome(Status.AGREE, tables.problem(), grown=grown)
+
+
+class _Grower:
+    def __init__(self, task: Grow) -> None:
+        self._rng = rng = random.Random(task.seed)
+        self._parent = decode(task.parent) if task.parent else None
+        # Decided once for each, or else a refused statement would simply be drawn again.
+        self._avoided = [set(words.split()) for words, kept in task.avoided if rng.random() > kept]
+        # Some are of the grammar's own constructs and inputs, with a few operators among them.
+        is_own = not self._parent.x if self._parent else rng.random() < 0.2
+        self._own_share = 1.0 if tables.problem() else 0.75 if is_own else 0.08
+        changing = rng.random()
+        self._varies, self._grows = changing < 0.12, changing > 0.92
+        taken = to_source(self._parent) if self._parent else ""
+        self._inputs = Inputs(rng, taken, rng.choice((2, 3, 5)) if self._grows else 0)
+
+    def program(self) -> Program:
+        rng, program = self._rng, self._start()
+        for _ in range(max(rng.choice(_LENGTHS) - len(list(steps(program.body))), 1)):
+            program = self._first_fit(program, self._longer(program))
+        while not computes(program.body):
+            program = self._first_fit(program, self._longer(program))
+        for share, draws in (
+            (0.85 * (not contexts(program.body)), self._in_a_context),
+            (0.3, self._enclosed),
+            (1.0, self._called),
+        ):
+            if rng.random() < share:
+                program = self._first_fit(program, draws(program), is_operator=False)
+        endings = self._failing(program) if rng.random() < 0.05 else ()
+        return next(filter(self._is_wanted, endings), program)
+
+    def _start(self) -> Program:
+        """Nothing yet; or the start of the parent, if it fits, with another input or the same."""
+        rng, empty = self._rng, Program((), calls=("grad",))
+        if not (parent := self._parent):
+            return empty
+        start = replace(empty, body=parent.body[: rng.randint(1, len(parent.body))], x=parent.x)
+        starts = [start]
+        if parent.x and (x := self._value_of("x", start)) is not None:
+            makes = (self._inputs.of(x.shape, rng.choice(DTYPES)) for _ in range(3))
+            starts[:0] = (replace(start, x=make) for make in makes)
+        return self._first_fit(empty, starts)
+
+    def _first_fit(
+        self, program: Program, draws: Iterable[Program], is_operator: bool = True
+    ) -> Program:
+        for drawn in filter(self._is_wanted, map(_with_enough_calls, draws)):
+            is_strict = is_operator and operators(drawn.body) != operators(program.body)
+            if not operators(drawn.body):  # the grammar's own statements are smooth
+                if defined.runs(drawn):
+                    return drawn
+            elif defined.is_defined(drawn, if_unknown=not is_strict):
+                return drawn
+        return program
+
+    def _is_wanted(self, program: Program) -> bool:
+        words = trigger.within(program)
+        return not any(avoided <= words for avoided in self._avoided)
+
+    def _longer(self, program: Program) -> Iterator[Program]:
+        rng = self._rng
+        for _ in range(_DRAWS):
+            is_own = rng.random() < self._own_share
+            with contextlib.suppress(Unprintable):
+                for base, step in (self._own_steps if is_own else self._operator_steps)(program):
+                    yield replace(base, body=self._placed(base.body, step))
+
+    def _own_steps(self, program: Program) -> Iterator[tuple[Program, Step]]:
+        rng = self._rng
+        favoured = [each for each in _OWN if each.basic] * 8 + [STATEMENTS["break"]] * 16
+        statement = rng.choice([each for each in _OWN if not each.fails] + favoured)
+        others = [] if program.x else [each.name for each in OPERANDS if each.drawn]
+        for _ in range(3):
+            operand = rng.choice(others if others and rng.random() < 0.3 else _EARLIER)
+            operand = operand if "{a}" in statement.code else "last"
+            yield program, Step(statement.name, operand, rng.random() < 0.8)
+
+    def _operator_steps(self, program: Program) -> Iterator[tuple[Program, Step]]:
+        rng, inputs, operand = self._rng, self._inputs, self._rng.choice(_EARLIER)
+        varies = self._varies and rng.random() < 0.6
+        if not program.body and self._own_share < 0.5:
+            draw = drawer(rng, inputs, rng.choice(DTYPES), varies)
+            for _ in range(_TRIES):
+                sample, first = draw.sample()
+                is_resized = self._grows or rng.random() < 0.4
+                shape = inputs.shape(first.ndim) if is_resized else list(first.shape)
+                x = inputs.of(shape, first.dtype) if is_resized else inputs.like(first)
+                step = Step("operator", operator=draw.call(sample, first, shape))
+                yield replace(program, x=x), step
+        elif (value := self._value_of(operand, program)) is not None:
+            # If the dtype is a rare one, the rest of the program need not be.
+            dtype = value.dtype if rng.random() < 0.85 else rng.choice(DTYPES)
+            draw, is_returned = drawer(rng, inputs, dtype, varies), rng.random() < 0.85
+            for attempt in range(_TRIES):
+                if attempt < _TRIES // 2 and dtype is value.dtype:
+                    call = draw.call(*draw.sample(value.ndim), value.shape)
+                    call = replace(call, operand=resembling(value))
+                    yield program, Step("operator", operand, is_returned, call)
+                else:
+                    yield program, Step("operator", operator=draw.call(*draw.sample(), None))
+
+    def _value_of(self, operand: str, program: Program) -> torch.Tensor | None:
+        itself = Step("operator", operand, operator=Operator("itself", "{a}", (), ()))
+        value = defined.last_tensor(replace(program, body=(*program.body, itself)))
+        is_plain = isinstance(value, torch.Tensor) and value.layout is torch.strided
+        return value if is_plain and value.numel() else None  # type: ignore[union-attr]
+
+    def _placed(self, body: Body, step: Step) -> Body:
+        """At the end: outside any context, in a new one, in the last one, or after a bare call."""
+        rng = self._rng
+        place = rng.choice((*["outside"] * 18, *["new"] * 4, *["last"] * 7, "bare"))
+        if place == "last" and body and isinstance(last := body[-1], Block):
+            return (*body[:-1], replace(last, body=self._placed(last.body, step)))
+        if place == "bare":
+            return (*body, BareCall(rng.choice(CONTEXTS.names)), step)
+        return (*body, self._block((step,)) if place == "new" else step)
+
+    def _block(self, body: Body) -> Block:
+        context = self._rng.choice([*CONTEXTS, CONTEXTS["no_grad"]])
+        forms = [form.name for form in FORMS if form.fits(context)]
+        form = self._rng.choice(forms) if self._rng.random() < 0.3 else Block.form
+        return Block(context.name, body, form)
+
+    def _spans(self, body: Body) -> Iterator[tuple[Body, Body, Body]]:
+        """What comes before a run of one or two nodes, that run, and what comes after."""
+        for _ in range(_TRIES):
+            end = (start := self._rng.randrange(len(body))) + self._rng.choice((1, 1, 2))
+            yield body[:start], body[start:end], body[end:]
+
+    def _in_a_context(self, program: Program) -> Iterator[Program]:
+        for before, inner, after in self._spans(program.body):
+            yield replace(program, body=(*before, self._block(inner), *after))
+
+    def _enclosed(self, program: Program) -> Iterator[Program]:
+        kind = self._rng.choice(ENCLOSURES.names)
+        for before, inner, after in self._spans(program.body):
+            yield replace(program, body=(*before, Scope(kind, inner), *after))
+
+    def _called(self, program: Program) -> Iterator[Program]:
+        """With what the caller does, and the options of the whole program."""
+        rng, share = self._rng, 0.1 if program.x else 0.25
+        for _ in range(3):
+            drawn = replace(program, calls=rng.choice(_CALLS), module=rng.random() < 0.1)
+            for option, kind in (("setting", SETTINGS), ("change", CHANGES), ("history", HISTORIES)):
+                if rng.random() < share:
+                    drawn = replace(drawn, **{option: rng.choice(kind.names)})  # type: ignore[arg-type]
+            if not operators(program.body) and rng.random() < share:
+                drawn = replace(drawn, dtype=rng.choice(GRAMMARS_DTYPES.names))
+            yield drawn
+
+    def _failing(self, program: Program) -> Iterator[Program]:
+        """With a last statement that raises in eager, and so must raise when compiled."""
+        rng, inputs = self._rng, self._inputs
+        if not program.x:
+            step = Step(rng.choice([each.name for each in _OWN if each.fails]))
+            failing = self._placed((), step)
+            caught = (Scope("try", failing), MUL)
+            yield replace(program, body=program.body + rng.choice((failing, caught)))
+            return
+        # An operator's sample that eager takes, and refuses once one input has other values.
+        for _ in range(_DRAWS**2):
+            with contextlib.suppress(Unprintable):
+                draw = drawer(rng, inputs, torch.float32, varies=False)
+                call = draw.call(*draw.sample(), None)
+                if not (makes := list(call.makes)) or defined.raises(_of_call(program, call)):
+                    continue
+                makes[rng.randrange(len(makes))] += ".detach().mul(-3)"
+                if defined.raises(refused := _of_call(program, replace(call, makes=tuple(makes)))):
+                    yield replace(refused, body=self._placed((), next(steps(refused.body))))
+
+
+def _of_call(program: Program, call: Operator) -> Program:
+    return Program((Step("operator", operator=call),), calls=("grad",), x=program.x)
+
+
+def _with_enough_calls(program: Program) -> Program:
+    """For each value and size that changes between calls, and for an optimizer's second step."""
+    called = operators(program.body)
+    needed = max((max(len(each.values), 2 * (".step()" in each.code)) for each in called), default=1)
+    if GROWTH in program.x:
+        needed = max(needed, 3)
+    if program.change != Program.change:
+        needed = max(needed, 2)
+    return replace(program, calls=program.calls + program.calls[-1:] * (needed - len(program.calls)))
