@@ -39,7 +39,10 @@ NIGHTS = Path("reports/nightly")
 # What each kind of job runs in a night. One machine runs all the GPU's jobs, one after another.
 PARTS = {
     "standard": ("--suite", "standard", "--fuzz", "600"),
-    "slow": ("--suite", "smoke", "--runner=aot_inductor", "--runner=aot_eager+compiled_autograd"),
+    "slow": (
+        *("--suite", "smoke", "--runner=aot_inductor"),
+        *("--runner=aot_eager+compiled_autograd", "--runner=inductor+cached"),
+    ),
     "smoke": ("--suite", "smoke", "--fuzz", "100"),
 }
 WITH_SLOW_PART = (PINNED, "newest")
@@ -252,6 +255,7 @@ def environment(session: nox.Session, name: str, options: argparse.Namespace) ->
         install("--upgrade", "--pre", "--index-url", index, torch)
     elif not conda:
         install("--upgrade", torch)
+    install("expecttest", "numpy")  # for torch's tables of operators, and its TestCase
     if name not in WITHOUT_THUNDER:
         install(THUNDER)
         if device == "cuda":

@@ -29,9 +29,7 @@ BASELINE = Path(__file__).parent.parent / "reports" / "baseline.json"
 
 
 def examples(pythons: tuple[str, ...]) -> dict[str, Case]:
-    files = (
-        replace(c, id=f"curated/{c.id}") for c in collect([curated_folder()], None).cases
-    )
+    files = (replace(c, id=f"curated/{c.id}") for c in collect([curated_folder()], None).cases)
     programs = (requested(Request(suite=s, pythons=pythons)) for s in ("known", "operators"))
     return {case.id: case for case in chain(files, *(suite.cases for suite in programs))}
 

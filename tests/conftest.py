@@ -3,8 +3,8 @@ import math
 import os
 import subprocess
 import sys
-import threading
 import textwrap
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 

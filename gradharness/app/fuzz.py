@@ -34,7 +34,9 @@ FindingsOf = Callable[[GeneratedCase], set[str]]
 class Fuzzer:
     def __init__(self, request: Request) -> None:
         """It reads the corpus, and so must be made before the run's folder is emptied."""
-        self.count = count = request.fuzz or (limits.DEEP_PROGRAMS if request.suite == "deep" else 0)
+        self.count = count = request.fuzz or (
+            limits.DEEP_PROGRAMS if request.suite == "deep" else 0
+        )
         if request.corpora and (not count or request.unsteered):
             raise InputError("--corpus needs --fuzz, and cannot be used with --unsteered")
         self.start = corpus.united([corpus.load(path) for path in request.corpora])

@@ -76,6 +76,11 @@ def _placed(name: str, call: Mapping[str, Any]) -> Iterator[Program]:
         # As an optimizer updates a parameter, which is then used.
         update = replace(operator, name=f"{name}_", code=call["in_place"], plainer=("update",))
         yield Program((Block("no_grad", (replace(once, operator=update),)), SIN), calls=("grad",))
+    for other in call["others"]:
+        (_, x), *rest = other["makes"].items()
+        inputs, plainer = dict(rest), _VIEWS if other["aliases"] else _OPS
+        operator = Operator(name, other["code"], tuple(inputs), tuple(inputs.values()), plainer)
+        yield Program((Step("operator", operator=operator),), calls=("grad",), x=x)
 
 
 def _executable(argument: str) -> str:

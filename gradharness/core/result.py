@@ -90,6 +90,9 @@ class Mismatch:
     not_finite: int = 0
     # For an error that the compiler raised: the file and the function, and the error's first words.
     origin: str = ""
+    # For wrong numbers in a generated program, whether they fail dynamo's own `same` when it is
+    # given the float64 result. PyTorch's maintainers ask that of a fuzzer's report.
+    fails_same: bool | None = None
 
     @property
     def symptom(self) -> Symptom:

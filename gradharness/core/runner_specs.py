@@ -46,7 +46,7 @@ class Variant:
     lines: Lines = Lines()
     _: KW_ONLY
     # Where it runs without being named, on a runner that has it in `by_default`.
-    suites: tuple[str, ...] = ("standard", "deep")
+    suites: tuple[str, ...] = ("standard",)
     devices: tuple[str, ...] = ("cpu", "cuda")
 
 
@@ -118,7 +118,7 @@ _CUDAGRAPHS = Variant(
         setup=f"{_CONFIG}.triton.cudagraphs = True",
         before_call="torch.compiler.cudagraph_mark_step_begin()",
     ),
-    suites=("standard", "deep", "gpu"),
+    suites=("standard", "gpu"),
     devices=("cuda",),
 )
 _WARM_CACHES = """\
@@ -136,7 +136,7 @@ def warm_caches(fn, args, kwargs):  # under the other two modes, on copies
 _CACHED = Variant(
     "cached",
     Lines(setup=_WARM_CACHES, build="warm_caches($fn, $args, $kwargs) or $built"),
-    suites=("deep",),
+    suites=(),
 )
 _SAVE_AND_LOAD = """\
 def save_and_load(program):

@@ -66,7 +66,6 @@ class Engine:
     ) -> Iterator[tuple[Item, Answer]]:
         """Runs `function` on the engine's threads, and yields each answer as it is ready."""
 
-
         def admitted(item: Item) -> Answer:
             with self.pool.cores.admitted():
                 return function(item)

@@ -200,7 +200,11 @@ class LocalPool:
         return replace(outcome, seconds=round(time.monotonic() - started, 3))
 
     def _to_preload(self, task: Task, target: Target) -> tuple[str, ...] | None:
-        if isinstance(task, RunScript | Grow) or task.case.shares_process or not forks(target.device):
+        if (
+            isinstance(task, RunScript | Grow)
+            or task.case.shares_process
+            or not forks(target.device)
+        ):
             return None
         statements = imports.opening(task.case.source, Path(task.case.path).parent)
         return () if (target.env, statements) in self._harmful else statements

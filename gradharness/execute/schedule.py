@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from gradharness.core import runner_names
 from gradharness.core.case import Case
@@ -18,7 +18,6 @@ from gradharness.execute.progress import track
 from gradharness.grammar.suites import Suite
 from gradharness.store.journal import Journal
 from gradharness.store.run import NotRun, Plan, Run, TargetInfo
-
 
 _NOT_FOR_DRAWN = "a runner that --runner does not name gets no program of --fuzz"
 UNDRAWN = "--minutes ran out before --fuzz had drawn the program"
@@ -50,7 +49,9 @@ class Work:
         self.if_new: dict[tuple[str, Target], Distinct] = {}
         self.repeats: set[tuple[str, Target]] = set()
         # For each target, how many cases it leaves out for each reason. Those that it gets have none.
-        skipped = suite.skipped if journal.run.header.arguments.shard[0] == 1 else {}  # a merge adds
+        skipped = (
+            suite.skipped if journal.run.header.arguments.shard[0] == 1 else {}
+        )  # a merge adds
         self._reasons = {target: Counter(skipped) for target in targets}
 
     def begin(self, drawn: Mapping[int, Case]) -> list[Item]:
@@ -91,7 +92,9 @@ class Work:
             if doubtful := [c.id for c in given if suite.needs_a_new_graph(c, target.runner)]:
                 distinct = Distinct(self._engine, target, given)
                 self.if_new |= {(case, target): distinct for case in doubtful}
-            queues.append([(case, target) for case in given if (case.id, target) not in run.results])
+            queues.append(
+                [(case, target) for case in given if (case.id, target) not in run.results]
+            )
             counted.update(reasons)
         self.count()
         self.items += (items := list(order.in_turns(queues)))

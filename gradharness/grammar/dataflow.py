@@ -153,16 +153,15 @@ _ALIASED = (
 )
 
 
-def enumerated(deep: bool) -> Iterator[Program]:
+def enumerated() -> Iterator[Program]:
     few = Flow(_FEW, ("x",))
-    for size in (2, 3, 4) if deep else (2, 3):
-        yield from replace(few, blocks=int(size < 3 + deep)).every(size)
+    for size in (2, 3):
+        yield from replace(few, blocks=int(size < 3)).every(size)
     for inputs in (("data",), ("nonleaf",), *_ALIASED):
-        for size in (2, 3) if deep else (2,):
-            yield from Flow(_FEW, inputs).every(size)
+        yield from Flow(_FEW, inputs).every(2)
 
 
-def drawn(deep: bool) -> Iterator[Program]:
+def drawn() -> Iterator[Program]:
     shares: dict[tuple[str, ...], int] = {
         ("x",): 8,
         ("data",): 2,
@@ -171,7 +170,7 @@ def drawn(deep: bool) -> Iterator[Program]:
         **dict.fromkeys(_ALIASED, 1),
     }
     for (inputs, share), size in itertools.product(shares.items(), (4, 5)):
-        yield from Flow(_MANY, inputs, blocks=2).drawn(size, share * (100 if deep else 20))
+        yield from Flow(_MANY, inputs, blocks=2).drawn(size, share * 20)
 
 
 def read_then_updated() -> Iterator[Program]:
@@ -194,7 +193,7 @@ def read_then_updated() -> Iterator[Program]:
 
 def written_back() -> Iterator[Program]:
     """A result that is also copied into the input that it came from, or taken before an update."""
-    for op in ("mul", "clone", "times_one", "cat", "gather", "scatter"):
+    for op in ("mul", "clone", "times_one", "scatter"):
         for update in ("write_back", "update"):
             yield Program((Step(op, "data"), Step(update, "data")), calls=("grad",))
 

@@ -31,6 +31,11 @@ cells = [cell.cell_contents for cell in getattr(own, "__closure__", None) or ()]
 reached = [own, getattr(own, "__self__", None), *cells, *getattr(own, "__globals__", globals()).values()]""",  # noqa: E501
     "model": "model = torch.nn.ModuleList(v for v in reached if isinstance(v, torch.nn.Module))",
     "weights": "weights = [*model.parameters(), *(v for v in reached if isinstance(v, torch.nn.Parameter))]",  # noqa: E501
+    "held": """\
+spaces = [getattr(own, "__globals__", globals()), *map(vars, model.modules())]
+inner = [v for space in spaces for key, v in space.items() if key[0] != "_" or key == "_modules"]
+plain = [v for v in inner if hasattr(v, "__dict__") and not (callable(v) or inspect.ismodule(v))]
+held = [dict(enumerate(args)), kwargs, *spaces, *map(vars, plain), *(v for v in inner if isinstance(v, dict))]""",  # noqa: E501
     "tensors": """\
 def tensors(out):
     found = some("floating-point output", (t for t in tree_leaves(out) if torch.is_tensor(t) and t.is_floating_point()))
@@ -50,6 +55,9 @@ _OF_ANY_CASE = {
     "parameters": 'some("parameter", dict.fromkeys(weights))',
     "layers": 'some("layer", (m for m in model.modules() if m not in (model, own) and not [*m.children()]))',  # noqa: E501
     "buffers": "[t for t in model.buffers() if t.is_floating_point()]",
+    "holders": "held",
+    "held_args": "*held[0].values(), **kwargs",
+    "places": 'some("Python value of that kind", places)',
     "device": "torch.empty(0).device.type",
 }
 _IMPORTS = ("import inspect, torch", "from torch.utils._pytree import tree_leaves, tree_map")
@@ -83,6 +91,9 @@ def for_program(
         parameters="[*fn.parameters()]",
         buffers="[*fn.buffers()]" if stateful else "[]",
         layers="fn.children()",
+        holders="[d for m in fn.modules() for d in (vars(m), m._modules)]" if stateful else "[]",
+        held_args=", ".join(inputs),
+        places="places",
         device=f"{first}.device.type",
     )
     alone = len(outputs) == 1

@@ -112,7 +112,7 @@ def together() -> Iterator[Program]:
             histories += ["accumulation", "retain_graph", "double_backward", "backward_in_autocast"]
         before = (MUL,) if statement.writes else (_HIDDEN,)
         yield from filter(_fits, (Program((*before, step), history=name) for name in histories))
-    for op in ("sin", "exp", "spread", "product", "norm"):
+    for op in ("sin", "exp", "product", "norm"):
         yield Program((MUL, Step(op), Step("update", "earlier")), history="first_output")
 
 

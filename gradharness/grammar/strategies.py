@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-import json
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hypothesis import strategies as st
@@ -18,9 +16,7 @@ from gradharness.grammar.constructs import (
     DTYPES,
     ENCLOSURES,
     FORMS,
-    HISTORIES,
     OPERANDS,
-    SETTINGS,
     STATEMENTS,
     computes,
     has_state,

@@ -12,7 +12,7 @@ from gradharness.grammar import dataflow, enumeration, pairwise
 from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.constructs.contexts import Context
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import BREAK, MUL, PROBE, SIN, UPDATE, VIEW, Program, decode, steps
+from gradharness.grammar.tree import BREAK, MUL, PROBE, UPDATE, VIEW, Program, decode, steps
 
 # The slow runners get the smoke suite and one in this many of the standard suite's other programs.
 _SLOW_SAMPLE = 8
@@ -74,15 +74,13 @@ def build(name: str) -> Suite:
         enumeration.placed((MUL, PROBE)), enumeration.each_statement(), enumeration.histories()
     )
     general, for_variants = dict(smoke), {}
-    deep = name == "deep"
-    contexts = [context for context in CONTEXTS if deep or context.name in _TELLING_CONTEXTS]
+    contexts = [context for context in CONTEXTS if context.name in _TELLING_CONTEXTS]
     if name != "smoke":
-        inners = [VIEW, UPDATE, BREAK, SIN] if deep else [VIEW, BREAK]
         general |= _cases(
-            enumeration.CORE.programs(4 if deep else 3),
-            enumeration.bare_calls(3 if deep else 2),
+            enumeration.CORE.programs(3),
+            enumeration.bare_calls(2),
             enumeration.untracked_inputs(),
-            *(enumeration.placed((step,)) for step in inners),
+            *(enumeration.placed((step,)) for step in (VIEW, BREAK)),
             pairwise.programs(contexts),
         )
         for_variants = _cases(
@@ -96,15 +94,15 @@ def build(name: str) -> Suite:
     if name == "standard":
         spare = _spellings(general) & unsampled
         only_for = dict.fromkeys(spare, ("aot_eager", "inductor", "export"))
-    for family in _families(contexts, deep) if name != "smoke" else ():
+    for family in _families(contexts) if name != "smoke" else ():
         new = {key: case for key, case in _cases(family.programs).items() if key not in general}
         general |= new
         unsampled |= _unsampled(new, family.slow_sample)
         only_for |= {case.id: family.runners for case in new.values()}
-    scriptable = _cases(enumeration.scriptable({"smoke": 2, "standard": 3, "deep": 4}[name]))
+    scriptable = _cases(enumeration.scriptable(2 if name == "smoke" else 3))
     return Suite(
         tuple((general | scriptable).values()),
-        frozenset(() if deep else unsampled),
+        frozenset(unsampled),
         frozenset(case.id for case in scriptable.values()),
         frozenset(case.id for case in for_variants.values()),
         only_for,
@@ -118,7 +116,7 @@ class _Family(NamedTuple):
     slow_sample: int
 
 
-def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
+def _families(contexts: list[Context]) -> Iterator[_Family]:
     """What would take too long on every runner. A fault of dynamo's shows through aot_eager."""
     some = [construct for construct in PAIRED if not construct.for_all]
     compiling = ("aot_eager", "inductor")
@@ -133,11 +131,11 @@ def _families(contexts: list[Context], deep: bool) -> Iterator[_Family]:
     aliasing = dataflow.read_then_updated(), dataflow.written_back(), dataflow.aliases_returned()
     yield _Family(chain(*aliasing), compiling, 1)
     first = (program for construct in some for program in pairwise.arranged(construct, ()))
-    yield _Family(first, (*compiling, *["export"] * deep), 3 * _SLOW_SAMPLE)
+    yield _Family(first, compiling, 3 * _SLOW_SAMPLE)
     # Nearly every further arrangement with inference mode would only show its one known fault.
-    contexts = [context for context in contexts if deep or context.mode != "inference"]
+    contexts = [context for context in contexts if context.mode != "inference"]
     further = (program for construct in some for program in pairwise.arranged(construct, contexts))
-    flows = chain(dataflow.enumerated(deep), dataflow.drawn(deep))
+    flows = chain(dataflow.enumerated(), dataflow.drawn())
     yield _Family(
         chain(further, pairwise.together(), dataflow.through_views(), flows),
         compiling,

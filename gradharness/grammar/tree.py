@@ -14,7 +14,6 @@ from typing import Any
 from gradharness.core.case import DEFAULT_CALLS
 from gradharness.core.result import fields_of
 
-
 # In an operator's code, the Python value that may change between calls.
 VALUE = "{value}"
 
@@ -173,11 +172,22 @@ def decode(text: str) -> Program:
     return program
 
 
+# Statements that stored programs may have, and that are now calls of an operator like any other.
+RETIRED = {
+    "round_trip": Operator("to", "{a}.double().to({a}.dtype)", (), (), ("clone",)),
+    "cat": Operator("cat", "torch.cat([{a}])", (), (), ("clone",)),
+    "gather": Operator("__getitem__", "{a}[[1, 1]]", (), (), ("clone",)),
+    "spread": Operator("std", "{a}.std(0, keepdim=True)", (), (), ("sin",)),
+}
+
+
 def _node(fields: dict[str, Any]) -> Any:
     """Each class is known by a field that the later ones lack."""
     marks = {"calls": Program, "op": Step, "kind": Scope, "form": Block, "context": BareCall}
     marks |= {"makes": Operator}
     cls = next(cls for mark, cls in marks.items() if mark in fields)
+    if fields.get("op") in RETIRED:
+        fields |= {"op": "operator", "operator": RETIRED[fields["op"]]}
     # In a program that was stored earlier, one operator serves all of its statements.
     shared = fields.pop("operator", None) if cls is Program else None
     node = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})

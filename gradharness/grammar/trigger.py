@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
-from gradharness.core.case import AMBIENT_MODES, grad_mode
+from gradharness.core.case import AMBIENT_MODES, Case, GeneratedCase, SourceCase, grad_mode
 from gradharness.core.registry import Registry
 from gradharness.grammar.constructs import (
     CHANGES,
@@ -27,7 +27,18 @@ from gradharness.grammar.constructs import (
 )
 from gradharness.grammar.constructs.operands import GROWTH
 from gradharness.grammar.constructs.record import Construct
-from gradharness.grammar.tree import MUL, BareCall, Block, Program, Scope, Step, encode, nodes, operators
+from gradharness.grammar.tree import (
+    MUL,
+    BareCall,
+    Block,
+    Program,
+    Scope,
+    Step,
+    decode,
+    encode,
+    nodes,
+    operators,
+)
 
 _WORD_OF = {each.name: each.name if each.word is None else each.word for each in CONSTRUCTS}
 _PLAINEST = {_WORD_OF[each.name]: each for each in reversed(list(CONSTRUCTS))}
@@ -66,6 +77,16 @@ def within(program: Program) -> set[str]:
     for operator in operators(program.body):
         words.update([operator.name, *operator.plainer])
     return words - {"", "under_grad"}
+
+
+def changes_python_state(case: Case) -> bool:
+    """Whether gradharness has made it change a Python value between its calls."""
+    if isinstance(case, SourceCase):
+        return case.history in HISTORIES and HISTORIES[case.history].changes_python
+    if not (isinstance(case, GeneratedCase) and case.program):
+        return False
+    program = decode(case.program)
+    return HISTORIES[program.history].changes_python or "changing_value" in of_program(program)
 
 
 def constructs(words: Collection[str]) -> list[Construct]:

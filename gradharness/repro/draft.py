@@ -11,6 +11,7 @@ from gradharness.core.text import in_markdown, title_in_markdown
 from gradharness.repro.projects import project_of
 from gradharness.store.presence import presence
 from gradharness.store.run import Run
+from gradharness.triage.diagnose import built_on
 from gradharness.worker.compare.aspects import kind_of
 
 
@@ -24,6 +25,7 @@ def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
             finding=finding,
             mismatch=finding.mismatch,
             found=finding.diagnosis,
+            above=_above(finding),
             remarks=finding.outcome.remarks or Remarks(),
             silent=kind_of(finding.symptom).silent,
             presence=presence(run, [other for other in run.findings if other.id == finding.id]),
@@ -34,6 +36,17 @@ def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
         )
     )
     return text.rstrip() + "\n"
+
+
+def _above(finding: Finding) -> list[tuple[str, str]]:
+    """What the runners that stand on the one at fault give, as far as that was tried."""
+    found = finding.diagnosis
+    if found.stored or not found.tried_on:
+        return [(runner, "not run") for runner in built_on(finding.target.runner)]
+    return [
+        (runner, "the same symptom" if runner in found.hits else "not this symptom")
+        for runner in dict.fromkeys([*built_on(finding.target.runner), *found.hits])
+    ]
 
 
 def _fenced(text: str, language: str = "") -> str:

@@ -52,7 +52,9 @@ def load(path: Path) -> Corpus:
         for program in corpus.programs:
             to_source(decode(program))
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, StopIteration) as error:
-        raise InputError(f"--corpus {file}: not the {NAME} of a run with --fuzz: {error}") from error
+        raise InputError(
+            f"--corpus {file}: not the {NAME} of a run with --fuzz: {error}"
+        ) from error
     return corpus
 
 

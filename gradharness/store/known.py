@@ -13,6 +13,7 @@ from gradharness.core import limits, runner_names
 from gradharness.core.case import curated_folder
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Change, Diagnosis, Known, Label
+from gradharness.grammar.tree import RETIRED
 from gradharness.grammar.trigger import WORDS
 from gradharness.store.migrations.known import change_in
 from gradharness.store.textfile import read_text
@@ -57,6 +58,8 @@ class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 class Match(_Keys):
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.trigger:
+            self.trigger = frozenset("operator" if w in RETIRED else w for w in self.trigger)
         for word in sorted((self.trigger or set()) - WORDS):
             raise _bad(
                 "trigger", f"unknown word {word!r}; the words are {', '.join(sorted(WORDS))}"

@@ -11,6 +11,7 @@ from gradharness.core import limits
 from gradharness.core.case import Case, GeneratedCase, VariedCase
 from gradharness.core.result import Result
 from gradharness.grammar.constructs import used
+from gradharness.grammar.tree import SIN, steps
 from gradharness.triage import simpler_faults, symptoms
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.passes import calls, program, source
@@ -50,7 +51,10 @@ class Causes:
     def of_program(self, witness: Witness) -> list[Witness]:
         if witness.origin:
             return self._of_error(witness)
-        witness = reduce(self._evaluate, witness, [program.plain_operator])  # by look-ups
+        # In the operators suite this takes only look-ups. Beside other statements it could take
+        # out one fault while another keeps the symptom.
+        if len({step.operator or step.op for step in steps(witness.program.body)} - {SIN.op}) == 1:
+            witness = reduce(self._evaluate, witness, [program.plain_operator])
         parts = separate(self._evaluate, witness)
         return list(dict.fromkeys(self._root(up_to_its_call(self._evaluate, p)) for p in parts))
 
@@ -99,9 +103,9 @@ class Causes:
             if same := next((each for each in (witness.symptom, *causes) if each in shown), None):
                 return self.of(plainer, Result(plainer.id, target, outcome))[shown.index(same)][0]
         if isinstance(case, VariedCase):
-            steps = self._steps_for(witness)
+            budget = self._steps_for(witness)
             witness = witness.with_code(replace(witness.code, case=variations.reduced(case)))
-            witness = reduce_file(self._evaluate, witness, source.PASSES, steps)
+            witness = reduce_file(self._evaluate, witness, source.PASSES, budget)
         # Or each suite would report the fault once more. A user's own code keeps its finding.
         if not case.is_users:
             words = case_source.words(witness.case)
@@ -128,7 +132,7 @@ def up_to_its_call(evaluate: Evaluate, witness: Witness) -> Witness:
 
 
 def reduce_file(
-    evaluate: Evaluate, witness: Witness, passes: Sequence[Pass], steps: int
+    evaluate: Evaluate, witness: Witness, passes: Sequence[Pass], budget: int
 ) -> Witness:
     """A file's later calls may matter, as when `make_inputs` counts them, so they go by a test."""
 
@@ -137,7 +141,7 @@ def reduce_file(
             for start in (witness.call, 0):
                 yield calls.with_calls(file, file.calls[start : witness.call + 1])
 
-    return reduce(evaluate, witness, [drop_later_calls, calls.drop_call, *passes], steps)
+    return reduce(evaluate, witness, [drop_later_calls, calls.drop_call, *passes], budget)
 
 
 def cause_among(witness: Witness, seen: Sequence[Witness], has_history: bool) -> Witness:

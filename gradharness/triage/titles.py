@@ -137,6 +137,7 @@ def _setting(words: Sequence[str]) -> list[str]:
         *(change.phrase if is_later else change.at_first for change in changes),
         _call(trigger.last_mode(words), is_later and not changes),
         *(dtype.phrase for dtype in _named(words, DTYPES)),
+        "as a Python value changes" * ("changing_value" in words),
         "in a module" * ("module" in words),
     ]
     return list(filter(None, phrases))

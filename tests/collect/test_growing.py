@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from gradharness.collect.growing import defined
 
 from gradharness.collect import grown
 from gradharness.collect.cases import requested
-from gradharness.collect.growing import defined
 from gradharness.core.request import Request
 from gradharness.core.result import Mismatch, Outcome, Status
 from gradharness.grammar.constructs.operands import LAYOUTS

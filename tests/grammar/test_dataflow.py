@@ -57,6 +57,6 @@ def test_eager_runs_nearly_all_of_them(family):
             return True
         return False
 
-    programs = list(itertools.islice(family(deep=False), 0, None, 3))
+    programs = list(itertools.islice(family(), 0, None, 3))
     assert len(programs) > 200
     assert sum(map(raises, programs)) < 0.1 * len(programs)

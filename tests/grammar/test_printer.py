@@ -1,10 +1,10 @@
 import subprocess
 import sys
 
+from gradharness.grammar.fuzz import draw_programs
 from hypothesis import given, settings
 
 from gradharness.grammar.constructs import STATEMENTS
-from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.printer import to_source
 from gradharness.grammar.strategies import programs

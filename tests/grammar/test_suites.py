@@ -8,11 +8,11 @@ from collections import Counter
 from statistics import mean
 
 import pytest
+from gradharness.grammar.fuzz import draw_programs
 
 from gradharness.core import runner_names
 from gradharness.grammar import enumeration, pairwise, suites
 from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, PAIRED, STATEMENTS
-from gradharness.grammar.fuzz import draw_programs
 from gradharness.grammar.naming import case_id, program_of
 from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case

@@ -5,6 +5,8 @@ A record's code is written in a few words, which `grammar.history_text` spells f
 - `$args` are the inputs, and `$first` is the first of them that has floating-point numbers.
   `$other` is like it, with other numbers. `given(v)` calls `fn` with `v` in its place.
 - `$floats`, `$leaves`, `$parameters`, `$buffers` and `$layers` are lists.
+- `$holders` are the dicts that hold the Python values which `fn` may read, and `$held_args` are the
+  inputs as they stand in those. `$places` is `places`, which must not be empty.
 - `$device` is a device's type.
 - `tensors(out)` lists a result's tensors. `loss(out)` is a scalar of them all, `total(t)` of one.
 
@@ -32,6 +34,8 @@ class History(Construct):
     # The constructs with which eager refuses it, and whether it fits statements other than those.
     unfit_for: tuple[str, ...] = ()
     is_general: bool = True
+    # Whether it changes a Python value between calls, to which a traced graph is specialised.
+    changes_python: bool = False
 
     def plainest(self) -> Program:
         return Program(self.work, history=self.name)
@@ -59,6 +63,21 @@ def _transformed(name: str, phrase: str, call: str, **more: Any) -> History:
         unfit_for=("saving_function", "checkpoint"),
         **more,
     )
+
+
+def _changing(name: str, phrase: str, test: str, changed: str, **more: Any) -> History:
+    """Each argument, attribute and global `v` that passes the test takes four values in turn."""
+    code = f"""
+        items = [(holder, key, v) for holder in $holders for key, v in holder.items()]
+        places = [(h, key, v) for h, key, v in items if {test} and str(key)[:1] != "_"]
+        for turn in range(4):
+            for holder, key, v in $places:
+                holder[key] = {changed}
+            out = fn($held_args)
+            loss(out).backward()
+        """
+    plain = {"plainer": ("accumulation",), "is_general": False, "work": (Step("norm"),)}
+    return _history(name, f"as its {phrase} change", code, changes_python=True, **plain | more)
 
 
 def _hidden(op: str, operand: str = "last") -> Step:
@@ -326,6 +345,16 @@ HISTORIES = Registry(
         f"{_STEP}\nfor layer in $layers:\n    layer.register_forward_hook({_DOUBLING})\n{_STEP}",
         work=_LAYER,
         plainer=("accumulation",),
+    ),
+    _changing("changing_floats", "floats", "type(v) is float", "v * (1 - turn / 5)"),
+    _changing("changing_integers", "integers", "type(v) is int", "v + turn"),
+    _changing("changing_flags", "flags", "type(v) is bool", "v != bool(turn % 2)"),
+    _changing(
+        "changing_layers",
+        "layers",
+        'isinstance(v, torch.nn.Module) and not [*v.children()] and key != "fn"',
+        "copy.deepcopy(v) if turn else v",
+        imports=("import copy",),
     ),
     _history(
         "forward_ad",

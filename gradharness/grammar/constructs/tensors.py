@@ -27,19 +27,11 @@ TENSORS = (
     _op("clone", "`clone()`", "{new} = {a}.clone()", spelled=("clone",)),
     _op("times_one", "`* 1.0`", "{new} = {a} * 1.0", plainer=("clone",)),
     _op("plus_zero", "`+ 0`", "{new} = {a} + 0", plainer=("clone", "times_one")),
-    _op(
-        "round_trip",
-        "a cast there and back",
-        "{new} = {a}.double().to({a}.dtype)",
-        plainer=("clone",),
-    ),
-    _op("cat", "`cat()` of one tensor", "{new} = torch.cat([{a}])", plainer=("clone",)),
     _view("row", "indexing", "{new} = {a}[0]", plainer=("view",)),
     _view("slice", "a slice", "{new} = {a}[1:]", plainer=("view", "row")),
     _view("unbind", "`unbind()`", "{new} = {a}.unbind()[1]", plainer=("view", "chunk", "row")),
     _view("expand", "`expand()`", "{new} = {a}[:1].expand(2, 2)", plainer=("view", "row", "slice")),
     _view("diagonal", "`diagonal()`", "{new} = {a}.diagonal()", plainer=("view", "row")),
-    _op("gather", "indexing by a list", "{new} = {a}[[1, 1]]", plainer=("clone",)),
     _write("scale", "`mul_()`", "{a}.mul_(2)", plainer=("update",)),
     _write(
         "sin_in_place",
@@ -83,12 +75,6 @@ TENSORS = (
     ),
     _op("item", "`item()`", "{new} = {a} * {a}.max().item()", plainer=("break",)),
     _op(
-        "spread",
-        "`std()`",
-        "{new} = {a}.std(0, keepdim=True)",
-        plainer=("sin", "total"),
-    ),
-    _op(
         "scatter",
         "`slice_scatter()`",
         "{new} = {a}.slice_scatter({a}[:1] * 2, 0, 1)",
@@ -98,7 +84,7 @@ TENSORS = (
         "sparse_lookup",
         "`embedding(sparse=True)`",
         "{new} = torch.nn.functional.embedding({a}.new_zeros(2).long(), {a}, sparse=True)",
-        plainer=("gather",),
+        plainer=("clone",),
     ),
     _view(
         "strided",

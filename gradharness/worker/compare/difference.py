@@ -25,3 +25,4 @@ class Difference(NamedTuple):
     error: float | None = None
     not_finite: int = 0
     origin: str = ""
+    fails_same: bool | None = None

@@ -1,5 +1,6 @@
 """An eager and a compiled observation of one call, and what the aspects' comparisons ask of it."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -88,7 +89,8 @@ class Pair:
                 )
                 gap = excerpt.gap(expected, actual, worst)
                 size = distance(expected, actual)
-                yield Difference("wrong", where, *shown, want.access, gap, numbers, *size)
+                found = Difference("wrong", where, *shown, want.access, gap, numbers, *size)
+                yield found._replace(fails_same=self._fails_same(group, where, expected, actual))
 
     def judge(
         self, group: str, where: str, against_actual: bool = False
@@ -143,6 +145,19 @@ class Pair:
             settled = self._is_strict or (group != "state" and judge.is_gross(suspect))
             if settled or not (self.references and self.references.sample_more()):
                 return min(worst, expected.numel() - 1)
+
+    def _fails_same(
+        self, group: str, where: str, expected: torch.Tensor, actual: torch.Tensor
+    ) -> bool | None:
+        if not (self.references and self.references.is_generated):
+            return None
+        exact = self.in_float64(group, where)
+        if not exact or (true := aligned([exact])[0]).shape != expected.shape:
+            return None
+        # Private, in 2.6 and later. It has no kernels for some dtypes, such as the 8-bit floats.
+        with contextlib.suppress(RuntimeError):
+            return not torch._dynamo.utils.same(expected, actual, true, log_error=lambda *_: None)
+        return None
 
     @property
     def _is_strict(self) -> bool:

@@ -64,7 +64,9 @@ class Fitted(Arguments):
         if tensor is self._sampled or tensor.dtype is torch.int64:
             return self._named(self._inputs.like(tensor))
         if rng.random() < (0.6 if self._varies else 0.1):
-            return self.text(rng.choice((0.9, -1.5, 2, 0, 1) if tensor.is_floating_point() else (2,)))
+            return self.text(
+                rng.choice((0.9, -1.5, 2, 0, 1) if tensor.is_floating_point() else (2,))
+            )
         if tensor.shape != self._sampled.shape or shape is None:
             shape = tuple(tensor.shape)
         elif tensor.dtype is self._sampled.dtype and rng.random() < 0.4:

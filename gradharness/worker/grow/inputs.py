@@ -29,7 +29,9 @@ class Inputs:
     def __init__(self, rng: random.Random, taken: str = "", growing: int = 0) -> None:
         """`taken` is the program so far. Each size that is `growing` is larger in every call."""
         self._rng, self._growing = rng, growing
-        self._count = max(map(int, re.findall(r"\b(?:x|k|module|weight|optimizer)(\d+)", taken)), default=1)
+        self._count = max(
+            map(int, re.findall(r"\b(?:x|k|module|weight|optimizer)(\d+)", taken)), default=1
+        )
 
     def name(self, stem: str) -> str:
         self._count += 1

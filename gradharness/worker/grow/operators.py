@@ -176,7 +176,9 @@ def _operator_samples(name: str, dtype: torch.dtype) -> list[tuple[Any, torch.Te
     return [
         (sample, tensors[0])
         for sample in drawn
-        if tables.are_small(tensors := tables.tensors_in([sample.input, sample.args, sample.kwargs]))
+        if tables.are_small(
+            tensors := tables.tensors_in([sample.input, sample.args, sample.kwargs])
+        )
         if not tables.writes_twice(info, sample)
     ]
 

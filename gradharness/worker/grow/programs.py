@@ -49,15 +49,23 @@ from gradharness.worker.grow.spelling import Unprintable
 _LENGTHS = (3, 4, 5, 6, 7)
 # Draws for one statement; and for one operator, so that those which fit few operands get in too.
 _DRAWS, _TRIES = 10, 6
+# `cond` and its like compile even in eager, anew for each draw, so a program stops growing there.
+_MOST_COMPILES = 4
 _EARLIER = ("last", "last", "last", "last", "x", "x", *BY_AGE)
-_CALLS = (*[("grad",)] * 12, *[("no_grad",)] * 3, ("inference",), ("no_grad", "grad"), DEFAULT_CALLS)
+_CALLS = (
+    *[("grad",)] * 12,
+    *[("no_grad",)] * 3,
+    ("inference",),
+    ("no_grad", "grad"),
+    DEFAULT_CALLS,
+)
 # Triton is left out, since it is an extra.
 _OWN = [each for each in STATEMENTS if each.drawn and not each.interpreted_by]
 
 
 def grow(task: Grow) -> Outcome:
     """The same program for the same task and torch. `detail` says if it is from the grammar alone."""
-    torch.compiler.reset()  # `cond` and its like compile even in eager
+    torch.compiler.reset()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = _Grower(task).program()
@@ -68,6 +76,7 @@ def grow(task: Grow) -> Outcome:
 class _Grower:
     def __init__(self, task: Grow) -> None:
         self._rng = rng = random.Random(task.seed)
+        self._compiled_before = _compiles()
         self._parent = decode(task.parent) if task.parent else None
         # Decided once for each, or else a refused statement would simply be drawn again.
         self._avoided = [set(words.split()) for words, kept in task.avoided if rng.random() > kept]
@@ -83,8 +92,8 @@ class _Grower:
         rng, program = self._rng, self._start()
         for _ in range(max(rng.choice(_LENGTHS) - len(list(steps(program.body))), 1)):
             program = self._first_fit(program, self._longer(program))
-        while not computes(program.body):
-            program = self._first_fit(program, self._longer(program))
+        if not computes(program.body):
+            program = replace(program, body=(*program.body, MUL))
         for share, draws in (
             (0.85 * (not contexts(program.body)), self._in_a_context),
             (0.3, self._enclosed),
@@ -111,6 +120,8 @@ class _Grower:
         self, program: Program, draws: Iterable[Program], is_operator: bool = True
     ) -> Program:
         for drawn in filter(self._is_wanted, map(_with_enough_calls, draws)):
+            if _compiles() - self._compiled_before > _MOST_COMPILES:
+                break
             is_strict = is_operator and operators(drawn.body) != operators(program.body)
             if not operators(drawn.body):  # the grammar's own statements are smooth
                 if defined.runs(drawn):
@@ -207,7 +218,11 @@ class _Grower:
         rng, share = self._rng, 0.1 if program.x else 0.25
         for _ in range(3):
             drawn = replace(program, calls=rng.choice(_CALLS), module=rng.random() < 0.1)
-            for option, kind in (("setting", SETTINGS), ("change", CHANGES), ("history", HISTORIES)):
+            for option, kind in (
+                ("setting", SETTINGS),
+                ("change", CHANGES),
+                ("history", HISTORIES),
+            ):
                 if rng.random() < share:
                     drawn = replace(drawn, **{option: rng.choice(kind.names)})  # type: ignore[arg-type]
             if not operators(program.body) and rng.random() < share:
@@ -235,6 +250,10 @@ class _Grower:
                     yield replace(refused, body=self._placed((), next(steps(refused.body))))
 
 
+def _compiles() -> int:
+    return int(torch._dynamo.utils.counters["frames"]["total"])
+
+
 def _of_call(program: Program, call: Operator) -> Program:
     return Program((Step("operator", operator=call),), calls=("grad",), x=program.x)
 
@@ -242,9 +261,13 @@ def _of_call(program: Program, call: Operator) -> Program:
 def _with_enough_calls(program: Program) -> Program:
     """For each value and size that changes between calls, and for an optimizer's second step."""
     called = operators(program.body)
-    needed = max((max(len(each.values), 2 * (".step()" in each.code)) for each in called), default=1)
+    needed = max(
+        (max(len(each.values), 2 * (".step()" in each.code)) for each in called), default=1
+    )
     if GROWTH in program.x:
         needed = max(needed, 3)
     if program.change != Program.change:
         needed = max(needed, 2)
-    return replace(program, calls=program.calls + program.calls[-1:] * (needed - len(program.calls)))
+    return replace(
+        program, calls=program.calls + program.calls[-1:] * (needed - len(program.calls))
+    )

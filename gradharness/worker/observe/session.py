@@ -13,12 +13,13 @@ from gradharness.core import limits
 from gradharness.core.case import WatchedCase
 from gradharness.core.conventions import LOAD_SEED
 from gradharness.core.result import AUTOGRAD_CHECK, LACKS_HARDWARE, Draws, Replay
+from gradharness.grammar import trigger
 from gradharness.worker import runners
 from gradharness.worker.narrow.survey import Surveyor
 from gradharness.worker.observe import gpu, operations, pinning
 from gradharness.worker.observe.inductor_stream import InductorRandom
 from gradharness.worker.observe.randomness import reseed
-from gradharness.worker.observe.side import Observation, Side
+from gradharness.worker.observe.side import Observation, Side, Unfit
 from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject
 from gradharness.worker.setup import distributed, remarks
@@ -129,6 +130,9 @@ class Session:
                     self.compiled = self.runner.build(subject)
                     seen.graph_defects = self.compiled.graph_defects
                 self._build_failure = seen.failure
+                is_traced = self.compiled and self.compiled.is_whole and self.side.runner != "eager"
+                if is_traced and trigger.changes_python_state(self.side.case):
+                    raise Unfit("a traced graph is specialised to the Python values that it read")
                 if not (self.side.case.shares_process or self.side.runner == "eager"):
                     # As Lightning keeps torch.compile's keywords on the module. No call did that.
                     self._from_build = (

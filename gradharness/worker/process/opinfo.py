@@ -2,26 +2,26 @@
 
 import contextlib
 import hashlib
-import importlib.util
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from gradharness.core.case import Case, GeneratedCase
 from gradharness.core.text import headline
 from gradharness.grammar.tree import decode, operators
 from gradharness.worker.grow import spelling, tables
-from gradharness.worker.grow.tables import tensors_in
-from gradharness.worker.state.failure import text_of
-from gradharness.worker.process.settings import configure
 from gradharness.worker.grow.spelling import OPERAND, Arguments, Unprintable, made, value_of
+from gradharness.worker.grow.tables import tensors_in
+from gradharness.worker.process.settings import configure
+from gradharness.worker.state.failure import text_of
 
 _SAMPLES = 60
 _READABLE_ELEMENTS, _MOST_ELEMENTS = 40, 1000
@@ -59,7 +59,7 @@ def main(answer: str, cache: str) -> None:
 
 
 def _cached(folder: Path) -> object:
-    sources = (Path(file).read_bytes() for file in (__file__, spelling.__file__))
+    sources = (Path(file).read_bytes() for file in (__file__, spelling.__file__, tables.__file__))
     key = hashlib.sha256(b"".join([*sources, str(torch.version.git_version).encode()]))
     kept = folder / f"operators-{torch.__version__}-{key.hexdigest()[:12]}.json"
     with contextlib.suppress(OSError, ValueError):
@@ -94,7 +94,8 @@ def listing(database: Iterable[Any]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for info in database:
         try:
-            found[info.full_name] = _chosen(info)
+            call = _chosen(info)
+            found[info.full_name] = call | {"others": [*_others(info, call), *_refused(info)]}
         except Skipped as skipped:
             found[info.full_name] = {"skipped": str(skipped)}
     return found
@@ -118,6 +119,43 @@ def _chosen(info: Any) -> dict[str, Any]:
         if fit:
             return fit[0]
     raise Skipped(max(reasons, key=_REASONS.index))
+
+
+def _others(info: Any, chosen: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """One for each other way in which its samples call it, as far as they clear the hurdles."""
+    by_way: dict[str, Any] = {}
+    for sample in _samples(info):
+        given = [sample.input, sample.args, sample.kwargs]
+        by_way.setdefault(repr(tree_map_only(torch.Tensor, torch.Tensor.dim, given)), sample)
+    for sample in by_way.values():
+        with contextlib.suppress(Skipped):
+            call = _call(info, sample, "requires_grad" in chosen["makes"]["x"])
+            if (call["code"], call["makes"]) != (chosen["code"], chosen["makes"]):
+                yield {key: call[key] for key in ("code", "makes", "aliases")}
+
+
+def _refused(info: Any) -> Iterator[dict[str, Any]]:
+    """Its error inputs, for which the compiled call must raise too."""
+    for refused in tables.samples(lambda: info.error_inputs("cpu")):
+        sample, arguments = refused.sample_input, Arguments(tracked=False)
+        if not 0 < sum(_sizes(sample)) <= _MOST_ELEMENTS:
+            continue
+        try:
+            args = [arguments.text(value) for value in (sample.input, *sample.args)]
+            codes = list(spelling.calls(info.name, args, arguments.keywords(sample.kwargs)))
+        except Unprintable:
+            continue
+        if code := next((c for c in codes if _raises(refused, c, arguments.makes)), None):
+            yield {"code": code, "makes": arguments.makes, "aliases": False}
+
+
+def _raises(refused: Any, code: str, makes: Mapping[str, str]) -> bool:
+    try:
+        value_of(code, made(makes))
+    except Exception as error:  # noqa: BLE001 - most spellings name nothing
+        is_meant = isinstance(error, refused.error_type)
+        return is_meant and bool(re.search(refused.error_regex or "", str(error)))
+    return False
 
 
 def _samples(info: Any) -> list[Any]:
