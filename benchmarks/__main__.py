@@ -24,6 +24,8 @@ NAMES = (
     "short",
     "clock",
     "hunt",
+    "steering",
+    "kernels",
 )
 
 if sys.argv[1:] and sys.argv[1] not in NAMES:

@@ -1,78 +1,45 @@
-"""Hunts for faults beyond the standard suite, a shard at a time. Run again, it goes on."""
+"""Hunts for faults with `--fuzz`, and lists those that have no entry. Run again, it goes on."""
 
 import argparse
-import itertools
 import subprocess
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import GRADHARNESS, watch
-from gradharness.core.finding import Finding, Label
-from gradharness.core.result import Status
+from gradharness.core import limits
+from gradharness.core.finding import Label
+from gradharness.execute.local import cores
 from gradharness.store import journal
 from gradharness.store.run import Run
 from gradharness.triage import labels
 from gradharness.triage.review import Expectations
 
-# The maintained compilers. A fault of dynamo's shows through aot_eager.
-_QUICK = ("--runner=aot_eager", "--runner=export")
-_ALL = (*_QUICK, "--runner=inductor")
-_DEEP, _OPERATORS, _VARIATIONS = 100, 16, 8
-_LEDGER = "cpu_seconds.txt"
+# The faults of dynamo and AOTAutograd show through Inductor.
+FUZZING = (f"--fuzz={limits.FUZZ_CASES}", "--runner=inductor", "--skip=diagnosis", "--skip=repros")
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="hunt")
     parser.add_argument("python", help="that of the torch to hunt on")
-    parser.add_argument("--core-hours", type=float, default=4, help="in all; 0 only reports")
+    parser.add_argument("--core-hours", type=float, default=4, help="0 only reports")
     parser.add_argument("--out", type=Path, default=Path("reports/hunt"))
     options, rest = parser.parse_known_args(arguments)
-    options.out.mkdir(parents=True, exist_ok=True)
-    (ledger := options.out / _LEDGER).touch()
-    for name, asked in _shards():
-        if _hours(ledger) >= options.core_hours:
-            break
-        if not ((out := options.out / name).exists() and journal.read(out).is_triaged):
-            print(f"  {name}", flush=True)
-            where = f"--python=torch-newest={options.python}", f"--out={out}", "--resume"
-            cost = watch([*GRADHARNESS, "run", *asked, *where, *rest], stdout=subprocess.DEVNULL)
-            with ledger.open("a") as file:
-                file.write(f"{name} {cost.cpu_seconds:.0f}\n")
-            if not journal.read(out).is_triaged:
-                break
-    runs = [journal.read(path.parent) for path in sorted(options.out.glob("*/journal.jsonl"))]
-    _report(runs, _hours(ledger), Expectations.load(None, []))
+    if minutes := 60 * options.core_hours / cores():
+        where = f"--python={options.python}", f"--out={options.out}", f"--minutes={minutes}"
+        command = [*GRADHARNESS, "run", *FUZZING, *where, "--resume", *rest]
+        print(f"  {watch(command, stdout=subprocess.DEVNULL).cpu_seconds / 3600:.2f} core-hours")
+    report([journal.read(options.out)])
 
 
-def _shards() -> Iterator[tuple[str, tuple[str, ...]]]:
-    for n in itertools.count(1):
-        yield f"fuzz-{n}", ("--fuzz=100", f"--seed={n}", *_ALL)
-        part = f"--shard={(n - 1) % _VARIATIONS + 1}/{_VARIATIONS}"
-        yield f"variations-{n}", ("--suite=reported", "--vary=4", f"--seed={n}", part, *_QUICK)
-        if n <= _OPERATORS:
-            yield f"operators-{n}", ("--suite=operators", f"--shard={n}/{_OPERATORS}", *_ALL)
-        if n <= _DEEP:
-            yield f"deep-{n}", ("--suite=deep", f"--shard={n}/{_DEEP}", *_ALL)
-
-
-def _hours(ledger: Path) -> float:
-    return sum(map(float, ledger.read_text().split()[1::2])) / 3600
-
-
-def _report(runs: list[Run], hours: float, expected: Expectations) -> None:
-    """A cause is a known entry. A finding that has none is yet to be read."""
-    programs = {run.cases[case].digest for run in runs for case, _ in run.results}
+def report(runs: list[Run]) -> int:
+    """Gives the number of causes, where each known entry is one, as is each finding with none."""
+    entries = Expectations.load(None, []).entries
     statuses = Counter(str(r.outcome.status) for run in runs for r in run.results.values())
-    print(f"  {len(programs):,} programs and {statuses.total():,} results: {dict(statuses)}")
-    findings: dict[str, Finding] = {
-        finding.id: labels.labelled(finding, expected.entries, run)
-        for run in runs
-        for finding in run.findings
-    }
+    print(f"  {statuses.total():,} results: {dict(statuses)}")
+    findings = {f.id: labels.labelled(f, entries, run) for run in runs for f in run.findings}
     unread = [finding for finding in findings.values() if finding.known.label is Label.UNKNOWN]
-    causes = {f.known.name for f in findings.values() if f.known.label is not Label.UNKNOWN}
-    print(f"  {hours:.2f} core-hours, {len(findings)} findings, {len(causes)} causes")
-    print(f"  internal: {statuses[str(Status.INTERNAL)]}; findings with no entry: {len(unread)}")
+    known = {finding.known.name for finding in findings.values()} - {""}
+    print(f"  {len(findings)} findings: {len(known)} known causes, and {len(unread)} with no entry")
     for finding in unread:
         print(f"    {finding.id} {finding.heading}")
+    return len(known) + len(unread)

@@ -16,6 +16,7 @@ from pathlib import Path
 from types import CodeType
 
 PACKAGES = ("_dynamo", "_functorch", "_inductor", "_export", "export", "_higher_order_ops")
+_LOWERING = ("_decomp", "_refs")
 GRAD_STATE = re.compile(
     "grad_enabled|no_grad|enable_grad|inference_mode|is_inference|requires_grad|grad_fn"
     "|retain_g|retains_g|create_graph"
@@ -66,6 +67,24 @@ def grad_state_lines(root: Path) -> list[Line]:
     return sorted(found.values())
 
 
+def blocks(root: Path) -> dict[Line, int]:
+    """The first line of each block inside the compiler's functions, and its count of statements."""
+    found = {}
+    for file in (f for package in (*PACKAGES, *_LOWERING) for f in (root / package).rglob("*.py")):
+        functions = (
+            n for n in ast.walk(ast.parse(file.read_bytes())) if type(n) is ast.FunctionDef
+        )
+        for node in (inner for function in functions for inner in ast.walk(function)):
+            for body in (getattr(node, "body", None), getattr(node, "orelse", None)):
+                if isinstance(body, list) and (body := [s for s in body if not _is_text(s)]):
+                    found[Line(file, body[0].lineno, "", "")] = len(body)
+    return dict(sorted(found.items()))
+
+
+def _is_text(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
 def _uses(code: CodeType) -> Iterator[tuple[int, str]]:
     """Of variables and attributes. A string or a call's keyword is no use of a name."""
     names = (*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars)
@@ -83,7 +102,9 @@ def install(lines: Sequence[Line], hits: Path, folder: Path) -> None:
     """A Python with `folder` on its PYTHONPATH sets byte N of `hits` when it runs `lines[N]`."""
     marked = {}
     for file, own in groupby(enumerate(lines), key=lambda entry: entry[1].file):
-        marker = _Marker({line.number: index for index, line in own})
+        own = list(own)
+        indices = {line.number: index for index, line in own}
+        marker = _Marker(indices, {line.number for _, line in own if line.text})
         tree = marker.visit(ast.parse(file.read_bytes()))
         marked[str(file)] = str(copy := folder / f"{len(marked)}.code")
         copy.write_bytes(marshal.dumps(compile(tree, file, "exec")))
@@ -94,8 +115,9 @@ def install(lines: Sequence[Line], hits: Path, folder: Path) -> None:
 class _Marker(ast.NodeTransformer):
     """Line numbers stay, for the code that reads its own source."""
 
-    def __init__(self, indices: dict[int, int]) -> None:
-        self.indices = indices
+    def __init__(self, indices: dict[int, int], named: set[int]) -> None:
+        """`named` are the lines that count only if a name on them is read."""
+        self.indices, self.named = indices, named
 
     def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
         if isinstance(node, ast.pattern):  # it cannot hold a call
@@ -105,7 +127,7 @@ class _Marker(ast.NodeTransformer):
             return [ast.copy_location(ast.Expr(self._mark(node.lineno)), node), node]
         # A later line of a statement may be skipped, so there each name has the mark.
         read = isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
-        if read and node.end_lineno in self.indices:
+        if read and node.end_lineno in self.named:
             pair = ast.Tuple([self._mark(node.end_lineno), node], ast.Load())
             second = ast.Subscript(pair, ast.Constant(1), ast.Load())
             return ast.fix_missing_locations(ast.copy_location(second, node))

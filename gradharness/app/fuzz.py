@@ -22,8 +22,8 @@ from gradharness.grammar.tree import decode
 from gradharness.store import corpus
 
 # A round is drawn while the one before it still runs, so that no core waits. It is steered by those
-# before that one, and so does not depend on which case ends first.
-_ROUND = 50
+# before that one, and so does not depend on which case ends first. Early ones are small, to learn soon.
+_SMALLEST_ROUND, _LARGEST_ROUND = 25, 200
 # Some of eager's kernels crash or hang on a drawn argument, and then another program is drawn.
 _ATTEMPTS = 5
 
@@ -52,11 +52,13 @@ class Fuzzer:
         self, engine: Engine, findings_of: FindingsOf, deadline: float = math.inf
     ) -> Iterator[dict[int, GeneratedCase]]:
         """After `deadline`, by the monotonic clock, no round but the first is drawn."""
-        for start in range(0, len(self.numbers), _ROUND):
-            if start and time.monotonic() > deadline:
-                return
+        done = 0
+        while done < len(self.numbers):
             self._learn(findings_of, leave=1)
-            numbers = self.numbers[start : start + _ROUND]
+            if done and time.monotonic() > deadline:
+                return
+            size = min(max(done // 8, _SMALLEST_ROUND), _LARGEST_ROUND)
+            numbers, done = self.numbers[done : done + size], done + size
             tasks = self._steering.tasks(f"{self._seed} {number}" for number in numbers)
             grown = dict(engine.map(lambda task: self._grown(engine, task), tasks))
             cases = {n: _case(n, grown[task]) for n, task in zip(numbers, tasks, strict=True)}

@@ -9,7 +9,7 @@ from gradharness.core.case import Case, WatchedCase
 from gradharness.core.finding import Finding, Smaller
 from gradharness.core.request import Resources
 from gradharness.core.result import Outcome, Status, Target
-from gradharness.core.task import RunScript, Task
+from gradharness.core.task import Compare, ListParts, Task
 from gradharness.execute import schedule
 from gradharness.execute.engine import Engine
 from gradharness.execute.pool import Pool
@@ -38,7 +38,7 @@ class Budgeted(Engine):
         self._left = threading.Semaphore(runs)
 
     def _attempt(self, task: Task, target: Target, fresh: bool) -> Outcome:
-        is_saved_call = not isinstance(task, RunScript) and isinstance(task.case, WatchedCase)
+        is_saved_call = isinstance(task, Compare | ListParts) and isinstance(task.case, WatchedCase)
         if is_saved_call and not self._left.acquire(blocking=False):
             raise OutOfRuns
         return super()._attempt(task, target, fresh)

@@ -40,8 +40,8 @@ class Steering:
             common = set(earlier.words).intersection(*programs)
             had = earlier.had + sum(common <= words for words in self._words)
             faults[finding] = MetFault(tuple(sorted(common)), earlier.shown + len(programs), had)
-        programs = tuple(self._programs[-limits.CORPUS_PROGRAMS :])
-        return Corpus(faults=faults, signatures=tuple(sorted(self._signatures)), programs=programs)
+        kept = tuple(self._programs[-limits.CORPUS_PROGRAMS :])
+        return Corpus(faults=faults, signatures=tuple(sorted(self._signatures)), programs=kept)
 
     def tasks(self, seeds: Iterable[str]) -> list[Grow]:
         corpus = self.corpus()

@@ -45,10 +45,10 @@ class Work:
         self._engine, self._journal, self._suite, self._undrawn = engine, journal, suite, drawn
         # In their order, less what the journal held already.
         self.items: list[Item] = []
-        # For those that are run only if they bring a new graph, who can tell; and those that did not.
+        # For those that run only if they bring a new graph, who can tell; and those that did not.
         self.if_new: dict[tuple[str, Target], Distinct] = {}
         self.repeats: set[tuple[str, Target]] = set()
-        # For each target, how many cases it leaves out for each reason. Those that it gets have none.
+        # For each target, how many cases it leaves out for each reason, and gets for none.
         skipped = (
             suite.skipped if journal.run.header.arguments.shard[0] == 1 else {}
         )  # a merge adds

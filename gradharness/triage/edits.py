@@ -1,6 +1,7 @@
 """Ways to cut and rewrite a program's tree."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 from typing import Any
@@ -35,11 +36,21 @@ def restrict(program: Program, kept: Set[int]) -> Program:
 
     part = replace(program, body=tuple(visit(program.body)))
     first = next(steps(part.body), None)
-    # An operator fits few shapes and dtypes, so if its operand is gone, x becomes one like that.
-    if first and first.operator and first.operator.operand and first.operand in BY_AGE:
-        is_cut = first != next(steps(program.body))
-        return replace(part, x=first.operator.operand) if is_cut else part
+    if first and first.operator and first != next(steps(program.body)):
+        return _starting_with(part, first.operator, first.operand in BY_AGE)
     return part
+
+
+def _starting_with(part: Program, operator: Operator, is_on_a_result: bool) -> Program:
+    """An operator fits few shapes and dtypes, so x becomes a tensor like the one that it had."""
+    if operator.operand:
+        return replace(part, x=operator.operand) if is_on_a_result else part
+    if "{a}" in operator.code or not operator.inputs:
+        return part
+    (name, *inputs), (x, *makes) = operator.inputs, operator.makes
+    code = re.sub(rf"\b{name}\b", "{a}", operator.code)
+    on_x = replace(operator, code=code, inputs=tuple(inputs), makes=tuple(makes))
+    return replace(with_operator(part, operator, on_x), x=x)
 
 
 def without(program: Program, number: int) -> Program:

@@ -305,7 +305,8 @@ ENCLOSURES = Registry(
         write=transform(
             "def goes_on(i, v):\n"
             "    return (i < 2) & ({f}(v).sum() != 7.5)\n"
-            "_, {new} = torch.while_loop(goes_on, lambda i, v: (i + 1, v * 2), (torch.tensor(0), {a}))"
+            "start = (torch.tensor(0), {a})\n"
+            "_, {new} = torch.while_loop(goes_on, lambda i, v: (i + 1, v * 2), start)"
         ),
         plainer=("cond", "while_loop"),
     ),

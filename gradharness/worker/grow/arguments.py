@@ -33,9 +33,9 @@ class Fitted(Arguments):
         self._shape = None if shape is None else tuple(shape)
         self._values: tuple[str, ...] = ()
 
-    def operator(self, name: str, code: str, plainer: str, state: str = "") -> Operator:
+    def operator(self, name: str, code: str, plainer: tuple[str, ...], state: str = "") -> Operator:
         makes = tuple(self.makes), tuple(self.makes.values())
-        operator = Operator(name, code, *makes, (plainer,), state)
+        operator = Operator(name, code, *makes, plainer, state)
         if not self._values:
             return operator
         holder = self._rng.choice(_HOLDERS).format(self._inputs.name("k"))

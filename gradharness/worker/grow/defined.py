@@ -34,6 +34,14 @@ def last_tensor(program: Program) -> torch.Tensor | None:
     return None
 
 
+def repeats_an_output(program: Program) -> bool:
+    with contextlib.suppress(Exception), modes.ambient("grad"):
+        module = _loaded(program)
+        *earlier, last = tensors_in(module.fn(*_inputs(module, 0)))
+        return any(last is each for each in earlier)
+    return False
+
+
 def raises(program: Program) -> bool:
     return last_tensor(program) is None
 
@@ -171,7 +179,11 @@ class _Noise(TorchDispatchMode):
             if each.name in given and each.alias_info is None and "running" not in each.name:
                 given[each.name] = tree_map_only(torch.Tensor, self._copy, given[each.name])
         positional = [given.pop(each.name) for each in declared[: len(args)]]
+        outs = tensors_in([given.get(each.name) for each in declared if each.is_out])
+        shapes = [out.shape for out in outs]
         result = op(*positional, **given)
+        if shapes != [out.shape for out in outs]:
+            raise ValueError("to resize the tensor of `out=` is deprecated")
         if op._schema.is_mutable and not op.is_view:
             for written in tensors_in(result):
                 self._add_noise(written)

@@ -47,7 +47,8 @@ class Inputs:
         """With values of both signs, or between 0 and 1, and no pattern."""
         sizes = [f"({size}{GROWTH})" if size == self._growing else str(size) for size in shape]
         ranges = ((-1, 1), (-3, 3), (0.1, 0.9)) if _is_inexact(dtype) else ((-50, 50), (-3, 4))
-        make = _spread(sizes, dtype, *self._rng.choice(ranges), self._rng.randint(1, 99))
+        low, high = self._rng.choice(ranges)
+        make = _spread(sizes, dtype, low, high, self._rng.randint(1, 99))
         return self._dressed(make, sizes, dtype)
 
     def shape(self, ndim: int) -> list[int]:

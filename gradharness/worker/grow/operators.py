@@ -3,7 +3,7 @@
 import abc
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -71,14 +71,14 @@ class _Function(Drawer):
         keywords = arguments.keywords(sample.kwargs)
         if self.form == "in_place":
             code = f"{head}.{name}_({', '.join([*rest, *keywords])})"
-            return arguments.operator(f"{name}_", code, "update")
+            return arguments.operator(f"{name}_", code, ("update", "sin_in_place"))
         if self.form == "out":
             keywords.append(f"out={rng.choice(OTHER_TENSORS)}")
         as_method = self.form != "out" and hasattr(torch.Tensor, name) and rng.random() < 0.8
         spellings = [each for each in calls(name, args, keywords) if _exists(each, head)]
         fitting = [each for each in spellings if each.startswith(head) == as_method] or spellings
         code = _one(rng, fitting[:1] if rng.random() < 0.8 else fitting)
-        plainer = "view" if _is_view(self.info) else "sin"
+        plainer = ("view",) if _is_view(self.info) else ("sin",)
         return arguments.operator(name, self._any_result(code), plainer)
 
 
@@ -97,7 +97,7 @@ class _Module(Drawer):
         names = [self.inputs.name("module") for _ in range(1 + self.varies)]
         state = "\n".join(f"self.{name} = {making}" for name in names)
         code = self._any_result(f"{VALUE}({arguments.listed(given.args, given.kwargs)})")
-        operator = arguments.operator(f"nn.{cls}", code, "sin", state)
+        operator = arguments.operator(f"nn.{cls}", code, ("sin",), state)
         values = tuple(f"self.{name}" for name in names)
         return replace(operator, holder=f"self.{self.inputs.name('k')}", values=values)
 
@@ -147,7 +147,7 @@ def _exists(spelling: str, first: str) -> bool:
 
 @functools.cache
 def _operators(form: str, dtype: torch.dtype) -> list[Any]:
-    has_form = {
+    has_form: Callable[[Any], object] = {
         "function": lambda info: True,
         "view": _is_view,
         "in_place": lambda info: info.inplace_variant or hasattr(torch.Tensor, f"{info.name}_"),

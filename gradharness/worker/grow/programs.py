@@ -64,7 +64,7 @@ _OWN = [each for each in STATEMENTS if each.drawn and not each.interpreted_by]
 
 
 def grow(task: Grow) -> Outcome:
-    """The same program for the same task and torch. `detail` says if it is from the grammar alone."""
+    """The same program for the same task and torch. `detail` says why the tables were not used."""
     torch.compiler.reset()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -140,6 +140,9 @@ class _Grower:
             is_own = rng.random() < self._own_share
             with contextlib.suppress(Unprintable):
                 for base, step in (self._own_steps if is_own else self._operator_steps)(program):
+                    # An operator that works in place gives its operand, which may be returned.
+                    if defined.repeats_an_output(replace(base, body=(*base.body, step))):
+                        step = replace(step, returned=False)
                     yield replace(base, body=self._placed(base.body, step))
 
     def _own_steps(self, program: Program) -> Iterator[tuple[Program, Step]]:
@@ -230,7 +233,7 @@ class _Grower:
             yield drawn
 
     def _failing(self, program: Program) -> Iterator[Program]:
-        """With a last statement that raises in eager, and so must raise when compiled."""
+        """With a statement that raises in eager, and so must raise when compiled."""
         rng, inputs = self._rng, self._inputs
         if not program.x:
             step = Step(rng.choice([each.name for each in _OWN if each.fails]))
@@ -239,14 +242,17 @@ class _Grower:
             yield replace(program, body=program.body + rng.choice((failing, caught)))
             return
         # An operator's sample that eager takes, and refuses once one input has other values.
-        for _ in range(_DRAWS**2):
+        for _ in range(_DRAWS * 4):
             with contextlib.suppress(Unprintable):
                 draw = drawer(rng, inputs, torch.float32, varies=False)
-                call = draw.call(*draw.sample(), None)
-                if not (makes := list(call.makes)) or defined.raises(_of_call(program, call)):
+                sample, first = draw.sample()
+                call = draw.call(sample, first, first.shape)
+                makes = [inputs.like(first), *call.makes]
+                if defined.raises(_alone(call, makes[0])):
                     continue
                 makes[rng.randrange(len(makes))] += ".detach().mul(-3)"
-                if defined.raises(refused := _of_call(program, replace(call, makes=tuple(makes)))):
+                refused = _alone(replace(call, makes=tuple(makes[1:])), makes[0])
+                if defined.raises(refused):
                     yield replace(refused, body=self._placed((), next(steps(refused.body))))
 
 
@@ -254,8 +260,8 @@ def _compiles() -> int:
     return int(torch._dynamo.utils.counters["frames"]["total"])
 
 
-def _of_call(program: Program, call: Operator) -> Program:
-    return Program((Step("operator", operator=call),), calls=("grad",), x=program.x)
+def _alone(call: Operator, x: str) -> Program:
+    return Program((Step("operator", operator=call),), calls=("grad",), x=x)
 
 
 def _with_enough_calls(program: Program) -> Program:
