@@ -25,9 +25,13 @@ _NAMING = {*dis.hasname, *dis.haslocal, *dis.hasfree}
 
 # Dynamo traces through some of these files. It takes the first operand for True and never sees
 # the second, so a line that is only traced counts as missed.
-_MARK = "_marks_torch.compiler.is_dynamo_compiling() or _marks_set({index}, 1)"
+# Some run while torch is still being imported.
+_MARK = (
+    'hasattr(__marks_torch__, "compiler") and __marks_torch__.compiler.is_dynamo_compiling()'
+    " or __marks_set__({index}, 1)"
+)
 _SITECUSTOMIZE = """\
-import marshal, mmap, sys
+import builtins, marshal, mmap, sys
 from importlib.machinery import SourceFileLoader
 
 with open({hits!r}, "r+b") as file:
@@ -36,7 +40,8 @@ with open({hits!r}, "r+b") as file:
 def get_code(self, name, plain=SourceFileLoader.get_code, marked={marked!r}):
     if self.path not in marked:
         return plain(self, name)
-    vars(sys.modules[name]).update(_marks_torch=sys.modules["torch"], _marks_set=hits.__setitem__)
+    for holder in (sys.modules[name], builtins):  # torch gives some functions other globals
+        holder.__marks_torch__, holder.__marks_set__ = sys.modules["torch"], hits.__setitem__
     with open(marked[self.path], "rb") as file:
         return marshal.load(file)
 

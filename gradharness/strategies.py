@@ -13,7 +13,7 @@ _LARGEST = 50
 
 
 def cases(min_size: int = 3, max_size: int = 9) -> st.SearchStrategy[Case]:
-    """Programs with contexts in any position, as `--fuzz` draws them.
+    """Programs with contexts in any position, from the grammar's own constructs.
 
     The sizes count statements and contexts. A case has an `id` and a `source`, which is a whole
     case file. `check` and `assert_agrees` take it in place of a callable, and `load()` imports it.

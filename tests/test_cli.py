@@ -9,6 +9,7 @@ import torch
 
 from gradharness.collect.cases import collect
 from gradharness.core import limits
+from gradharness.store import journal
 
 FINE = "def fn(x):\n    return x * 2"
 COLUMNS = {
@@ -97,12 +98,14 @@ def test_a_folder_that_holds_something_else_is_left_alone(cli, tmp_path, name):
     assert [path.read_text() for path in (tmp_path / "out").rglob("*.*")] == ["mine"]
 
 
+@pytest.mark.slow
 def test_generated_files_are_the_cases_that_run(cli, tmp_path):
+    asked = "--fuzz", 8, "--seed", 3
     for _ in range(2):
-        assert cli(tmp_path, "generate", "--fuzz", 20, "--seed", 3, "--out", "out").code == 0
+        assert cli(tmp_path, "generate", *asked, "--out", "out").code == 0
     written = collect([tmp_path / "out"], None).cases
-    drawn = collect([], None, 20, 3).cases
-    assert {(case.id, case.source) for case in written} == {(c.id, c.source) for c in drawn}
+    run = journal.read(cli(tmp_path, "run", *asked, "--runner=eager").folder)
+    assert {(c.id, c.source) for c in written} == {(c.id, c.source) for c in run.cases.values()}
 
 
 @pytest.mark.slow

@@ -14,11 +14,9 @@ ROOT = Path(__file__).parent.parent
 CHECK = """
 import gradharness
 from gradharness.collect.cases import collect
-from gradharness.grammar.fuzz import draw_programs
 
 cases = {case.id: case for case in collect([], "standard").cases}
 case = cases["gen/mul+no_grad(mul+roll)+add@grad2"]
-assert "roll" in str(draw_programs(600, 0))
 gradharness.check(case, runners=["decomposed"], out="out")
 """
 

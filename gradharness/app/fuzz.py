@@ -22,7 +22,8 @@ from gradharness.grammar.tree import decode
 from gradharness.store import corpus
 
 # A round is drawn while the one before it still runs, so that no core waits. It is steered by those
-# before that one, and so does not depend on which case ends first. Early ones are small, to learn soon.
+# before that one, and so does not depend on which case ends first.
+# Early ones are small, to learn soon.
 _SMALLEST_ROUND, _LARGEST_ROUND = 25, 200
 # Some of eager's kernels crash or hang on a drawn argument, and then another program is drawn.
 _ATTEMPTS = 5

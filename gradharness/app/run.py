@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -100,6 +101,8 @@ def carry_out(
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
         list(engine.map(triage.hear, list(journal.run.results.values())))
     rounds = fuzzer.rounds(engine, findings_of, deadline)
+    later = itertools.takewhile(lambda _: work.can_run_drawn(), rounds)
+    rounds = itertools.chain(itertools.islice(rounds, 1), later)
     schedule.execute(engine, journal, work, rounds, triage.hear, deadline)
     corpus, not_run = fuzzer.learnt(findings_of), schedule.not_run(journal.run, work)
     journal.add(replace(triage.finish(), not_run=not_run, corpus=corpus))

@@ -20,7 +20,7 @@ from gradharness.store.journal import Journal
 from gradharness.store.run import NotRun, Plan, Run, TargetInfo
 
 _NOT_FOR_DRAWN = "a runner that --runner does not name gets no program of --fuzz"
-UNDRAWN = "--minutes ran out before --fuzz had drawn the program"
+UNDRAWN = "--fuzz stopped before it had drawn them, for want of time or of a runner"
 
 Item = tuple[Case, Target]
 
@@ -115,6 +115,9 @@ class Work:
 
     def targets_of_drawn(self) -> list[Target]:
         return list(filter(self._gets_drawn, self._reasons))
+
+    def can_run_drawn(self) -> bool:
+        return any(not self._engine.pool.readiness(t).problem for t in self.targets_of_drawn())
 
     def _gets_drawn(self, target: Target) -> bool:
         named = self._journal.run.header.arguments.runners

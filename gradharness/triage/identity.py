@@ -9,7 +9,7 @@ from gradharness.grammar.tree import operators
 from gradharness.triage.witness import File, Witness
 
 # Raise it with any change that gives an old fault another id. Baselines then rerun their witnesses.
-ID_SCHEME = 5
+ID_SCHEME = 6
 
 
 def id_of(witness: Witness) -> str:

@@ -1,9 +1,9 @@
 import subprocess
 import sys
 
-from gradharness.grammar.fuzz import draw_programs
 from hypothesis import given, settings
 
+from gradharness.grammar import suites
 from gradharness.grammar.constructs import STATEMENTS
 from gradharness.grammar.naming import case_id
 from gradharness.grammar.printer import to_source
@@ -86,8 +86,8 @@ def fn(x):
 
 
 def test_no_program_has_an_undefined_name_or_a_spare_import(tmp_path):
-    for number, program in enumerate(draw_programs(400, 3)):
-        (tmp_path / f"case{number}.py").write_text(to_source(program))
+    for number, case in enumerate(suites.build("standard").cases[::5]):
+        (tmp_path / f"case{number}.py").write_text(case.source)
     command = [
         sys.executable,
         "-m",

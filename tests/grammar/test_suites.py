@@ -1,22 +1,15 @@
 import functools
 import inspect
-import json
 import re
-import subprocess
-import sys
-from collections import Counter
-from statistics import mean
 
 import pytest
-from gradharness.grammar.fuzz import draw_programs
 
 from gradharness.core import runner_names
 from gradharness.grammar import enumeration, pairwise, suites
-from gradharness.grammar.constructs import CONSTRUCTS, CONTEXTS, PAIRED, STATEMENTS
+from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.naming import case_id, program_of
 from gradharness.grammar.positions import POSITIONS, pairs, placements
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.strategies import WEIGHTS
 from gradharness.grammar.tree import decode, steps
 
 _standard = functools.cache(lambda: suites.build("standard"))
@@ -38,7 +31,7 @@ def test_smoke_gives_every_runner_every_context_in_every_position(runner):
 
 
 def test_a_program_can_be_read_back_from_its_id():
-    programs = [*(decode(case.program) for case in _standard().cases), *draw_programs(200, 3)]
+    programs = [decode(case.program) for case in _standard().cases]
     whole = [program for program in programs if "~" not in case_id(program)]
     assert len(whole) > 6_000
     assert [case_id(each) for each in whole if program_of(case_id(each)) != each] == []
@@ -74,41 +67,12 @@ def test_inductor_is_offered_all_that_aot_eager_gets():
     assert not any(standard.needs_a_new_graph(case, "aot_eager") for case in given)
 
 
-def test_fuzzing_leans_toward_the_constructs_of_known_bugs():
-    weights = json.loads(WEIGHTS.read_text())
-    assert all(name in CONSTRUCTS for name in weights)
-    drawn = Counter(step.op for program in draw_programs(300, 0) for step in steps(program.body))
-    rare = [each.name for each in PAIRED if each.name in STATEMENTS and not each.weight]
-    heavy = mean(drawn[name] for name in rare if weights.get(name, 0) > 1)
-    assert heavy > 2 * mean(drawn[name] for name in rare if name not in weights)
-
-
-def test_a_seed_gives_the_same_cases_whatever_is_imported(tmp_path):
-    (tmp_path / "constants.py").write_text("NUMBERS = [2, 3, 4, 5, 6, 7, 101, 4242]")
-    script = (
-        "import constants\n"
-        "from gradharness.grammar import fuzz, naming\n"
-        "print(*map(naming.case_id, fuzz.draw_programs(60, 7)))"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    here = [case_id(program) for program in draw_programs(60, 7)]
-    assert printed.split() == here
-    assert len(set(here)) == 60
-    assert here[:10] == [case_id(program) for program in draw_programs(10, 7)]
-    assert here != [case_id(program) for program in draw_programs(60, -7)]
-
-
 @pytest.mark.parametrize(("runner", "device"), [("eager", "cpu"), ("aot_eager", "cuda")])
 def test_standard_pairs_every_construct_with_every_context(runner, device):
     standard = _standard()
     given = [case for case in standard.cases if not standard.leaves_out(case, runner, device)]
     covered = set().union(*(pairs(decode(case.program)) for case in given))
     assert covered == {(context, each.name) for context in CONTEXTS.names for each in PAIRED}
-
-
-def test_fuzzing_draws_every_construct_but_triton():
-    drawn = {construct for program in draw_programs(2000, 0) for _, construct in pairs(program)}
-    assert drawn == {each.name for each in PAIRED} - {"triton_op", "triton_function"}
 
 
 def test_a_variant_gets_everything_only_when_it_is_named():
@@ -121,8 +85,7 @@ def test_a_variant_gets_everything_only_when_it_is_named():
     assert given[1] > 1900
 
 
-@pytest.mark.parametrize("origin", ["standard", "fuzz"])
-def test_few_programs_raise_in_eager_without_meaning_to(origin):
+def test_few_programs_raise_in_eager_without_meaning_to():
     from gradharness.worker.state.modes import ambient
 
     def raises(case):
@@ -141,11 +104,9 @@ def test_few_programs_raise_in_eager_without_meaning_to(origin):
                 )
         return False
 
-    fuzzed = origin == "fuzz"
-    cases = map(to_case, draw_programs(400, 5)) if fuzzed else _standard().cases
     # Triton needs a worker's settings, and higher-order operators compile even in eager.
     slow = re.compile("triton|cond|while_loop|scan|map_rows|flex_attention")
-    cases = [case for case in cases if not slow.search(case.source)]
+    cases = [case for case in _standard().cases if not slow.search(case.source)]
     assert sum(map(raises, cases)) < 0.15 * len(cases)
 
 

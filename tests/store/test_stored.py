@@ -12,6 +12,7 @@ import gradharness
 from gradharness.core.finding import Change
 from gradharness.grammar.naming import program_of
 from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import decode
 from gradharness.report.write import write_reports
 from gradharness.store import baseline, baseline_file, journal, known
 from gradharness.store import folder as folders
@@ -125,3 +126,11 @@ def test_a_baseline_of_results_is_written_as_it_was_read(tmp_path):
     assert any(stored.results.values())
     baseline_file.write(stored, tmp_path / "baseline.json")
     assert baseline_file.load(tmp_path / "baseline.json") == stored
+
+
+def test_a_retired_statement_is_read_as_an_operator_with_the_same_source(tmp_path):
+    stored = '{"body":[{"op":"spread","operand":"last","returned":true}],"calls":["grad"]}'
+    assert "    a = x.std(0, keepdim=True)\n" in to_case(decode(stored)).source
+    entry = 'name="n"\nlabel="bug"\nreason="r"\nrunner="export"\nfirst_seen="2.8"\nsymptom="value"'
+    (file := tmp_path / "known.toml").write_text(f'[[known]]\n{entry}\ntrigger=["spread"]')
+    assert known.load(file)[0].match[0].trigger == {"operator"}

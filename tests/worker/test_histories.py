@@ -1,9 +1,13 @@
 """Histories on real workers."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import gradharness
+from gradharness.collect import histories
+from gradharness.collect.cases import collect
 from gradharness.core.case import FileCase
 from gradharness.core.result import Status, Target
 
@@ -118,3 +122,30 @@ def test_under_all_a_sound_compiler_agrees_and_what_does_not_fit_fails_nothing()
     statuses = report.results.status.value_counts()
     assert statuses["agree"] > 25
     assert statuses["unsupported"] > 0
+
+
+READS = """
+    import types
+    SCALE, options = 2.0, types.SimpleNamespace(power=2, negated=False)
+    layer = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    def fn(x):
+        y = layer(x).pow(options.power) * SCALE
+        return -y if options.negated else y
+"""
+
+
+@pytest.mark.parametrize("kind", ["floats", "integers", "flags", "layers"])
+def test_a_compiler_that_keeps_a_python_value_is_caught_as_that_changes(kind, engine, write_case):
+    (plain,) = collect([write_case("reads.py", READS)], None).cases
+    (case,) = histories.of(plain, [f"changing_{kind}"])
+    statuses = {
+        runner: engine.evaluate(case, Target(runner, "cpu", "here")).status
+        for runner in ("aot_eager", "export")
+    }
+    assert statuses == {"aot_eager": Status.AGREE, "export": Status.UNSUPPORTED}
+    unguarded = "TORCH_COMPILE = {'options': {'guard_filter_fn': lambda gs: [False] * len(gs)}}\n"
+    stale = engine.evaluate(
+        replace(case, source=unguarded + case.source), Target("aot_eager", "cpu", "here")
+    )
+    # Dynamo looks a layer's weights up anew in each call, even with no guard.
+    assert stale.status is (Status.AGREE if kind == "layers" else Status.MISMATCH), stale.detail

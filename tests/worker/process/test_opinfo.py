@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gradharness.collect.operators import from_listings
-from gradharness.worker.process import opinfo, spelling
+from gradharness.worker.process import opinfo
 
 X = torch.tensor([[0.5, -1.5], [2.5, 3.75]])
 
@@ -22,6 +22,7 @@ def listed(name, *samples, op=None, **more):
         "op": op or getattr(torch, name),
         "supported_dtypes": lambda device: {torch.float32},
         "sample_inputs": lambda *_, **__: iter(samples),
+        "error_inputs": lambda device: [],
         "supports_autograd": True,
         "has_nondeterministic_output": False,
         "inplace_variant": None,
@@ -79,6 +80,19 @@ def test_a_printed_case_runs_and_only_a_torch_that_lacks_its_operator_says_so(mo
     for case in cases:
         loaded = case.load()
         assert loaded.fn(*loaded.make_inputs()) is not None
-        assert not spelling.lacked(case)
+        assert not opinfo.lacked(case)
     monkeypatch.delattr(torch, "lerp")
-    assert "lacks the call of lerp: AttributeError" in spelling.lacked(cases[0])
+    assert "lacks the call of lerp: AttributeError" in opinfo.lacked(cases[0])
+
+
+def test_each_other_way_to_call_it_and_each_error_input_is_a_case_too():
+    def refused(given, text):
+        return SimpleNamespace(sample_input=given, error_type=IndexError, error_regex=text)
+
+    errors = [refused(sample(X, 5), "out of range"), refused(sample(X, 0), "it does not raise")]
+    samples = sample(X, 0), sample(X * 2, 0), sample(X, 1)
+    call = listed("cumsum", *samples, error_inputs=lambda device: errors)
+    assert [other["code"][-2] for other in call["others"]] == ["1", "5"]
+    *_, last = from_listings([{"cumsum": call}]).cases
+    with pytest.raises(IndexError):
+        last.load().fn(*last.load().make_inputs())
