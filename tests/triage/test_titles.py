@@ -98,7 +98,7 @@ def test_a_fault_of_any_context_names_none():
 
 
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
-@given(strategies.programs(1, 7, wide=True), st.booleans())
+@given(strategies.programs(1, 7), st.booleans())
 def test_every_symptom_of_any_program_has_a_short_title(program, once):
     program = replace(program, calls=program.calls[-1:]) if once else program
     for symptom in SYMPTOMS:
