@@ -18,9 +18,10 @@ from gradharness.core import runner_names
 from gradharness.core.case import Case, curated_folder
 from gradharness.core.finding import Diagnosis, Finding, Label, Severity
 from gradharness.core.request import Request, Resources
-from gradharness.core.result import Result, Target
+from gradharness.core.result import Result, Status, Target
 from gradharness.execute.engine import Engine
 from gradharness.store import baseline_file, known
+from gradharness.store.versions import release
 from gradharness.triage import labels
 from gradharness.triage.causes import Causes
 from gradharness.triage.diagnose import as_heard, diagnose
@@ -90,23 +91,64 @@ def store(table: Table, found: Diagnosis) -> None:
         table["goes_away_with"] = found.goes_away_with
 
 
+def each_match(document: tomlkit.TOMLDocument) -> Iterator[tuple[known.Entry, Table]]:
+    """Each as an entry of its own, with the table that holds its keys."""
+    for table in document["known"]:
+        keys = table.unwrap()
+        matches, own = keys.pop("match", []), keys.keys() & known.Match.__struct_fields__
+        if own:
+            yield known.of_table(keys)[0], table
+        shared = {key: value for key, value in keys.items() if key not in own}
+        for match, inner in zip(matches, table.get("match", []), strict=True):
+            yield known.of_table(shared | {"match": [match]})[0], inner
+
+
+def is_absent(engine: Engine, entry: known.Entry, cases: dict[str, Case], env: str) -> bool:
+    """Whether each example agrees with eager there. One that differs otherwise proves nothing."""
+    examples = [cases.get(match.example or match.case) for match in entry.match]
+    target = Target(entry.runner, "cpu", env)
+    return all(case and engine.evaluate(case, target).status is Status.AGREE for case in examples)
+
+
+def store_absence(engine: Engine, document: tomlkit.TOMLDocument, cases: dict[str, Case]) -> None:
+    """For each entry, the newest environment before `first_seen` that does not have its fault."""
+
+    def newest_clean(at: int) -> str:
+        entries = known.of_table(document["known"][at].unwrap())
+        for env, described in engine.environments.items():
+            torch = release(described.versions["torch"])
+            is_older = all(
+                e.since and e.since.library == "torch" and torch < e.since.version for e in entries
+            )
+            if is_older and all(is_absent(engine, entry, cases, env) for entry in entries):
+                return f"{torch.major}.{torch.minor}"
+        return ""
+
+    for at, version in engine.map(newest_clean, range(len(document["known"]))):
+        if version:
+            document["known"][at]["absent_in"] = version
+
+
+def save(document: tomlkit.TOMLDocument, file: Path) -> None:
+    (partial := file.with_suffix(".partial")).write_text(tomlkit.dumps(document), encoding="utf-8")
+    os.replace(partial, file)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", action="append", default=[], help="the newest first")
     parser.add_argument("--file", type=Path, default=curated_folder() / "known.toml")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--absent", action="store_true", help="only seek each `absent_in`")
     arguments = parser.parse_args()
-    file, cases = arguments.file, examples(tuple(arguments.python))
+    file, cases = arguments.file, examples(tuple(arguments.python[:1]))
     document = tomlkit.parse(file.read_text(encoding="utf-8"))
-    work = []
-    for entry, table in zip(known.load(file), document["known"], strict=True):
-        tables = [table, *table.get("match", [])][-len(entry.match) :]
-        work += [
-            (entry, match, each)
-            for match, each in zip(entry.match, tables, strict=True)
-            # A shrunk variation is not stored, so it cannot be run.
-            if not match.tried_on and not match.case.endswith("~reduced")
-        ]
+    work = [
+        (entry, entry.match[0], table)
+        for entry, table in each_match(document)
+        # A shrunk variation is not stored, so it cannot be run.
+        if not entry.match[0].tried_on and not entry.match[0].case.endswith("~reduced")
+    ]
 
     def place(at: int) -> tuple[bool, ...]:
         """The entries that a maintainer would read first, and the slowest last."""
@@ -122,13 +164,13 @@ def main() -> None:
 
     with Engine(Resources(arguments.jobs)) as engine:
         engine.add_environments(arguments.python)
+        if arguments.absent:
+            store_absence(engine, document, cases)
+            return save(document, file)
         for at, found in engine.map(answer, sorted(range(len(work)), key=place)):
             if found:
                 store(work[at][2], found)
-                (partial := file.with_suffix(".partial")).write_text(
-                    tomlkit.dumps(document), encoding="utf-8"
-                )
-                os.replace(partial, file)
+                save(document, file)
 
 
 if __name__ == "__main__":

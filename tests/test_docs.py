@@ -105,7 +105,11 @@ def test_what_the_readme_shows_of_watch_is_its_output(cli, clone):
 
 def test_the_stated_sizes_of_the_suites():
     text = (ROOT / "docs" / "suites.md").read_text()
-    for name in set(SUITES) - {"operators", "deep", "known"}:  # which grow with torch and with known.toml
+    for name in set(SUITES) - {
+        "operators",
+        "deep",
+        "known",
+    }:  # which grow with torch and with known.toml
         assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name).cases):,} \|", text)
 
 

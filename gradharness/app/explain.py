@@ -27,4 +27,4 @@ def steps(
             finding = replace(finding, known=entry.known, is_label_guessed=True)
         yield finding
     if narrows:
-        yield remedy.with_workaround_tried(engine, finding)
+        yield remedy.with_fix_tried(engine, finding, run.header.folder)

@@ -16,7 +16,7 @@ from gradharness.execute.pool import Pool
 from gradharness.repro.prove import prove
 from gradharness.store.journal import Journal
 from gradharness.store.known import Entry
-from gradharness.triage import labels
+from gradharness.triage import harm, labels, symptoms
 from gradharness.triage.confirm import confirm
 from gradharness.triage.diagnose import as_heard
 from gradharness.triage.locate import standing_alone
@@ -52,7 +52,7 @@ def without_repro(finding: Finding, why: str) -> Finding:
 def explained(
     engine: Engine, journal: Journal, finding: Finding, saved: Case, entries: Sequence[Entry]
 ) -> Finding:
-    """It keeps its id, its mismatch and its severity, whatever the replay shows."""
+    """It keeps its id and its mismatch, whatever the replay shows."""
     run, evaluate = journal.run, engine.evaluate
     outcome = evaluate(saved, finding.target)
     shown = next((m for m in outcome.mismatches if m.symptom == finding.symptom), None)
@@ -80,7 +80,11 @@ def explained(
         outcome=replace(finding.outcome, remarks=replayed.outcome.remarks),
         location=replace(replayed.location, smaller=smaller),
         size=(),  # which would hold the saved call's source
+        consequences=tuple(
+            m for m in outcome.mismatches if symptoms.causes(m.symptom, [finding.symptom])
+        ),
     )
+    finding = harm.rated(finding, run)
     return prove(engine, run, finding) if smaller else finding
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from gradharness.app import witnesses
 from gradharness.core.finding import Finding
 from gradharness.core.text import printable
-from gradharness.report import whole
+from gradharness.report import advice, whole
 from gradharness.report.grouped import groups
 from gradharness.repro import prove
 from gradharness.repro.draft import draft
@@ -32,8 +32,7 @@ def show(typed: str, folder: Path, pythons: Sequence[str], may_run: bool, as_dra
         lines = draft(finding, run, text, prove.instead(finding, run, folder)).split("\n")
     else:
         lines = list(whole.lines(group, run, text, folder))
-    # Tabs are kept, since a case's indentation may be made of them.
-    print("\n".join("\t".join(map(printable, line.split("\t"))) for line in lines).rstrip())
+    print(advice.as_text(lines).rstrip())
 
 
 def _diagnosed(run: Run, finding: Finding, pythons: Sequence[str]) -> Finding:

@@ -11,7 +11,7 @@ from gradharness.execute.engine import Engine
 from gradharness.repro import prove
 from gradharness.store.journal import Journal
 from gradharness.store.run import Review
-from gradharness.triage import labels, review
+from gradharness.triage import harm, labels, review
 from gradharness.triage.diagnose import as_heard
 from gradharness.triage.find import Finder
 from gradharness.triage.review import Expectations
@@ -54,7 +54,7 @@ class Triage:
         others = {f.target for f in (*findings, *unmet)} - run.targets.keys()
         schedule.describe(engine, journal, sorted(others))
         findings = review.gated(run, review.labelled(run, findings, expected), expected)
-        findings = list(map(as_heard, findings))
+        findings = [as_heard(harm.rated(finding, run)) for finding in findings]
         chosen = self._to_explain(findings, triaged)
         explained = dict(
             progress.track("explaining", engine.map(self._explained, chosen), len(chosen))

@@ -86,7 +86,7 @@ def outcome(rank: int, made: int, calls: Sequence[CallEntry]) -> Outcome:
         said += "; no fault could have shown: even a zeroed result would pass"
     mismatches = tuple(mismatch for call in calls for mismatch in call.mismatches)
     if mismatches:
-        said = f"{mismatches[0].moment}: {mismatches[0].aspect} of {mismatches[0].where}; {said}"
+        said = f"{mismatches[0].subject}; {said}"
     resolutions = (call.check.resolution for call in calls)
     noted = tuple(each for call in calls for each in call.noted)
     return Outcome(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gradharness.core.case import Case, WatchedCase
 from gradharness.core.result import Mismatch, Outcome, Raised, Symptom, Target, Word
+from gradharness.core.runner_specs import as_the_user_named_it
 from gradharness.core.text import literal
 
 
@@ -90,10 +91,14 @@ class Change:
             raise ValueError("'context' and 'by' must be 'no_grad' and 'inference_mode'")
 
     @property
+    def statement(self) -> str:
+        value = literal(self.value) if isinstance(self.value, str) else self.value
+        return f"{self.setting} = {value}"
+
+    @property
     def sentence(self) -> str:
         if self.setting:
-            value = literal(self.value) if isinstance(self.value, str) else self.value
-            return f"Set {self.setting} = {value}."
+            return f"Set {self.statement}."
         if self.context:
             return f"Use {self.by} in place of {self.context}."
         return "Detach the results of the block." if self.detach else "Export with strict=True."
@@ -118,11 +123,29 @@ class Known:
     torch: str = ""
     # The part of the workaround that can be tried.
     change: Change | None = None
+    # A release before `first_seen` that was run, and did not have the fault.
+    absent_in: str = ""
 
     @property
     def history(self) -> str:
-        seen = [f"first seen in {self.first_seen}"] * bool(self.first_seen)
-        return ", ".join(seen + [f"fixed in {self.fixed_in}"] * bool(self.fixed_in))
+        parts = []
+        if self.first_seen and self.absent_in:
+            parts.append(f"absent in {self.absent_in}, first seen in {self.first_seen}")
+        elif self.first_seen:
+            parts.append(f"already in {self.first_seen} (no older release is known to be clean)")
+        if self.fixed_in:
+            parts.append(f"fixed in {self.fixed_in}")
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What a user can change so that a fault no longer shows."""
+
+    # Each an instruction that says where the code goes, and the code to paste, if there is any.
+    steps: tuple[tuple[str, str], ...]
+    # What came of running that very code in a fresh process, as a sentence.
+    tried: str = "This was not tried on this program."
 
 
 class Confirmed(Word):
@@ -170,8 +193,7 @@ class Location:
     smaller: Smaller | None = None
     # A tiny program that shows the same, and whose known entry the finding has.
     twin: str = ""
-    # What came of the entry's workaround, as a sentence.
-    tried: str = ""
+    fix: Fix | None = None
 
 
 @dataclass(frozen=True)
@@ -205,6 +227,8 @@ class Finding:
     is_label_guessed: bool = False
     # How its results are worse than the baseline's: the first few, each as a sentence.
     worse: tuple[str, ...] = ()
+    # Of a watched call, what the fault led to in a replay with a backward pass from every output.
+    consequences: tuple[Mismatch, ...] = ()
 
     def __post_init__(self) -> None:
         # It names files, and may come from someone else's journal or baseline.
@@ -213,9 +237,12 @@ class Finding:
 
     @property
     def heading(self) -> str:
-        """The runner and the title. A title that an earlier release stored begins with both."""
-        runner = f"{self.target.runner}: "
-        return runner + self.title.removeprefix(runner)
+        """The compiler and the title. A title that an earlier release stored begins with both."""
+        return f"{self.compiler}: {self.title.removeprefix(f'{self.target.runner}: ')}"
+
+    @property
+    def compiler(self) -> str:
+        return as_the_user_named_it(self.target.runner)
 
     @property
     def smallest(self) -> "Finding":

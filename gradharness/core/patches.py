@@ -35,11 +35,5 @@ EAGER_GRAPH_MODULES = Patch(
     "torch._dynamo.config.use_lazy_graph_module = False",
     "torch._dynamo.config.use_lazy_graph_module = False  # Thunder cannot split a lazy one",
 )
-PRIVATE_SCRIPT = Patch(
-    "torch.jit._script.script in place of torch.jit.script, which is no longer public",
-    "torch.jit.script = torch.jit._script.script  # TorchScript is no longer public",
-)
-PRIVATE_TRACE = Patch(
-    "torch.jit._trace.trace in place of torch.jit.trace, which is no longer public",
-    "torch.jit.trace = torch.jit._trace.trace  # TorchScript is no longer public",
-)
+PRIVATE_SCRIPT = "torch.jit._script.script in place of torch.jit.script, which is no longer public"
+PRIVATE_TRACE = "torch.jit._trace.trace in place of torch.jit.trace, which is no longer public"

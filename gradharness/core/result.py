@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from gradharness.core.survey import Survey
-from gradharness.core.text import counted, headline, percent
+from gradharness.core.text import counted, headline, ordinal, percent
 
 _SHOWN_BREAKS = 5
 
@@ -60,6 +60,42 @@ LACKS_HARDWARE = "This CPU has no AVX2"
 AUTOGRAD_CHECK = "autograd_check"
 
 
+_MODES = {
+    "grad": "with grad enabled",
+    "no_grad": "under no_grad",
+    "inference": "under inference_mode",
+    "autocast": "autocast",
+}
+# For each aspect, what differs, in words. The braces stand for a mismatch's `where`.
+_THINGS = {
+    "requires_grad": "requires_grad of {}",
+    "is_inference": "is_inference() of {}",
+    "observed_flag": "the True or False returned as {}",
+    "value": "the value of {}",
+    "gradient": "the gradient of {}",
+    "mutation": "{} after the call",
+    "aliasing": "the memory of {}",
+    "layout": "the strides of {}",
+    "randomness": "the random variation of {}",
+    "exception": "whether the {} raises",
+    "mode_after": "the caller's {} afterwards",
+    "process_state": "{} after the call",
+    "graph": "the exported graph",
+    "optimisation": "the optimisation ({})",
+    "crash": "whether the process survives",
+    "timeout": "whether the call ends",
+}
+
+
+def as_in_the_model(where: str) -> str:
+    """A parameter as `named_parameters` has it. `fn` is only gradharness's name for the model."""
+    return where.removeprefix("fn.")
+
+
+def thing(aspect: str, names: str) -> str:
+    return _THINGS.get(aspect, f"the {aspect} of {{}}").format(names)
+
+
 class Symptom(NamedTuple):
     """How something differs, with no message text, place or number in it."""
 
@@ -100,15 +136,19 @@ class Mismatch:
 
     @property
     def moment(self) -> str:
-        ended = self.ambient == END_OF_HISTORY
-        return "the history" if ended else f"call {self.call} ({self.ambient})"
+        if self.ambient == END_OF_HISTORY:
+            return "the history"
+        modes = " and ".join(_MODES.get(mode, mode) for mode in self.ambient.split("+"))
+        return f"the {ordinal(self.call + 1)} call ({modes})"
+
+    @property
+    def subject(self) -> str:
+        """What differs, and when."""
+        return f"{thing(self.aspect, as_in_the_model(self.where))}, in {self.moment}"
 
     @property
     def sentence(self) -> str:
-        return (
-            f"{self.moment}: {self.aspect} of {self.where}: "
-            f"expected {headline(self.expected)}, got {headline(self.actual)}"
-        )
+        return f"{self.subject}: eager {headline(self.expected)}, compiled {headline(self.actual)}"
 
     @property
     def site(self) -> tuple[int, Symptom, str]:

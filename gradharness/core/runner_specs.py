@@ -3,6 +3,7 @@
 The classes are in `worker/runners`, since they import the compilers and the controller never does.
 """
 
+import re
 from dataclasses import KW_ONLY, dataclass, replace
 
 from gradharness.core import patches
@@ -175,6 +176,10 @@ def package(program):
     return model"""
 
 
+def as_the_user_named_it(runner: str) -> str:
+    return re.sub(f"^{AS_COMPILED}", "torch.compile", runner)
+
+
 def on_dynamo(
     name: str, backend: str, variants: tuple[Variant, ...] = (), **more: object
 ) -> RunnerSpec:
@@ -219,11 +224,11 @@ _EXPORT = "torch.export.export($module, $inputs, strict=False)"
 # Cheap runners first, so that most results arrive early.
 RUNNERS = Registry(
     RunnerSpec("eager", ".eager:Eager", Lines(build="$fn"), default=False, scriptable=True),
+    # Their repros use inner names, which every version has. 2.16 has no public ones.
     RunnerSpec(
         "script",
         ".script:Script",
-        Lines(setup=_FUSER, build="torch.jit.script($fn)", before_call="$follow_training"),
-        patches=(patches.PRIVATE_SCRIPT,),
+        Lines(setup=_FUSER, build="torch.jit._script.script($fn)", before_call="$follow_training"),
         unmaintained=_DEPRECATED,
         scriptable=True,
     ),
@@ -232,11 +237,10 @@ RUNNERS = Registry(
         ".script:Trace",
         Lines(
             setup=_FUSER,
-            build="torch.jit.trace($module, $inputs, check_trace=False, strict=False)",
+            build="torch.jit._trace.trace($module, $inputs, check_trace=False, strict=False)",
             traces=True,
         ),
         shares_executor_with="script",
-        patches=(patches.PRIVATE_TRACE,),
         unmaintained=_DEPRECATED,
         scriptable=True,
     ),

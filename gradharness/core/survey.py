@@ -1,6 +1,7 @@
 """The parts of a case that run in its last call, as an eager run of it lists them."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,12 @@ class Line:
     number: int
     # It and its neighbours, each with its number.
     excerpt: tuple[tuple[int, str], ...] = ()
+    # Where a context is entered: the lines of the whole statement, from which a fix is written.
+    statement: tuple[tuple[int, str], ...] = ()
+
+    def file_from(self, folder: str) -> str:
+        file = Path(self.file)
+        return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,25 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def ordinal(number: int) -> str:
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10)
+    return f"{number:,}{ending or 'th'}"
+
+
+def listed(names: Iterable[str], most: int) -> str:
+    """As "a, b and c", or as "a, b and 7 more"."""
+    *first, last = distinct = list(dict.fromkeys(names))
+    if len(distinct) > most + 1:
+        first, last = distinct[:most], f"{len(distinct) - most:,} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def assignment(setting: str) -> str:
+    """`NAME = VALUE` for one of torch's settings, after the import that it needs."""
+    module = re.match(r"torch(\.\w+)*?\.config\b", setting)
+    return f"import {module[0] if module else 'torch'}\n\n{setting}"
+
+
 def percent(share: float) -> str:
     """Rounded down, so that only the whole is 100%."""
     return f"{math.floor(100 * share + 1e-9)}%" if not 0 < share < 0.01 else "under 1%"
@@ -23,6 +42,12 @@ def headline(message: str) -> str:
 def printable(text: str) -> str:
     """On one line, with no escape code for a terminal and nothing that XML cannot hold."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def as_code(name: str, room: int = 100) -> str:
+    """Between backticks. A name that is too long keeps its end, by which paths and ids differ."""
+    name = printable(name).replace("`", "'")
+    return f"`{name if len(name) <= room else '...' + name[3 - room :]}`"
 
 
 def literal(value: object) -> str:

@@ -11,8 +11,9 @@ from gradharness.core.result import (
     Result,
     Status,
     Watched,
+    as_in_the_model,
 )
-from gradharness.core.text import counted, percent
+from gradharness.core.text import counted, listed, ordinal, percent
 from gradharness.store.run import Run
 
 _MOST_NAMES = 5
@@ -38,9 +39,8 @@ def sentences(outcome: Outcome) -> Iterator[str]:
     if outcome.resolution:
         yield f"A fault of {share(outcome.resolution)} in any result would have been seen."
     if names := found.zero_gradients:
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        listed = ", ".join(names[:_MOST_NAMES]) + more
-        yield f"These gradients were zero throughout, so a lost one could not show: {listed}."
+        zero = listed(map(as_in_the_model, names), _MOST_NAMES)
+        yield f"These gradients were zero throughout, so a lost one could not show: {zero}."
 
 
 def largest(found: Watched) -> CheckedCall | None:
@@ -60,7 +60,9 @@ def _coverage(found: Watched) -> str:
     if found.graphs_run:
         text += f" and {found.graphs_checked:,} of {counted(found.graphs_run, 'graph')}"
     backwards = sum(check.has_gradients for check in found.checks)
-    text += f", with gradients in {backwards:,}." if backwards else ", with no backward after them."
+    text += (
+        f", with gradients in {backwards:,}." if backwards else ". No backward pass reached them."
+    )
     if by_graphs := sum(check.scope is CheckScope.GRAPHS for check in found.checks):
         text += f" In {counted(by_graphs, 'call')} only the graphs were run again."
     return text
@@ -70,7 +72,8 @@ def _difference(worst: CheckedCall) -> str:
     assert worst.error is not None
     if not worst.error:
         return "The numbers are eager's, bit for bit."
-    text = f"The largest difference, {share(worst.error)} in {worst.where} in call {worst.call:,},"
+    text = f"The largest difference, {share(worst.error)} in {as_in_the_model(worst.where)},"
+    text += f" in the {ordinal(worst.call + 1)} call,"
     text += " is a fault" if worst.is_fault else " is rounding"
     if worst.status == Status.INCONCLUSIVE:
         text += ", or is hidden by it"

@@ -7,7 +7,7 @@ from gradharness.core.finding import State
 from gradharness.core.result import COMPARED
 from gradharness.core.text import counted, in_markdown, markdown_table, printable, title_in_markdown
 from gradharness.report import advice, overview
-from gradharness.report.gaps import gaps
+from gradharness.report.gaps import gaps, scope
 from gradharness.report.grouped import Group, groups, sections
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge, unexplained, unusable
@@ -28,6 +28,7 @@ def markdown(run: Run, tables: Tables) -> str:
         f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}, "
         f"exit status {verdict.exit_status}. {in_markdown('; '.join(overview.environments(run)))}.",
     ]
+    lines += (line for sentence in scope(run) for line in ("", title_in_markdown(sentence)))
     by_state, folded = sections(groups(run))
     for state, listed in by_state.items():
         lines += _table(f"{state.capitalize()} findings", _FINDING, [_row(run, g) for g in listed])
@@ -51,7 +52,7 @@ def _row(run: Run, group: Group) -> tuple[str, ...]:
         ", ".join([f.id, *group.joined]),
         f.severity,
         f.known.label,
-        f.target.runner,
+        f.compiler,
         f.title,
         versions,
     )
@@ -79,14 +80,15 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
     yield "run", "is whole and compared something", "error" * bool(problems), problems
     if loose := [f"{case} on {' '.join(target)}" for case, target in sorted(unexplained(run))]:
         yield "run", "has a finding for each mismatch", "failure", loose
-    for finding in (group.first for group in groups(run)):
+    for each in groups(run):
+        finding = each.first
         name = f"{finding.id} {finding.heading}"
         if finding.state is State.FIXED:
             yield "findings", name, "", []
         else:
             why = f"{finding.state}, {finding.known.label}: {finding.heading}"
             verdict = "failure" if finding.fails_run else "skipped"
-            yield "findings", name, verdict, [why, *advice.describe(finding, run)]
+            yield "findings", name, verdict, [why, *advice.describe(each, run)]
     compared = {r.target for r in run.results.values() if r.outcome.status in COMPARED}
     rows = run.review.lost_coverage if run.review else []
     for info in run.asked:

@@ -4,7 +4,10 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from gradharness.core import runner_names
 from gradharness.core.result import COMPARED, Target
+from gradharness.core.runner_specs import AS_COMPILED
+from gradharness.core.text import listed
 from gradharness.store.run import Run
 
 OUT_OF_TIME = "--minutes ran out; not_run.csv lists them, and --resume goes on"
@@ -16,6 +19,28 @@ class Gap(NamedTuple):
     status: str
     reason: str
     cases: int
+
+
+def scope(run: Run) -> list[str]:
+    """What the run was asked to leave out, which no result shows."""
+    asked, said = run.header.arguments, []
+    if asked.watched:
+        return []
+    suite = asked.suite or (None if asked.paths or asked.fuzz else "smoke")
+    if suite == "smoke":
+        said.append("This is the smoke suite, a small sample of `--suite standard`.")
+    elif suite:
+        said.append(f"This is the suite `{suite}`, and no other suite ran.")
+    if asked.shard[1] > 1:
+        index, count = asked.shard
+        said.append(f"This is only shard {index} of {count}. The other shards' cases did not run.")
+    ran = {info.target.runner for info in run.asked}
+    missing = [name for name in runner_names.defaults() if name not in ran]
+    if "inductor" in missing and AS_COMPILED not in ran:
+        said.append("`inductor`, which is plain `torch.compile`, did not run.")
+    if others := [f"`{name}`" for name in missing if name != "inductor" and (suite or asked.fuzz)]:
+        said.append(f"These compilers did not run: {listed(others, len(others))}.")
+    return said
 
 
 def gaps(run: Run) -> list[Gap]:

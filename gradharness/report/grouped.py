@@ -10,6 +10,7 @@ from gradharness.core.finding import Finding, Label, State
 from gradharness.store.presence import presence
 from gradharness.store.run import Run
 from gradharness.store.versions import release
+from gradharness.triage.account import Account, account
 from gradharness.worker.compare.aspects import kind_of
 
 # The newest release on which the built-in known differences were tried.
@@ -23,9 +24,17 @@ class Group:
     sightings: list[Finding]
     # Why a maintainer need not read it first, in a few words. Nothing for one that leads.
     folded: str = ""
-    # One known entry may have several ids. The first lists the others, and each of those names it.
-    joined: tuple[str, ...] = ()
+    # One cause may have several ids. The first holds the others, and each of those names it.
+    same_cause: tuple["Group", ...] = ()
     joined_to: str = ""
+
+    @property
+    def joined(self) -> tuple[str, ...]:
+        return tuple(other.first.id for other in self.same_cause)
+
+    def account(self, run: Run) -> Account:
+        others = [other.first for other in self.same_cause if self.first.witness.is_users]
+        return account(self.first, run, others)
 
     @property
     def first(self) -> Finding:
@@ -77,15 +86,31 @@ def _with_joins(found: list[Group]) -> list[Group]:
     by_cause = defaultdict(list)
     for group in found:
         first = group.first
-        is_certain = first.known.name and not first.is_label_guessed
-        if is_certain and not group.is_own and first.state is not State.REGRESSION:
-            by_cause[first.known.name, first.target.runner, first.state].append(first.id)
-    others = {lead: tuple(rest) for lead, *rest in by_cause.values()}
-    leads = {name: lead for lead, rest in others.items() for name in rest}
+        if (cause := _cause(group)) and first.state is not State.REGRESSION:
+            alike = first.target.runner, first.state, first.fails_run, group.is_own
+            by_cause[cause, *alike].append(group)
+    others = {lead.first.id: tuple(rest) for lead, *rest in by_cause.values()}
+    leads = {group.first.id: lead for lead, rest in others.items() for group in rest}
     return [
-        replace(g, joined=others.get(g.first.id, ()), joined_to=leads.get(g.first.id, ""))
+        replace(g, same_cause=others.get(g.first.id, ()), joined_to=leads.get(g.first.id, ""))
         for g in found
     ]
+
+
+def _cause(group: Group) -> str:
+    """Its known entry, unless that is a guess from a file's words; or else its line and symptom."""
+    first = group.first
+    if group.is_own and not first.witness.is_users:
+        return ""
+    was_removed = first.diagnosis.goes_away_with and not first.diagnosis.stored
+    if first.known.name and (was_removed or not first.is_label_guessed):
+        return first.known.name
+    return first.location.source and f"{first.location.source} {first.symptom}"
+
+
+def causes(run: Run) -> list[Group]:
+    """What every report counts as one finding."""
+    return [group for group in groups(run) if not group.joined_to]
 
 
 def sections(found: list[Group]) -> tuple[dict[State, list[Group]], list[Group]]:

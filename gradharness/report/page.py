@@ -12,8 +12,8 @@ from pygments.lexers.python import PythonLexer
 
 from gradharness.core.text import counted
 from gradharness.report import overview
-from gradharness.report.advice import excerpt
-from gradharness.report.gaps import gaps
+from gradharness.report.gaps import gaps, scope
+from gradharness.report.resuming import resume_command
 from gradharness.report.sections import checks, findings, headline, heat, legend, results
 from gradharness.report.tables import Tables
 from gradharness.repro.prove import instead
@@ -22,22 +22,31 @@ from gradharness.store.run import Run
 _MOST_HIGHLIGHTED = 20_000
 
 
-def render(run: Run, tables: Tables, scripts: dict[str, str], out: Path) -> str:
-    listing, places = findings.listing(run), heat.places(run)
-    template = _environment().get_template("index.html.j2")
+def render(
+    run: Run, tables: Tables, scripts: dict[str, str], drafts: dict[str, str], out: Path
+) -> str:
+    listing = findings.listing(run)
+    shared = {
+        "run": run,
+        "headline": headline.headline(run, listing),
+        "legend": legend,
+        "listing": listing,
+        "checks": checks.cards(run),
+        "frame": checks,
+        "scripts": scripts,
+        "drafts": drafts,
+        "instead": lambda finding: instead(finding, run, out),
+        "gaps": gaps(run),
+    }
+    if run.header.arguments.watched:
+        return _environment().get_template("watch.html.j2").render(shared)
+    places, template = heat.places(run), _environment().get_template("index.html.j2")
     return template.render(
-        run=run,
-        headline=headline.headline(run, listing),
-        legend=legend,
-        listing=listing,
-        checks=checks.cards(run),
-        frame=checks,
-        scripts=scripts,
-        excerpt=excerpt,
-        instead=lambda finding: instead(finding, run, out),
+        shared,
+        scope=scope(run),
+        resume=resume_command(run),
         counts=overview.status_counts(run, tables),
         maps=heat.maps(run, places),
-        gaps=gaps(run),
         index=results.index(run, places),
         details=results.details(run),
     )

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gradharness.core.result import FAILING, Status
-from gradharness.core.text import counted, printable
+from gradharness.core.text import counted
 from gradharness.report import advice, checked
-from gradharness.report.gaps import gaps
+from gradharness.report.gaps import gaps, scope
 from gradharness.report.grouped import Group, groups, sections
 from gradharness.report.operators import operators
 from gradharness.report.overview import environments, status_counts, warnings
+from gradharness.report.resuming import resume_command
 from gradharness.report.tables import Tables
 from gradharness.report.verdict import judge
 from gradharness.repro.prove import instead
@@ -24,28 +25,27 @@ _MOST_OPERATORS = 6
 
 
 def summary(run: Run, tables: Tables, folder: Path, notes: Sequence[str] = ()) -> str:
-    return "\n".join(map(printable, _lines(run, tables, folder, notes)))
+    return advice.as_text(_lines(run, tables, folder, notes)).lstrip("\n")
 
 
 def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iterator[str]:
-    devices = ", ".join(dict.fromkeys(info.target.device for info in run.asked))
-    where = f" on {devices}" * bool(devices)
-    yield f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}{where}"
-    yield from environments(run)
-    if run.results:
-        yield ""
-        yield from status_counts(run, tables).to_string().splitlines()
-    yield from _section("Checked", _checked_lines(run), most=6 * _MOST_LINES)
+    found = groups(run)
+    own = [g for g in found if g.first.fails_run and g.is_own and not g.joined_to][:_MOST_LINES]
+    if run.header.arguments.watched:
+        # A model's author wants the harm first, and has no use for a table of compilers.
+        yield from _described(run, own)
+        shown = {name for group in own for name in (group.first.id, *group.joined)}
+        yield from _findings(run, [group for group in found if group.first.id not in shown])
+        yield from _section("Checked", _checked_lines(run), most=6 * _MOST_LINES)
+    else:
+        yield from _overview(run, tables)
     broken = {r.outcome.detail for r in run.results.values() if r.outcome.status is Status.INVALID}
     yield from _section("Broken case files", sorted(broken))
-    yield from _section("Not tested", _gap_lines(run), most=3 * _MOST_LINES)
+    yield from _section("Not tested", [*scope(run), *_gap_lines(run)], most=3 * _MOST_LINES)
     yield from _section("Notes", [*notes, *warnings(run)])
-    found = groups(run)
-    yield from _findings(run, found)
-    own = [g.first for g in found if g.first.fails_run and g.first.witness.comes_from_user]
-    for finding in own[:_MOST_LINES]:
-        heading = f"{finding.id} {finding.heading}"
-        yield from _section(heading, list(advice.describe(finding, run)), 30)
+    if not run.header.arguments.watched:
+        yield from _findings(run, found)
+        yield from _described(run, own)
     failed = [f"{g.first.id}: {why}" for g in found if (why := instead(g.first, run, folder))]
     yield from _section("Repros", failed)
     yield from _section(
@@ -56,8 +56,27 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
     yield from _section("Lost coverage", lost_lines)
     verdict = judge(run)
     yield ""
+    if command := resume_command(run):
+        yield f"To go on: {command}"
     yield f"Report: {folder / 'index.html'}"
     yield f"Exit {verdict.exit_status}: {'; '.join(verdict.reasons)}"
+
+
+def _overview(run: Run, tables: Tables) -> Iterator[str]:
+    devices = ", ".join(dict.fromkeys(info.target.device for info in run.asked))
+    where = f" on {devices}" * bool(devices)
+    yield f"{counted(len(run.cases), 'case')}, {counted(len(run.results), 'result')}{where}"
+    yield from environments(run)
+    if run.results:
+        yield ""
+        yield from status_counts(run, tables).to_string().splitlines()
+
+
+def _described(run: Run, found: list[Group]) -> Iterator[str]:
+    for group in found:
+        yield from ("", "-" * 80, advice.heading(group), *advice.describe(group, run))
+    if found:
+        yield "-" * 80
 
 
 def _findings(run: Run, found: list[Group]) -> Iterator[str]:
@@ -69,7 +88,7 @@ def _findings(run: Run, found: list[Group]) -> Iterator[str]:
     lines = []
     for reason, count in Counter(group.folded for group in folded).most_common():
         failing = [group for group in folded if group.folded == reason and group.must_show]
-        lines.append(f"{reason}: {count:,}" + f", {len(failing):,} failing the run" * bool(failing))
+        lines.append(f"{reason}: {count:,}" + f", {len(failing):,} of them new" * bool(failing))
         lines += (f"  {_finding_line(run, group)}" for group in failing)
     yield from _section(f"Folded findings ({len(folded)})", lines, len(lines))
 
@@ -88,7 +107,7 @@ def _finding_line(run: Run, group: Group) -> str:
 
 def _checked_lines(run: Run) -> list[str]:
     """For each thing that a watched program compiled, how far its verdict reaches."""
-    results = run.ordered_results if run.header.arguments.watched else []
+    results = run.ordered_results
     # What differs comes first, since the list is cut short.
     results.sort(key=lambda result: result.outcome.status not in FAILING)
     return [

@@ -6,6 +6,8 @@ from gradharness.core.finding import State
 from gradharness.core.result import COMPARED, Status, Target
 from gradharness.core.runner_names import spec
 from gradharness.core.text import counted
+from gradharness.report import checked
+from gradharness.report.grouped import causes
 from gradharness.store.run import Run
 
 TRACEBACKS = "tracebacks.txt"
@@ -32,12 +34,13 @@ def _of_the_run(run: Run) -> RunVerdict:
     if run.review is None:
         planned = sum(info.planned for info in run.asked)
         done = f"{len(run.results):,} of {counted(planned, 'result')}"
-        return RunVerdict(INTERRUPTED, [f"interrupted with {done} and no triage"])
+        return RunVerdict(INTERRUPTED, [f"interrupted after {done}"])
     problems, failed = unusable(run), []
-    if back := {finding.id for finding in run.findings if finding.state is State.REGRESSION}:
-        failed.append(counted(len(back), "regression"))
-    if new := {finding.id for finding in run.findings if finding.fails_run} - back:
-        failed.append(counted(len(new), "new finding"))
+    failing = [group.first for group in causes(run) if group.first.fails_run]
+    if back := sum(finding.state is State.REGRESSION for finding in failing):
+        failed.append(counted(back, "regression"))
+    if len(failing) > back:
+        failed.append(counted(len(failing) - back, "new finding"))
     if loose := unexplained(run):
         failed.append(f"no finding accounts for {counted(len(loose), 'differing result')}")
     if lost := run.review.lost_coverage:
@@ -45,7 +48,14 @@ def _of_the_run(run: Run) -> RunVerdict:
     status = UNUSABLE if problems else FAILED if failed else 0
     left = len(run.not_run)
     late = [f"--minutes left out {counted(left, 'result')}"] * bool(left)
-    return RunVerdict(status, (problems + failed or ["nothing new"]) + late)
+    return RunVerdict(status, (problems + failed or [_passed(run)]) + late)
+
+
+def _passed(run: Run) -> str:
+    if any(finding.present for finding in run.findings) or not (found := checked.watched(run)):
+        return "nothing new"
+    made = counted(sum(watched.calls_made for _, watched in found), "call")
+    return f"checked {sum(watched.calls_checked for _, watched in found):,} of {made}, and found no fault"
 
 
 def unexplained(run: Run) -> set[tuple[str, Target]]:

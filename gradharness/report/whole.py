@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gradharness.core.finding import Finding
 from gradharness.core.result import Remarks
 from gradharness.core.text import counted
 from gradharness.report import advice
@@ -15,19 +14,15 @@ from gradharness.store.run import Run
 
 def lines(group: Group, run: Run, script: str, folder: Path) -> Iterator[str]:
     finding = group.first
-    known, remarks = finding.known, finding.outcome.remarks or Remarks()
-    yield f"{finding.id}  {finding.title}"
-    standing = [finding.severity, known.label, finding.state, group.folded]
-    facts = [
-        ", ".join(filter(None, standing)),
-        *advice.facts(finding, run),
-        *_negatives(finding),
-        *(f"evidence: {text}" for text in [known.evidence] if text),
-        *(f"searched: {text}" for text in [known.searched] if text),
-        f"met in {counted(len(group.cases), 'case')}",
-        *(f"torch {torch}: {seen}" for _, torch, seen in presence(run, group.sightings).rows),
-    ]
-    yield from (f"  {fact}" for fact in facts)
+    remarks, said = finding.outcome.remarks or Remarks(), group.account(run)
+    yield advice.heading(group)
+    yield from advice.account_lines(said)
+    yield from advice.fact_lines(said.details)
+    versions = presence(run, group.sightings).rows
+    yield from (f"On torch {torch}: {seen}" for _, torch, seen in versions)
+    standing = ", ".join(filter(None, [finding.state, finding.known.label, group.folded]))
+    yield f"In this run: {standing}; seen in {counted(len(group.cases), 'case')}"
+    yield from _section("The small program that matched its known entry", [finding.location.twin])
     yield from _section("Repro", [prove.instead(finding, run, folder), script])
     yield from _section("It prints", [finding.repro.output])
     yield from _section("Warnings", remarks.warnings)
@@ -36,21 +31,6 @@ def lines(group: Group, run: Run, script: str, folder: Path) -> Iterator[str]:
     names = (f"{finding.id}.py", f"{finding.id}.md", f"tests/{finding.id}.py")
     files = (folder / "repros" / name for name in names)
     yield from _section("Files", [str(file) for file in files if file.exists()])
-
-
-def _negatives(finding: Finding) -> Iterator[str]:
-    """A summary leaves these out. Here, what was not found is told from what was not sought."""
-    found = finding.diagnosis
-    if not found.warned:
-        yield "warnings: not recorded" if found.warned is None else "the compiler gave no warning"
-    if not found.tried_on:
-        yield "other runners and settings: not tried"
-        return
-    place = f"torch {found.tried_on}" + ", with its known entry's example" * found.stored
-    if not found.hits:
-        yield f"also hits: no runner that is built on it ({place})"
-    if not found.goes_away_with:
-        yield f"goes away with: none of the settings tried ({place})"
 
 
 def _section(title: str, texts: Iterable[str]) -> Iterator[str]:

@@ -39,7 +39,7 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
     from gradharness.report import ci, page, tables
     from gradharness.repro.draft import draft
 
-    files, built, scripts = output or folder.Output(out), tables.build(run), {}
+    files, built, scripts, drafts = output or folder.Output(out), tables.build(run), {}, {}
 
     def write(name: str, text: str) -> None:
         files.write(name, text.encode(errors="backslashreplace"))
@@ -54,9 +54,9 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
             file, is_absent = prove.case_file(finding, out)
             if is_absent:
                 write(f"repros/{file.name}", prove.case_text(finding.to_run_again.witness))
-        scripts[finding.id] = text
+        scripts[finding.id], drafts[finding.id] = text, draft(finding, run, text, warning)
         write(f"repros/{finding.id}.py", text)
-        write(f"repros/{finding.id}.md", draft(finding.smallest, run, text, warning))
+        write(f"repros/{finding.id}.md", drafts[finding.id])
         if finding.repro.test:
             # In a folder of its own, since every script beside the drafts is taken for a repro.
             write(f"repros/tests/{finding.id}.py", finding.repro.test)
@@ -68,7 +68,7 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
         write(TRACEBACKS, "\n\n".join(told))
     if run.review and run.review.corpus:
         files.write(corpus.NAME, corpus.encoded(run.review.corpus))
-    write("index.html", page.render(run, built, scripts, out))
+    write("index.html", page.render(run, built, scripts, drafts, out))
     write("summary.md", ci.markdown(run, built))
     write("junit.xml", ci.junit(run))
     files.finish(run.header, versions=run.versions, complete=not run.shortfalls)

@@ -11,11 +11,13 @@ from gradharness.core.text import in_markdown, title_in_markdown
 from gradharness.repro.projects import project_of
 from gradharness.store.presence import presence
 from gradharness.store.run import Run
+from gradharness.triage.account import account
 from gradharness.triage.diagnose import built_on
 from gradharness.worker.compare.aspects import kind_of
 
 
 def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
+    said = account(finding, run)
     finding = finding.smallest  # which is what the script shows
     project = project_of(finding.target.runner)
     text = (
@@ -23,6 +25,7 @@ def draft(finding: Finding, run: Run, script: str, warning: str) -> str:
         .get_template(f"{project.template}.md.j2")
         .render(
             finding=finding,
+            said=said,
             mismatch=finding.mismatch,
             found=finding.diagnosis,
             above=_above(finding),

@@ -86,11 +86,14 @@ def instead(finding: Finding, run: Run, out: Path) -> str:
 def _problem(engine: Engine, finding: Finding, repro: RunScript) -> str:
     """What the script did in place of showing the fault, or nothing."""
     outcome = engine.run(repro, finding.target)
+    if (
+        outcome.status is Status.ERROR
+        and "raises" in finding.symptom.kind
+        and LAST_LINE in outcome.detail
+    ):
+        return f"it raised something other than {finding.mismatch.actual.partition(':')[0]}"
     if outcome.status is not Status.MISMATCH or LAST_LINE not in outcome.detail:
         return _ending(outcome)
-    error = finding.mismatch.actual.partition(":")[0]
-    if "raises" in finding.symptom.kind and error not in outcome.detail:
-        return f"it raised something other than {error}"
     # A generated program has nothing that could differ between two eager runs. A file may.
     if not isinstance(finding.witness, GeneratedCase) and finding.target.runner != "eager":
         control = engine.run(replace(repro, arguments=("--eager",)), finding.target)

@@ -11,6 +11,7 @@ from gradharness.core.case import AUTOCAST, GeneratedCase, grad_mode
 from gradharness.core.finding import Finding
 from gradharness.core.result import Draws
 from gradharness.core.runner_specs import OPTIONS
+from gradharness.core.text import assignment
 from gradharness.grammar.code import indent
 from gradharness.grammar.tree import decode
 from gradharness.repro import snippets, wrapper
@@ -55,7 +56,7 @@ class RunFunction:
         """The blocks of code that must come before the function."""
         texts = [*self._patches, *(lines.setup for lines in self._lines), self.reading.setup]
         texts.append(snippets.FOR_DRAWS.get(self._draws, ""))
-        blocks = [*map(self._fill, texts), *map(snippets.assignment, self._replay.settings)]
+        blocks = [*map(self._fill, texts), *map(assignment, self._replay.settings)]
         if self._finding.target.device == "cuda":
             blocks.append(snippets.NO_TF32)
         if self._is_weighted:

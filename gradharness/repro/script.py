@@ -4,13 +4,14 @@ import ast
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 
 from gradharness.collect import imports
 from gradharness.core import runner_names
 from gradharness.core.case import GeneratedCase
 from gradharness.core.finding import Finding
+from gradharness.core.result import AUTOGRAD_CHECK
 from gradharness.core.task import Compare
 from gradharness.core.text import literal, printable
 from gradharness.repro import snippets, witnessed
@@ -40,26 +41,36 @@ def script(finding: Finding, run: Run) -> str:
     header = [
         comment(f"{finding.id} {finding.heading}"),
         comment(f"Seen with {used}."),
-        "# Exits 1 while the fault is there. With --eager it compiles nothing.",
+        "# Exits 1 while the fault is there, 0 once it is gone, and 2 if it cannot tell.",
+        "# With --eager it compiles nothing.",
     ]
+    first = [snippets.EXIT_2_ON_ERROR]
     if kind_of(finding.symptom).reading:
-        return assembled(finding, run, header, [], lambda side: _compared(finding, side))
+        return assembled(finding, run, header, [], lambda side: _compared(finding, side), first)
     # A crash or a hang, which may come as the file loads. So a child process does all the work.
     start = [
         'if "--child" not in sys.argv:',
-        f'    returned = subprocess.call([sys.executable, *sys.argv, "--child"]) == {_RETURNED}',
-        f'    print("{LAST_LINE}" + ("returns" if returned else "does not return"))',
-        "    sys.exit(not returned)",
+        '    status = subprocess.call([sys.executable, *sys.argv, "--child"])',
+        f'    print("{LAST_LINE}" + ("returns" if status == {_RETURNED} else "does not return"))',
+        f"    sys.exit({{{_RETURNED}: 0, 2: 2}}.get(status, 1))",
         *alarm(finding, run),
     ]
     end = f"with {SUPPRESSED}:\n    {_COMPILED}\nsys.exit({_RETURNED})"
-    return assembled(finding, run, header, start, lambda _: [end])
+    return assembled(finding, run, header, start, lambda _: [end], first)
 
 
 def assembled(
-    finding: Finding, run: Run, header: list[str], start: list[str], ending: Ending
+    finding: Finding,
+    run: Run,
+    header: list[str],
+    start: list[str],
+    ending: Ending,
+    first: Sequence[str] = (),
 ) -> str:
-    """The case's code, with `start` before it, and the function `run` and the ending after it."""
+    """The case's code, with `start` before it, and the function `run` and the ending after it.
+
+    `first` comes even before torch is imported.
+    """
     code = witnessed.of(finding, run.header.folder)
     taken = _names_of_case(finding)
     after = _after(finding, run, code, ending, hidden=set())
@@ -75,8 +86,8 @@ def assembled(
         needed, after = before, f"def {name}():\n{textwrap.indent(body, '    ')}\n\n\n{name}()"
     else:
         needed = f"{before}\n{after}"
-    needed_imports = _imports_for("\n".join([*code.environment, needed]))
-    top = [*header, *code.future, *needed_imports, *code.environment]
+    needed_imports = _imports_for("\n".join([*first, *code.environment, needed]))
+    top = [*header, *code.future, *needed_imports, *first, *code.environment]
     blocks = ["\n".join([*top, "", *code.imports]), before, *code.definitions, after]
     return "\n\n\n".join(filter(None, blocks)) + "\n"
 
@@ -112,7 +123,7 @@ def _after(
     finding: Finding, run: Run, code: witnessed.Witnessed, ending: Ending, hidden: Set[str]
 ) -> str:
     kind = HistoryRunFunction if finding.outcome.replay.history else RunFunction
-    side = kind(finding, code, run.targets[finding.target].shims, hidden)
+    side = kind(finding, code, _shims(finding, run), hidden)
     blocks = [*side.setup(), side.definition(), *ending(side)]
     backends = runner_names.packages([finding.target.runner])
     if imports.neighbours(Path(run.header.folder), backends)[0]:
@@ -120,15 +131,38 @@ def _after(
     return "\n\n\n".join(blocks)
 
 
-def _compared(finding: Finding, side: RunFunction) -> list[str]:
-    differs = "actual != expected"
-    if side.reading.catches:
-        differs = "(actual is None) != (expected is None)"
-    elif allowed := tolerance(finding, side):
+def _shims(finding: Finding, run: Run) -> list[str]:
+    """Those of every version in the run, since one script serves them all."""
+    alike = (info for info in run.targets.values() if info.target.runner == finding.target.runner)
+    return [shim for info in alike for shim in info.shims]
+
+
+def _exit(finding: Finding, side: RunFunction) -> list[str]:
+    if not side.reading.catches:
+        if not (allowed := tolerance(finding, side)):
+            return ["sys.exit(actual != expected)"]
         tensors = "torch.DoubleTensor(actual), torch.DoubleTensor(expected)"
-        differs = f"not torch.allclose({tensors}, {allowed}, equal_nan=True)"
+        return [f"sys.exit(not torch.allclose({tensors}, {allowed}, equal_nan=True))"]
+    if finding.symptom.kind.endswith("accepts"):
+        return [
+            "if expected is None and actual is not None:  # that is another fault",
+            "    sys.exit(2)",
+            "sys.exit(expected is not None and actual is None)",
+        ]
+    # The innermost error's type, and that of the compiler's own around it, which versions change.
+    inner = finding.symptom.kind.partition(":")[2].replace(AUTOGRAD_CHECK, "RuntimeError")
+    types = dict.fromkeys(filter(None, [inner, finding.mismatch.actual.partition(":")[0]]))
+    is_other = " and ".join(f"{literal(name)} not in actual" for name in types)
+    return [
+        f"if expected is not None or (actual is not None and {is_other}):  # another error",
+        "    sys.exit(2)",
+        "sys.exit(actual is not None)",
+    ]
+
+
+def _compared(finding: Finding, side: RunFunction) -> list[str]:
     is_short = "$access" in side.reading.value[:12]
-    heading = side.value if is_short else f"{finding.mismatch.aspect} of {finding.mismatch.where}"
+    heading = side.value if is_short else finding.mismatch.subject
     blocks, expecting = reference(finding)
     lines = [
         *expecting,
@@ -136,7 +170,7 @@ def _compared(finding: Finding, side: RunFunction) -> list[str]:
         f"print({literal(printable(heading))})",
         'print(f"eager:    {expected}")',
         f'print(f"{LAST_LINE}{{actual}}")',
-        f"sys.exit({differs})",
+        *_exit(finding, side),
     ]
     return [*blocks, "\n".join(lines)]
 

@@ -23,6 +23,8 @@ BACKWARD_FROM_ANY = [
     "leaves = torch.utils._pytree.tree_leaves(output)",
     'torch.autograd.backward([t.sum() for t in leaves if getattr(t, "requires_grad", False)])',
 ]
+# Python's own status for an uncaught error is 1, which would mean that the fault is there.
+EXIT_2_ON_ERROR = "\nsys.excepthook = lambda *error: sys.__excepthook__(*error) or sys.exit(2)"
 ERROR = "repr(error)[:300]"
 RETURN_ERROR = ["except Exception as error:", f"    return {ERROR}"]
 NO_TF32 = "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False"
@@ -42,11 +44,6 @@ FROM_REFERENCE = [
     'reference = subprocess.check_output([sys.executable, __file__, "--reference"])',
     "expected = json.loads(reference.splitlines()[-1])",
 ]
-
-
-def assignment(setting: str) -> str:
-    """`NAME = VALUE` for one of torch's settings, after the import that it needs."""
-    return f"import {setting.partition(' = ')[0].rpartition('.')[0]}\n\n{setting}"
 
 
 def wait(device: str) -> list[str]:

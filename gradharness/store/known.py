@@ -19,8 +19,9 @@ from gradharness.store.migrations.known import change_in
 from gradharness.store.textfile import read_text
 from gradharness.worker.compare.aspects import ASPECTS
 
-# Format 2 adds `first_seen` and `fixed_in`, and format 3 `change` and `origin`.
-FORMAT = 3
+# Format 2 adds `first_seen` and `fixed_in`; format 3 `change` and `origin`; and format 4
+# `absent_in`, and the entry's own keys in a match.
+FORMAT = 4
 
 
 class Mark(NamedTuple):
@@ -31,7 +32,7 @@ class Mark(NamedTuple):
         return f"{self.library} {self.version}"
 
 
-class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class Match(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """One way in which an entry shows. Every key that is given must hold."""
 
     finding: str = ""
@@ -51,13 +52,7 @@ class _Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     goes_away_with: str = ""
 
     def __post_init__(self) -> None:
-        for key, value in msgspec.structs.asdict(self).items():
-            setattr(self, key, value.strip() if isinstance(value, str) else value)
-
-
-class Match(_Keys):
-    def __post_init__(self) -> None:
-        super().__post_init__()
+        _strip(self)
         if self.trigger:
             self.trigger = frozenset("operator" if w in RETIRED else w for w in self.trigger)
         for word in sorted((self.trigger or set()) - WORDS):
@@ -88,9 +83,7 @@ class Match(_Keys):
         return Diagnosis(self.warned, self.hits, self.goes_away_with, self.tried_on, stored)
 
 
-class Entry(_Keys, kw_only=True, dict=True):
-    """Once it is read, `match` holds its own keys too, as one more match."""
-
+class Entry(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
     name: str
     label: str
     reason: str
@@ -101,6 +94,7 @@ class Entry(_Keys, kw_only=True, dict=True):
     # Versions, by which it goes on labelling its fault in releases that are yet to come.
     first_seen: str = ""
     fixed_in: str = ""
+    absent_in: str = ""
     link: str = ""
     evidence: str = ""
     change: Change | None = None
@@ -109,7 +103,7 @@ class Entry(_Keys, kw_only=True, dict=True):
     match: list[Match] = []
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        _strip(self)
         for field in msgspec.structs.fields(self):
             if field.required and not getattr(self, field.name):
                 raise _bad(field.name, "is required")
@@ -133,9 +127,6 @@ class Entry(_Keys, kw_only=True, dict=True):
             self.runner = runner_names.canonical(self.runner)
         except InputError as error:
             raise _bad("runner", str(error)) from error
-        own = {key: getattr(self, key) for key in _Keys.__struct_fields__}
-        if any(own.values()) or not self.match:
-            self.match = [Match(**own), *self.match]
         self.file, self.is_built_in = "", False
         self.known = Known(
             self.name,
@@ -149,13 +140,14 @@ class Entry(_Keys, kw_only=True, dict=True):
             self.searched,
             torch=self.torch,
             change=self.change,
+            absent_in=str(_mark("absent_in", self.absent_in) or ""),
         )
         ranges = {"torch": self.torch, "thunder": self.thunder}
         self.versions = {key: _range(key, text) for key, text in ranges.items() if text}
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
-    format: Literal[1, 2, 3] = 1
+    format: Literal[1, 2, 3, 4] = 1
     # Read one by one, so that an error can name its entry.
     known: list[dict[str, Any]] = []
 
@@ -166,15 +158,34 @@ def load(path: Path) -> list[Entry]:
         file = msgspec.toml.decode(read_text(path, limits.KNOWN_BYTES), type=_Document)
         for number, table in enumerate(file.known, 1):
             place = f"{path}: entry {number} ({table.get('name', 'no name')})"
-            entries.append(entry := msgspec.convert(table, Entry))
-            entry.file, entry.is_built_in = path.name, path.parent == curated_folder()
-            if file.format < 3 and not entry.change:
-                entry.known = replace(entry.known, change=change_in(entry.workaround))
+            for entry in of_table(table):
+                entry.file, entry.is_built_in = path.name, path.parent == curated_folder()
+                if file.format < 3 and not entry.change:
+                    entry.known = replace(entry.known, change=change_in(entry.workaround))
+                entries.append(entry)
     except msgspec.ValidationError as error:
-        raise InputError(f"{place}: {error}. docs/triage.md lists the keys.") from error
+        raise InputError(f"{place}: {error}. docs/known.md lists the keys.") from error
     except msgspec.DecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
     return entries
+
+
+def of_table(table: dict[str, Any]) -> list[Entry]:
+    """Several if some matches have another runner, range or reason than the table's own."""
+    own = {key: value for key, value in table.items() if key in Match.__struct_fields__}
+    shared = {key: value for key, value in table.items() if key not in own}
+    matches = msgspec.convert(shared.pop("match", []), list[dict[str, Any]])
+    alike: dict[str, dict[str, Any]] = {}
+    for match in [own, *matches] if own or not matches else matches:
+        keys = {key: value for key, value in match.items() if key in Match.__struct_fields__}
+        other = {key: value for key, value in sorted(match.items()) if key not in keys}
+        alike.setdefault(repr(other), shared | other | {"match": []})["match"].append(keys)
+    return [msgspec.convert(each, Entry) for each in alike.values()]
+
+
+def _strip(record: msgspec.Struct) -> None:
+    for key, value in msgspec.structs.asdict(record).items():
+        setattr(record, key, value.strip() if isinstance(value, str) else value)
 
 
 def _mark(key: str, text: str) -> Mark | None:

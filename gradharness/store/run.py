@@ -7,6 +7,7 @@ from gradharness.core.case import Case, SourceCase
 from gradharness.core.finding import Finding, Member
 from gradharness.core.request import Request
 from gradharness.core.result import UNTESTED, Mismatch, Result, Target
+from gradharness.core.runner_specs import as_the_user_named_it
 from gradharness.store.corpus import Corpus
 
 
@@ -172,7 +173,7 @@ class Run:
 
     def name(self, target: Target) -> str:
         """The runner, with the device and the environment only if the run has several."""
-        return " ".join(filter(None, [target.runner, self.where(target)]))
+        return " ".join(filter(None, [as_the_user_named_it(target.runner), self.where(target)]))
 
     def where(self, target: Target) -> str:
         """The device and the environment, each only if the run has several."""

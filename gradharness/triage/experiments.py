@@ -1,6 +1,6 @@
 """A user's case with a few lines added, by which a worker narrows it or edits its code."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gradharness.core.case import Case, SourceCase
@@ -31,27 +31,19 @@ def focused(case: SourceCase, calls: Sequence[str], part: ModuleCall) -> SourceC
     )
 
 
-def with_context(case: SourceCase, lines: Iterable[Line], context: str = "") -> SourceCase:
-    """With torch's context of that name, or with none, in place of those on these lines."""
-    edits = (f"__edits.replace_context({a.file!a}, {a.number}, {context!r})" for a in lines)
+def without_context(case: SourceCase, line: Line) -> SourceCase:
+    return extended(case, _EDITS, f"__edits.remove_context({line.file!a}, {line.number})")
+
+
+def with_lines(case: SourceCase, texts: Mapping[str, Mapping[int, str]]) -> SourceCase:
+    """`texts` has, for each file, the new lines by their numbers."""
+    edits = (f"__edits.replace_lines({file!a}, {lines!a})" for file, lines in texts.items())
     return extended(case, _EDITS, *edits)
-
-
-def detached(case: SourceCase, lines: Iterable[Line]) -> SourceCase:
-    return extended(
-        case, _EDITS, *(f"__edits.detach_results({a.file!a}, {a.number})" for a in lines)
-    )
 
 
 def cut_short(case: SourceCase, statements: Sequence[Line], count: int) -> SourceCase:
     lines = list(dict.fromkeys((line.file, line.number) for line in statements))
     return extended(case, _EDITS, f"fn = __edits.cut_short(fn, {lines!a}, {count})")
-
-
-def configured(case: SourceCase, name: str, value: object) -> SourceCase:
-    return extended(
-        case, f"TORCH_CONFIG = globals().get('TORCH_CONFIG', {{}}) | {{{name!r}: {value!r}}}"
-    )
 
 
 def extended(case: SourceCase, *lines: str) -> SourceCase:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gradharness.collect import case_source
 from gradharness.core import limits
@@ -54,9 +53,8 @@ class _Search:
             line, what = part.called_from, "call"
         if line is None:
             return found
-        file = Path(line.file)
-        file = file.relative_to(self._folder) if file.is_relative_to(self._folder) else file
-        return replace(found, source=f"{file}:{line.number}", what=what, excerpt=line.excerpt)
+        source = f"{line.file_from(self._folder)}:{line.number}"
+        return replace(found, source=source, what=what, excerpt=line.excerpt)
 
     def whole_alone(self) -> Smaller | None:
         return self._repro(self._whole, self._survey(self._whole.witness))
@@ -101,7 +99,7 @@ class _Search:
         # These may stay. A new one is the same fault in another form.
         others = symptoms_there(shown.outcome) - {shown.mismatch.symptom}
         for line, name in survey.contexts[: limits.NARROWED_CONTEXTS]:
-            without = experiments.with_context(_case_of(shown), [line])
+            without = experiments.without_context(_case_of(shown), line)
             outcome = self._evaluate(without, self._finding.target)
             # Code that needs its context, and raises without it, has only stopped running.
             runs = outcome.status in COMPARED and outcome.eager_error == shown.outcome.eager_error

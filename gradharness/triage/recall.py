@@ -9,6 +9,7 @@ from gradharness.core.finding import Finding
 from gradharness.core.result import Result
 from gradharness.execute.engine import Engine
 from gradharness.store.baseline import Baseline, differences
+from gradharness.triage import titles
 from gradharness.triage.confirm import witnessed
 from gradharness.triage.identity import ID_SCHEME
 from gradharness.triage.order import size_of
@@ -52,4 +53,5 @@ class Recall:
         outcome = witnessed(self._engine.evaluate, self._engine.evaluate_fresh, witness)
         if (mismatch := witness.shown_in(outcome)) is None:
             return None
-        return replace(old, outcome=outcome, mismatch=mismatch, size=size_of(witness))
+        title = titles.title(old.witness, mismatch, old.trigger)
+        return replace(old, title=title, outcome=outcome, mismatch=mismatch, size=size_of(witness))

@@ -1,21 +1,23 @@
-"""Finds the known entry for a finding in a user's code, and tries that entry's workaround."""
+"""Finds the known entry for a finding in a user's code, and tries what may fix it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradharness.collect import case_source
-from gradharness.core.case import Case, SourceCase
-from gradharness.core.finding import Change, Finding, State
-from gradharness.core.result import COMPARED, Target
+from gradharness.core.case import SourceCase
+from gradharness.core.finding import Finding, Fix, State
+from gradharness.core.result import COMPARED, Outcome
 from gradharness.execute.engine import Engine
 from gradharness.grammar.constructs import CONTEXTS
 from gradharness.store.known import Entry
 from gradharness.store.run import Run
-from gradharness.triage import experiments, labels, simpler_faults
+from gradharness.triage import experiments, fixes, labels, simpler_faults, symptoms
 from gradharness.triage.causes import Causes
 from gradharness.triage.confirm import finding_of, plainest
 from gradharness.triage.ladder import Evaluate
 from gradharness.triage.witness import Witness
+
+_TRIED = "This very change was run in a fresh process"
 
 
 def labelled_as_its_twin(
@@ -54,41 +56,37 @@ def labelled_as_its_twin(
     )
 
 
-def with_workaround_tried(engine: Engine, finding: Finding) -> Finding:
-    if not finding.known.workaround:
-        return finding
-    return replace(finding, location=replace(finding.location, tried=_tried(engine, finding)))
-
-
-def _tried(engine: Engine, finding: Finding) -> str:
-    change = finding.known.change
-    if change is None or (changed := _with_change(engine, finding, change)) is None:
-        return "It was not tried."
-    outcome = engine.evaluate(*changed)
-    if outcome.status not in COMPARED:
-        return f"It was tried, and did not work: the result is then {outcome.status}."
-    if outcome.eager_error != finding.outcome.eager_error:
-        return "It was tried, and did not work: eager then raises."
-    others = {m.symptom for m in finding.outcome.mismatches} - {finding.symptom}
-    if left := [m for m in outcome.mismatches if m.symptom not in others]:
-        return f"It was tried, and did not work: {left[0].aspect} of {left[0].where} differs."
-    if outcome.mismatches:
-        return "It was tried, and worked, though other differences remain."
-    return "It was tried, and worked."
-
-
-def _with_change(engine: Engine, finding: Finding, change: Change) -> tuple[Case, Target] | None:
-    """The whole case, changed. None if it enters no context to which the change applies."""
-    case, target = finding.witness, finding.target
+def with_fix_tried(engine: Engine, finding: Finding, folder: str) -> Finding:
+    """With the first fix that works on the whole case, or else the first that was tried."""
+    case, tried = finding.witness, []
     assert isinstance(case, SourceCase)
-    if change.setting:
-        return experiments.configured(case, change.setting, change.value), target
-    if change.strict:
-        return case, target._replace(runner="export_strict")
-    contexts = experiments.survey(engine, case, target).contexts
-    lines = [line for line, name in contexts if name == (change.context or finding.location.what)]
-    if not lines:
-        return None
-    if change.detach:
-        return experiments.detached(case, lines), target
-    return experiments.with_context(case, lines, change.by), target
+    for change in fixes.changes(finding):
+        edits_code = change.context or change.detach
+        contexts = experiments.survey(engine, case, finding.target).contexts if edits_code else ()
+        for edit in fixes.edits(change, finding.location, contexts, folder):
+            changed = experiments.extended(case, edit.at_the_top) if edit.at_the_top else case
+            changed = experiments.with_lines(changed, edit.lines) if edit.lines else changed
+            target = finding.target._replace(runner=edit.runner or finding.target.runner)
+            outcome = engine.evaluate_fresh(changed, target)
+            if problem := _why_it_failed(finding, outcome):
+                tried.append(Fix(edit.steps, f"{_TRIED}, and did not work: {problem}."))
+                continue
+            rest = ", though other differences remain" if outcome.mismatches else ""
+            return _with_fix(finding, Fix(edit.steps, f"{_TRIED}, and removed the fault{rest}."))
+    return _with_fix(finding, tried[0]) if tried else finding
+
+
+def _with_fix(finding: Finding, fix: Fix) -> Finding:
+    return replace(finding, location=replace(finding.location, fix=fix))
+
+
+def _why_it_failed(finding: Finding, outcome: Outcome) -> str:
+    if outcome.status not in COMPARED:
+        return f"the result is then {outcome.status}"
+    if outcome.eager_error != finding.outcome.eager_error:
+        return "eager then raises"
+    # Another fault may stay, but not what this one led to.
+    others = {m.symptom for m in finding.outcome.mismatches} - {finding.symptom}
+    others = {each for each in others if not symptoms.causes(each, [finding.symptom])}
+    left = [m for m in outcome.mismatches if m.symptom not in others]
+    return f"there is still a difference in {left[0].subject}" if left else ""

@@ -4,13 +4,13 @@ Suites meet different witnesses of one fault. So a title says only what the id i
 holds of them all, unless the witness is the one program that every suite ends with.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from gradharness.core.case import AUTOCAST, Case, GeneratedCase, VariedCase, grad_mode
+from gradharness.core.case import AUTOCAST, Case, GeneratedCase, VariedCase, WatchedCase, grad_mode
 from gradharness.core.registry import Registry
-from gradharness.core.result import END_OF_HISTORY, Mismatch, Symptom
-from gradharness.core.text import printable
+from gradharness.core.result import END_OF_HISTORY, Mismatch, Symptom, as_in_the_model
+from gradharness.core.text import as_code, listed
 from gradharness.grammar import trigger
 from gradharness.grammar.constructs import (
     CHANGES,
@@ -26,9 +26,8 @@ from gradharness.grammar.constructs import (
 from gradharness.grammar.tree import MUL, Block, Program, Scope, Step, decode, nodes, operators
 from gradharness.worker.compare.aspects import kind_of
 
-LONGEST = 80
-# Of a name that a user or a compiler chose, and the least that is left of one that is cut.
-_LONGEST_ERROR, _SHORTEST_NAME = 28, 8
+# Of a name that a user or a compiler chose.
+_LONGEST_NAME = 60
 _RESULT = "a result"
 _MODES = {"grad": "", "no_grad": "no_grad", "inference": "inference_mode"}
 
@@ -36,19 +35,13 @@ _MODES = {"grad": "", "no_grad": "no_grad", "inference": "inference_mode"}
 def title(witness: Case, mismatch: Mismatch, words: Sequence[str]) -> str:
     """Without the runner. `words` are the finding's trigger."""
     if not isinstance(witness, GeneratedCase):
-        drafts = _of_file(witness, mismatch)
-    elif (program := decode(witness.program)) in trigger.spellings(words):
-        drafts = _of_spelling(program, mismatch, words)
-    else:
-        drafts = _of_trigger(words, mismatch.symptom, program)
-    # The fullest come first.
-    for draft in drafts:
-        if len(draft) <= LONGEST:
-            return draft
-    return draft.replace("`", "")[: LONGEST - 3] + "..."
+        return _of_file(witness, mismatch)
+    if (program := decode(witness.program)) in trigger.spellings(words):
+        return _of_spelling(program, mismatch, words)
+    return _of_trigger(words, mismatch.symptom, program)
 
 
-def _of_spelling(program: Program, mismatch: Mismatch, words: Sequence[str]) -> Iterator[str]:
+def _of_spelling(program: Program, mismatch: Mismatch, words: Sequence[str]) -> str:
     """One statement, and what stands around it."""
     step, *around = reversed(list(nodes(program.body)))
     assert isinstance(step, Step)
@@ -61,34 +54,23 @@ def _of_spelling(program: Program, mismatch: Mismatch, words: Sequence[str]) -> 
         if isinstance(node, Block | Scope)
     ]
     head = f"{statement.phrase} on {operand}" if operand else statement.on_input
-    subjects = [[head, *map(" ".join, inside)]]
-    if step == MUL and inside:
+    subject = [head, *map(" ".join, inside)]
+    if step == MUL and any(isinstance(node, Scope) for node in around):
         # Any op would do, and an enclosure says more than it does.
-        without = [inside[0][1], *map(" ".join, inside[1:])]
-        is_enclosed = any(isinstance(node, Scope) for node in around)
-        subjects = [without] if is_enclosed else [*subjects, without]
-    state = _place(mismatch.where, LONGEST).replace("`fn.", "`self.")
-    for subject in subjects:
-        yield _sentence(mismatch.symptom, [*subject, *_setting(words)], state)
-    yield from _of_trigger(words, mismatch.symptom, program)
+        subject = [inside[0][1], *map(" ".join, inside[1:])]
+    state = _place(mismatch.where.replace("fn.", "self.", 1))
+    return _sentence(mismatch.symptom, [*subject, *_setting(words)], state)
 
 
-def _of_trigger(words: Sequence[str], symptom: Symptom, program: Program) -> Iterator[str]:
-    """What the fault needs, and nothing of where each part stands. "etc." is for any left out."""
-    parts, setting = _parts(words), _setting(words)
-    if names := [_code(operator.name, 40) for operator in reversed(operators(program.body))]:
+def _of_trigger(words: Sequence[str], symptom: Symptom, program: Program) -> str:
+    """All that the fault needs, and nothing of where each part stands."""
+    parts = _parts(words)
+    if names := [_code(operator.name) for operator in reversed(operators(program.body))]:
         unnamed = STATEMENTS["operator"].phrase
         parts = [each for part in parts for each in (names if part == unnamed else [part])]
-    # An input's base goes without saying, and so does working on an earlier tensor.
-    operands = _named(words, OPERANDS)
-    implied = [o.phrase for o in operands if o.age or o.name in (each.base for each in operands)]
-    needed = [part for part in parts if part not in implied] or parts
-    for head, *others in (parts, needed):
-        yield _sentence(symptom, [head, _with(others), *setting])
-    for kept in range(len(setting), -1, -1):
-        for count in range(len(needed), 0, -1):
-            more = "etc." * (count < len(needed) or kept < len(setting))
-            yield _sentence(symptom, [" + ".join(needed[:count]), more, *setting[:kept]])
+    head, *others = dict.fromkeys(parts)
+    with_others = f"with {listed(others, len(others))}" if others else ""
+    return _sentence(symptom, [head, with_others, *_setting(words)])
 
 
 def _parts(words: Sequence[str]) -> list[str]:
@@ -149,46 +131,36 @@ def _call(ambient: str, is_later: bool = False) -> str:
     return kind and f"in {'an' if kind.lstrip('`')[0] in 'aeiou' else 'a'} {kind} call"
 
 
-def _of_file(case: Case, mismatch: Mismatch) -> Iterator[str]:
-    symptom, name = mismatch.symptom, case.file if isinstance(case, VariedCase) else case.id
-    if not case.comes_from_user:
-        name = name.removeprefix("curated/")
-    for room in range(LONGEST, _SHORTEST_NAME - 1, -1):
-        if isinstance(case, VariedCase):
-            # Which one is the witness depends on the seed, and so do its call and its tensors.
-            yield _sentence(symptom, ["a variation of", _code(name, room)])
-            continue
-        place = _place(mismatch.where, room)
-        if room == LONGEST:
-            yield _sentence(symptom, [_code(name, room), _call(mismatch.ambient)], place)
-        yield _sentence(symptom, [_code(name, room)], place)
+def _of_file(case: Case, mismatch: Mismatch) -> str:
+    if isinstance(case, VariedCase):
+        # Which one is the witness depends on the seed, and so do its call and its tensors.
+        name = case.file if case.comes_from_user else case.file.removeprefix("curated/")
+        return _sentence(mismatch.symptom, ["a variation of", _code(name)])
+    name = case.id if case.comes_from_user else case.id.removeprefix("curated/")
+    if isinstance(case, WatchedCase):  # whose id is the line that compiled it
+        name = case.lasting_id.rpartition(": ")[2]
+    subject = [_code(name), _call(mismatch.ambient)]
+    return _sentence(mismatch.symptom, subject, _place(as_in_the_model(mismatch.where)))
 
 
-def _place(where: str, room: int) -> str:
+def _place(where: str) -> str:
     holder = where.partition(".")[0].partition("[")[0]
-    return _RESULT if holder in ("output", END_OF_HISTORY) else _code(where, room)
+    return _RESULT if holder in ("output", END_OF_HISTORY) else _code(where)
 
 
-def _code(name: str, room: int) -> str:
-    """A name as code. One that is too long keeps its end, by which paths and ids differ."""
-    name = printable(name).replace("`", "'")
-    return f"`{name if len(name) <= room else '...' + name[3 - room :]}`"
+def _code(name: str) -> str:
+    return as_code(name, _LONGEST_NAME)
 
 
 def _named(words: Sequence[str], kind: Registry[Any]) -> list[Any]:
     return [construct for construct in trigger.constructs(words) if construct.name in kind]
 
 
-def _with(parts: Sequence[str]) -> str:
-    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-    return listed and f"with {listed}"
-
-
 def _sentence(symptom: Symptom, subject: Sequence[str], place: str = "") -> str:
     kind = kind_of(symptom)
     return (kind.sentence if place else kind.unnamed or kind.sentence).format(
         subject=" ".join(filter(None, subject)),
-        error=_code(symptom.kind.partition(":")[2], _LONGEST_ERROR).strip("`"),
+        error=_code(symptom.kind.partition(":")[2]).strip("`"),
         output=_RESULT,
         state=place or "a tensor",
     )

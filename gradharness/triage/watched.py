@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Mismatch, Result
 from gradharness.store.run import Run
-from gradharness.triage import symptoms, titles
+from gradharness.triage import harm, symptoms, titles
 from gradharness.triage.causes import cause_among
 from gradharness.triage.identity import finding_id
 from gradharness.triage.witness import Witness
@@ -21,7 +21,8 @@ def findings(run: Run) -> list[Finding]:
         for position, cause in enumerate(_causes(run, result)):
             identity = finding_id(runner, cause.symptom, name, states[cause.call])
             groups[identity, result.target.device].append((result, position, cause))
-    return [_finding(run, name, members) for (name, _), members in groups.items()]
+    found = (_finding(run, name, members) for (name, _), members in groups.items())
+    return [harm.rated(finding, run) for finding in found]
 
 
 def _causes(run: Run, result: Result) -> list[Mismatch]:
@@ -40,7 +41,6 @@ def _causes(run: Run, result: Result) -> list[Mismatch]:
 def _finding(run: Run, name: str, members: list[tuple[Result, int, Mismatch]]) -> Finding:
     result, _, mismatch = members[0]
     case, outcome = run.cases[result.case], result.outcome
-    harms = (symptoms.severity(each.outcome.mismatches[at].symptom) for each, at, _ in members)
     in_its_call = tuple(other for other in outcome.mismatches if other.call == mismatch.call)
     return Finding(
         id=name,
@@ -48,7 +48,7 @@ def _finding(run: Run, name: str, members: list[tuple[Result, int, Mismatch]]) -
         target=result.target,
         symptom=mismatch.symptom,
         trigger=(),
-        severity=min(harms, key=lambda severity: severity.rank),
+        severity=symptoms.severity(mismatch.symptom),
         grad_related=True,
         witness=case,
         outcome=replace(outcome, calls=(), mismatches=in_its_call, in_program=None),

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from gradharness.core import limits
 from gradharness.core.case import WatchedCase
 from gradharness.core.result import UNCHECKED, CheckScope, Mismatch, Status
-from gradharness.core.text import headline
 from gradharness.core.watch_log import CallEntry, zero_throughout
 from gradharness.watch import judging, log
 from gradharness.watch.eager import threads
@@ -57,7 +56,7 @@ class CallReport:
         self.log.told |= news
         for mismatch in reversed(symptoms.values()):
             if (self.name, entry.check.state, mismatch.symptom) in news:
-                log.say(f"{self.place} differs from eager in {_sentence(mismatch)}")
+                log.say(f"{self.place} differs from eager in {mismatch.sentence}")
         self.log.add(entry)  # first, since saving takes a while and the program may be killed
         if news and save and not entry.saved and self.log.saved_calls < limits.SAVED_CALLS:
             self.log.saved_calls += 1
@@ -156,8 +155,3 @@ def _limited(mismatches: Sequence[Mismatch]) -> tuple[Mismatch, ...]:
         if counts[mismatch.symptom] <= limits.MISMATCHES_PER_SYMPTOM:
             kept.append(mismatch)
     return tuple(kept)
-
-
-def _sentence(found: Mismatch) -> str:
-    sides = f"eager gives {headline(found.expected)}, compiled {headline(found.actual)}"
-    return f"{found.moment}: {found.aspect} of {found.where}: {sides}"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradharness.core.result import FAILING, CheckedCall, Result
+from gradharness.core.result import FAILING, CheckedCall, Result, as_in_the_model
+from gradharness.core.text import ordinal
 from gradharness.report import checked
 from gradharness.store.run import Run
 
@@ -78,15 +79,22 @@ def plot(checks: Sequence[CheckedCall]) -> Plot | None:
         return round(BOTTOM - _GAP - height * (math.log10(error) - low) / (high - low), 1)
 
     def point(check: CheckedCall, error: float, what: str, differs: bool = False) -> Point:
-        label = f"call {check.call:,} ({check.state}), {check.where}: {what} {checked.share(error)}"
+        place = (
+            f"the {ordinal(check.call + 1)} call ({check.state}), {as_in_the_model(check.where)}"
+        )
+        label = f"{place}: {what} {checked.share(error)}"
         return Point(x(check.call), y(error), label, differs)
 
     decades = range(low, high + 1, math.ceil((high - low + 1) / _MOST_TICKS))
-    calls = [0, *(10**power for power in range(len(str(last))) if 10**power < last / 2), last]
+    calls = [
+        0,
+        *(10**power - 1 for power in range(1, len(str(last))) if 10**power < last / 2),
+        last,
+    ]
     return Plot(
         [point(c, c.error or 0, "differs by", c.is_fault) for c in measured],
         [point(c, c.eager_error, "eager rounds by") for c in measured if c.eager_error is not None],
-        [(x(call), f"{call:,}") for call in calls],
+        [(x(call), f"{call + 1:,}") for call in calls],
         [(BOTTOM, "0"), *((y(10.0**power), f"1e{power}") for power in decades)]
         + ([(TOP, "∞")] if math.inf in errors else []),
     )

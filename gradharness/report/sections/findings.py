@@ -6,16 +6,20 @@ from typing import NamedTuple
 
 from gradharness.core.finding import Finding, Label, Severity, State
 from gradharness.core.result import FAILING
-from gradharness.report.grouped import Group, groups
+from gradharness.report.grouped import Group, causes
 from gradharness.report.operators import operators
 from gradharness.report.verdict import unexplained
 from gradharness.store.presence import Presence, presence
 from gradharness.store.run import Run
+from gradharness.triage.account import Account
 
 # What the filter for states offers beside the states themselves.
 FAILS, NOT_FIXED = "fails the run", "not fixed"
+# In place of "new" for a finding that fails nothing, so that "new" has one count on the page.
+EXCUSED = "new but intended"
+STATES = [State.REGRESSION, State.NEW, EXCUSED, State.SPREADING, State.ACCEPTED, State.FIXED]
 ONLY_BY_WITNESS = "accepted, and still reproduce, though no case of this run met them"
-SAME_CAUSE = "further ids of the causes above"
+_MOST_SEARCHED = 4000
 
 # For each filter, the values of it that a sighting passes.
 Facets = dict[str, list[str]]
@@ -33,6 +37,11 @@ class Card:
     results: int
     # False if it was seen only by running the baseline's witness.
     is_met: bool
+    said: Account
+    # Words from its mismatches, for the search to find it by.
+    words: str
+    # Further ids of its cause, whose sightings are among its `facets`.
+    same_cause: list["Card"]
 
     @property
     def fails_run(self) -> bool:
@@ -42,7 +51,7 @@ class Card:
     def states(self) -> dict[str, list[str]]:
         """Where it has each of its states."""
         states: dict[str, list[str]] = defaultdict(list)
-        for finding, facets in zip(self.group.sightings, self.facets, strict=True):
+        for finding, facets in zip(self.group.sightings, self.facets, strict=False):
             states[str(finding.state)] += facets["where"]
         return dict(states)
 
@@ -70,20 +79,16 @@ class Listing:
     @property
     def parts(self) -> list[Section]:
         """No cause that fails the run is folded, whatever its reason, and nor is a fix."""
-        leading = [card for card in self.cards if not card.group.joined_to]
-        failing = [card for card in leading if card.fails_run]
-        fixed = [card for card in leading if not card.group.first.present]
+        failing = [card for card in self.cards if card.fails_run]
+        fixed = [card for card in self.cards if not card.group.first.present]
         others: dict[str, list[Card]] = defaultdict(list)
-        for card in sorted(leading, key=lambda card: not card.is_met):
+        for card in sorted(self.cards, key=lambda card: not card.is_met):
             if card.group.first.present and not card.fails_run:
                 others[card.group.folded if card.is_met else ONLY_BY_WITNESS].append(card)
-        others[SAME_CAUSE] = [card for card in self.cards if card.group.joined_to]
         parts = [
-            Section("Fail the run", [card for card in failing if not card.group.folded]),
-            Section(
-                "Fail the run, and less worth a report", [c for c in failing if c.group.folded]
-            ),
-            Section("Do not fail the run", others.pop("", [])),
+            Section("New or worse", [card for card in failing if not card.group.folded]),
+            Section("New, and less worth a bug report", [c for c in failing if c.group.folded]),
+            Section("Accepted earlier", others.pop("", [])),
             Section("Fixed", fixed),
             *(Section(reason, cards, is_folded=True) for reason, cards in others.items()),
         ]
@@ -96,7 +101,7 @@ class Listing:
         for facets in (facets for card in self.cards for facets in card.facets):
             for name, values in facets.items():
                 found[name].update(values)
-        ordered = {"severity": [*Severity], "state": [FAILS, NOT_FIXED, *State], "label": [*Label]}
+        ordered = {"severity": [*Severity], "state": [FAILS, NOT_FIXED, *STATES], "label": [*Label]}
         return {
             name: [str(value) for value in ordered.get(name, sorted(values)) if value in values]
             for name, values in found.items()
@@ -110,33 +115,50 @@ class Listing:
 
 def listing(run: Run) -> Listing:
     met = {finding.id for finding in run.findings}
-    every = groups(replace(run, findings=[*run.findings, *run.reproduced]))
+    every = causes(replace(run, findings=[*run.findings, *run.reproduced]))
     unmet = run.review.unmet if run.review else []
     return Listing(
-        [_card(run, group, group.first.id in met) for group in every],
+        [_card(run, group, met) for group in every],
         len(unexplained(run)),
         [row for row in unmet if row[-1] in FAILING],
         [row for row in unmet if row[-1] not in FAILING],
     )
 
 
-def _card(run: Run, group: Group, is_met: bool) -> Card:
+def _card(run: Run, group: Group, met: set[str]) -> Card:
+    others = [_card(run, other, met) for other in group.same_cause]
+    sightings = [finding for each in (group, *group.same_cause) for finding in each.sightings]
     return Card(
         group,
-        [_facets(run, finding) for finding in group.sightings],
+        [_facets(run, finding) for finding in sightings],
         presence(run, group.sightings),
         operators(run, group),
         sum(len({(m.case, m.runner) for m in finding.members}) for finding in group.sightings),
-        is_met,
+        any(finding.id in met for finding in sightings),
+        group.account(run),
+        _words(run, sightings),
+        others,
     )
 
 
+def _words(run: Run, sightings: list[Finding]) -> str:
+    """The names first, since the rest is cut short."""
+    found = [run.mismatch(f, member) for f in sightings for member in f.members]
+    texts = [
+        *(f"{m.where} {m.symptom}" for m in found),
+        *(f"{m.expected} {m.actual}" for m in found),
+    ]
+    words = (word for text in dict.fromkeys(texts) for word in text.split())
+    return " ".join(dict.fromkeys(words))[:_MOST_SEARCHED]
+
+
 def _facets(run: Run, finding: Finding) -> Facets:
+    state = EXCUSED if finding.state is State.NEW and not finding.fails_run else finding.state
     return {
         "runner": Group([finding]).hits,
         "blamed": [finding.target.runner],
         "severity": [finding.severity],
-        "state": [finding.state, *[FAILS] * finding.fails_run, *[NOT_FIXED] * finding.present],
+        "state": [state, *[FAILS] * finding.fails_run, *[NOT_FIXED] * finding.present],
         "label": [finding.known.label],
         "where": list(filter(None, [run.where(finding.target)])),
     }

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradharness.core.finding import State
 from gradharness.core.result import COMPARED
 from gradharness.report import overview
-from gradharness.report.sections.findings import FAILS, Listing
+from gradharness.report.sections.findings import FAILS, STATES, Listing
 from gradharness.report.verdict import RunVerdict, judge
 from gradharness.store.run import Run
 
@@ -63,7 +62,7 @@ def _tallies(run: Run, listing: Listing) -> list[Tally]:
             where,
             where in compared,
             listing.count(where=where, state=FAILS),
-            {str(state): n for state in State if (n := listing.count(where=where, state=state))},
+            {str(state): n for state in STATES if (n := listing.count(where=where, state=state))},
         )
         for where in dict.fromkeys(run.where(info.target) for info in run.asked)
     ]

@@ -10,10 +10,9 @@ TERMS = {
     "finding": "One fault, with all the results that it accounts for.",
     "witness": "The smallest case that shows a finding.",
     "repro": "The witness as a script that exits 1 while the fault is there.",
-    "blamed on": "The lowest compiler that shows the fault: dynamo, if inductor inherits it.",
-    "hits": "Every runner on which the fault is known to show. Others may not have been tried.",
+    "compiler at fault": "The lowest compiler that shows the fault: dynamo, if inductor inherits it.",
     "folded": "Set aside with a reason, such as that it is reported already or is not silent.",
-    "baseline": "The findings and the coverage of an earlier run that someone accepted.",
+    "baseline": "The results of an earlier run that someone accepted.",
     "context": "A switch of grad mode, such as no_grad().",
     "first bad": "The oldest version with the fault, where an older one ran clean.",
     "already in": "The oldest version with the fault, where none older was seen clean.",
@@ -42,8 +41,8 @@ SEVERITIES = {
 }
 
 STATES = {
-    State.REGRESSION: "Worse than in the baseline, or back after its fix. It fails the run.",
-    State.NEW: "Not in the baseline. It fails the run, unless it is intended and not in your case.",
+    State.REGRESSION: "Worse than in the baseline, or back after its fix. The run exits 1.",
+    State.NEW: "Not in the baseline. The run exits 1, unless it is intended and not in your code.",
     State.SPREADING: "The baseline accepts it on another version or device.",
     State.ACCEPTED: "In the baseline, and still there.",
     State.FIXED: "In the baseline, and its witness now agrees with eager.",
@@ -52,7 +51,7 @@ STATES = {
 LABELS = {
     Label.UNKNOWN: "No known difference matches it.",
     Label.BUG: "A known difference, judged to be the compiler's fault.",
-    Label.LIMITATION: "Upstream documents it, so it needs no report. It fails a run as a bug does.",
+    Label.LIMITATION: "Upstream documents it, so it needs no report. It counts as a bug does.",
     Label.INTENDED: "The compiler means to differ here.",
 }
 

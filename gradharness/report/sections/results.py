@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 
 from gradharness.core.result import COMPARED, FAILING, Outcome, Status, Target
 from gradharness.report.sections.heat import Places
+from gradharness.report.verdict import unexplained
 from gradharness.store.run import Run
 
+# Among the findings of a result that differs, if none accounts for that.
+NO_FINDING = "no finding"
 _BLOCK_CASES = 200
 _MOST_MISMATCHES = 8
 
@@ -28,6 +31,8 @@ def index(run: Run, places: Places) -> dict[str, Any]:
     for finding in run.findings:
         for member in finding.members:
             found[member.case, finding.target._replace(runner=member.runner)].add(finding.id)
+    for key in unexplained(run):
+        found[key].add(NO_FINDING)
     ids = (tuple(sorted(found.get((result.case, result.target), ()))) for result in results)
     targets = [info.target for info in run.asked]
     target = _column((result.target for result in results), targets)
@@ -73,8 +78,5 @@ def _column(values: Iterable[_Value], known: Iterable[_Value] = ()) -> dict[str,
 
 
 def _mismatches(outcome: Outcome) -> dict[str, Any]:
-    shown = [
-        (f"{m.moment}: {m.aspect} of {m.where}", m.expected, m.actual)
-        for m in outcome.mismatches[:_MOST_MISMATCHES]
-    ]
+    shown = [(m.subject, m.expected, m.actual) for m in outcome.mismatches[:_MOST_MISMATCHES]]
     return {"shown": shown, "more": len(outcome.mismatches) - len(shown)}

@@ -1,4 +1,4 @@
-"""Journals of formats 1 to 3, and the cases in baselines of formats 1 and 2.
+"""Journals of formats 1 to 4, and the cases in baselines of formats 1 and 2.
 
 Format 1 differs from 2 only by what it lacks, for which the records have defaults.
 """
@@ -24,6 +24,9 @@ _INNER_NAME = re.compile(r"from gradharness\.(live\b|worker import runners, stat
 def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
     """Takes each JSON object of a line."""
     # By their values too, since some objects have the names of a user's cases as their keys.
+    match fields:
+        case {"location": {"tried": str(tried)}, "known": {"workaround": str(words)}} if tried:
+            fields["known"]["workaround"] = f"{words} {tried}"
     match fields:
         case {"origin": str(), "source": str()}:
             return _case(fields)

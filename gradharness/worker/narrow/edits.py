@@ -6,18 +6,19 @@ TorchScript reads it, and the functions get their new code objects.
 
 import ast
 import contextlib
+import functools
 import gc
 import inspect
 import linecache
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 # Private, in 2.6 and later: torch has no public pytree module before 2.7.
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 # From where to where, each as (line, byte), and the text to put there.
 _Edit = tuple[tuple[int, int], tuple[int, int], str]
@@ -25,17 +26,10 @@ _Edit = tuple[tuple[int, int], tuple[int, int], str]
 _FACTORY, _INSTANCE = "ctx_factory", "autocast_instance"
 
 
-def replace_context(file: str, line: int, context: str = "") -> None:
-    """With the one of torch's that is named, or with none."""
+def remove_context(file: str, line: int) -> None:
     node = statement_at(file, line)
-    made = getattr(torch, context) if context else contextlib.nullcontext
     if isinstance(node, ast.FunctionDef):
-        for cells in _decorators_of(file, node):
-            name = _FACTORY if _FACTORY in cells else _INSTANCE
-            cells[name].cell_contents = made if name == _FACTORY else made()
-    elif isinstance(node, ast.With) and context:
-        first = node.items[0].context_expr
-        _apply(file, [(_start(first), _end(first), "__context__()")], __context__=made)
+        _redecorate(file, node, contextlib.nullcontext)
     elif isinstance(node, ast.With):
         # A variable of the enclosing function must still be named, or the closure would not fit.
         names = {n.id for item in node.items for n in ast.walk(item) if isinstance(n, ast.Name)}
@@ -48,12 +42,20 @@ def replace_context(file: str, line: int, context: str = "") -> None:
         _apply(file, [(_start(node), _start(node), "False and ("), (_end(node), _end(node), ")")])
 
 
-def detach_results(file: str, line: int) -> None:
-    """Of the block or the decorated function: all that it assigns or returns."""
-    inner = (n for part in getattr(statement_at(file, line), "body", ()) for n in ast.walk(part))
-    values = (n.value for n in inner if isinstance(n, ast.Assign | ast.AnnAssign | ast.Return))
-    edits = [edit for value in values if value for edit in _called(value, "__detached__((", "))")]
-    _apply(file, edits, __detached__=_detached)
+def replace_lines(file: str, texts: Mapping[int, str]) -> None:
+    """By their numbers, as a user would who pastes a fix."""
+    for line, text in texts.items():
+        if text.lstrip().startswith("@"):  # a decorator has been applied already
+            made = functools.partial(eval, text.lstrip()[1:], {"torch": torch})
+            _redecorate(file, statement_at(file, line), made)
+    lines = _lines(file)
+    edits = [((n, 0), (n, len(lines[n - 1].encode())), text) for n, text in texts.items()]
+    _apply(file, edits, torch=torch)
+
+
+def lines_of_statement(file: str, line: int) -> tuple[tuple[int, str], ...]:
+    node = statement_at(file, line)
+    return tuple(enumerate(_lines(file), 1))[_first_line(node) - 1 : node.end_lineno]
 
 
 def tap(lines: Sequence[tuple[str, int]], listener: Callable[[int, Any], None]) -> None:
@@ -117,8 +119,10 @@ def can_be_tapped(node: ast.stmt) -> bool:
     return isinstance(node, kinds) and node.value is not None
 
 
-def _detached(value: Any) -> Any:
-    return tree_map_only(torch.Tensor, torch.Tensor.detach, value)
+def _redecorate(file: str, node: ast.stmt, make_context: Callable[[], Any]) -> None:
+    for cells in _decorators_of(file, node):
+        name = _FACTORY if _FACTORY in cells else _INSTANCE
+        cells[name].cell_contents = make_context if name == _FACTORY else make_context()
 
 
 def _apply(file: str, edits: Iterable[_Edit], **names: Any) -> None:
@@ -143,7 +147,7 @@ def _apply(file: str, edits: Iterable[_Edit], **names: Any) -> None:
                 function.__globals__.update(names)
 
 
-def _decorators_of(file: str, node: ast.FunctionDef) -> Iterator[dict[str, types.CellType]]:
+def _decorators_of(file: str, node: ast.stmt) -> Iterator[dict[str, types.CellType]]:
     for function in _functions():
         names = function.__code__.co_freevars
         if "func" in names and (_FACTORY in names or _INSTANCE in names):

@@ -75,7 +75,7 @@ class Surveyor:
 
     def survey(self) -> Survey:
         parts = (replace(p, modes=tuple(self._modes[p.access, p.earlier])) for p in self._parts)
-        contexts = tuple((_line(*where), name) for where, name in self._contexts.items())
+        contexts = tuple((_with_statement(*where), name) for where, name in self._contexts.items())
         return Survey(tuple(parts), contexts, self._statements(), self._standalone)
 
     @contextlib.contextmanager
@@ -171,6 +171,13 @@ def _decorator(function: Any) -> _Where | None:
     decorators = getattr(node, "decorator_list", ())
     named = (d.lineno for d in decorators if any(name in ast.unparse(d) for name in _CONTEXTS))
     return code.co_filename, next(named, code.co_firstlineno)
+
+
+def _with_statement(file: str, number: int) -> Line:
+    try:
+        return replace(_line(file, number), statement=edits.lines_of_statement(file, number))
+    except (LookupError, SyntaxError):  # its source is gone or changed
+        return _line(file, number)
 
 
 @functools.cache

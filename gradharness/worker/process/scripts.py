@@ -11,7 +11,6 @@ import importlib.machinery
 import os
 import runpy
 import sys
-import traceback
 from collections.abc import Callable
 from types import ModuleType
 
@@ -94,14 +93,22 @@ def _in_fork(arguments: list[str], output: int) -> Callable[[], int]:
             os.dup2(output, number)
             stream.reconfigure(write_through=True, line_buffering=True)  # type: ignore[union-attr]
         sys.argv = arguments
-        runpy.run_path(arguments[0], run_name="__main__")
-        status = 0
+        status = _run(arguments[0])
     except SystemExit as ended:
         if isinstance(ended.code, int | None):
             status = ended.code or 0
         else:
             print(ended.code, file=sys.stderr)
-    except BaseException:  # noqa: BLE001 - as the interpreter would end
-        traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _run(file: str) -> int:
+    try:
+        runpy.run_path(file, run_name="__main__")
+    except SystemExit:
+        raise
+    except BaseException as error:  # noqa: BLE001 - as the interpreter would end
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0

@@ -48,7 +48,7 @@ class Script(Runner):
             try:
                 self.compile = pkgutil.resolve_name(public)
             except AttributeError:
-                self.compile, self.shims = pkgutil.resolve_name(private), (patch.name,)
+                self.compile, self.shims = pkgutil.resolve_name(private), (patch,)
             # Private, in 2.6 and later. On by default, but nothing public says or ensures so.
             torch._C._jit_set_profiling_executor(True)
         except (ImportError, AttributeError) as error:

@@ -1,13 +1,13 @@
-// Filtering, counting and copying the findings, whose markup is in the page already.
+// Filtering and counting the findings, whose markup is in the page already.
 
 const findingsSection = byId("findings");
 // Not the names of the facts or the whole repro, whose fixed words would match most searches.
-const SEARCHED = ":scope > summary, .columns .source, caption, .sides td, dd";
+const SEARCHED = "summary strong, summary .tag, summary .muted, .harm, .place, .fix, .columns .source, caption, .sides td, dd";
 
 const findings = all(".finding").map((card) => ({
   card,
   sightings: JSON.parse(card.dataset.facets),
-  text: all(SEARCHED, card).map((part) => part.textContent).join(" ").toLowerCase(),
+  text: [card.dataset.words, ...all(SEARCHED, card).map((part) => part.textContent)].join(" ").toLowerCase(),
 }));
 
 function findingPasses({ sightings, text }, view) {
@@ -38,18 +38,4 @@ function drawFindings(view) {
   byId("finding-count").textContent =
     `Showing ${matching - folded} of ${counted(findings.length, "finding")}` +
     (folded ? `; ${folded} more folded below` : "");
-}
-
-async function copyRepro(button) {
-  const repro = button.closest(".finding").querySelector(".repro");
-  try {
-    await navigator.clipboard.writeText(repro.textContent);
-    button.textContent = "Copied";
-  } catch {
-    // There is no clipboard API on a page served over plain http.
-    repro.closest("details").open = true;
-    getSelection().selectAllChildren(repro);
-    button.textContent = document.execCommand("copy") ? "Copied" : "Selected: press Ctrl-C";
-  }
-  setTimeout(() => (button.textContent = "Copy repro"), 2000);
 }

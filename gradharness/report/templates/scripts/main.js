@@ -32,11 +32,15 @@ function scrollToPlace() {
   focused.focus({ preventScroll: true });
 }
 
-function readAddress() {
+async function readAddress() {
   view = new View(location.hash);
   typingIn = null;
   draw();
-  if (!restoreScroll()) scrollToPlace();
+  const saved = history.state;
+  if (!saved) return scrollToPlace();
+  restorePlace(saved);
+  // An open row is unpacked a moment later, and until then the page may be too short.
+  if (unpacking.size) await Promise.all(unpacking).then(() => restorePlace(saved));
 }
 
 /** Forgets what was opened, closed or paged under the section's earlier filters. */
@@ -61,7 +65,7 @@ function replaceFilters(section, wanted) {
 function follow(href) {
   const wanted = new View(href);
   const place = byId(wanted.at);
-  if (href.includes("?") || place.hidden) replaceFilters(place.closest("section"), wanted);
+  if (href.includes("?") || place.closest("[hidden]")) replaceFilters(place.closest("section"), wanted);
   view.at = wanted.at;
   for (const id of view.impliedOpen()) view.setOpen(id, true);
   commit();
@@ -78,13 +82,12 @@ function setOpen(details, isOpen) {
 }
 
 function onClick(event) {
-  const control = event.target.closest("a[href^='#'], summary, button");
+  const control = event.target.closest("a[href^='#'], summary, button:not(.copy)");
   // With a key held, a link opens in another tab.
   if (!control || (control.href && (event.ctrlKey || event.metaKey || event.shiftKey))) return;
   event.preventDefault();
   if (control.href) follow(control.getAttribute("href"));
   else if (control.matches("summary")) setOpen(control.parentElement, !control.parentElement.open);
-  else if (control.matches(".copy")) copyRepro(control);
   else if (control.matches(".chip")) setFilter(control);
   else {
     view.at = resultsSection.id;

@@ -8,6 +8,9 @@ const valueOf = (column, result) => column.values[column.rows[result]];
 /** What was last drawn, so that opening a row or a finding filters nothing again. */
 const drawn = { filters: null, matching: [], summary: "", rows: [] };
 
+/** The rows that are open, and whose contents are not there yet. */
+const unpacking = new Set();
+
 /** A test of results that looks at each distinct value only once. */
 function where(column, isWanted) {
   const wanted = column.values.map(isWanted);
@@ -59,7 +62,7 @@ function resultRow(result) {
   cell({ textContent: target }).dataset.label = "Runner";
   cell({ textContent: valueOf(index.status, result) }).dataset.label = "Status";
   cell({ textContent: valueOf(index.detail, result), className: "prose" });
-  const links = valueOf(index.findings, result).map((id) => element("a", id, { href: `#${id}` }));
+  const links = valueOf(index.findings, result).filter(byId).map((id) => element("a", id, { href: `#${id}` }));
   cell({ className: "ids" }).append(...links);
   return { result, row, opener, expansion: null };
 }
@@ -70,7 +73,9 @@ function drawExpansion(entry, isOpen) {
     entry.row.after((entry.expansion = element("tr")));
     const cell = Object.assign(entry.expansion.insertCell(), { colSpan: 5, className: "opened" });
     const numbers = [index.case.rows[entry.result], index.target.rows[entry.result]];
-    resultDetails(...numbers, index.blockCases).then((details) => cell.append(details));
+    const filled = resultDetails(...numbers, index.blockCases).then((details) => cell.append(details));
+    unpacking.add(filled);
+    filled.finally(() => unpacking.delete(filled));
   } else if (!isOpen) {
     entry.expansion?.remove();
     entry.expansion = null;

@@ -1,5 +1,5 @@
-// Each step of the history keeps how far down the reader was. Left to itself, Chromium goes Back
-// to the top of the section that the address names.
+// Each step of the history keeps how far down the reader was, and on which link.
+// Left to itself, Chromium goes Back to the top of the section that the address names.
 
 // Browsers limit how often a page may write to its history.
 const SETTLED_MS = 200;
@@ -7,14 +7,13 @@ let settling;
 
 function saveScroll() {
   clearTimeout(settling);
-  history.replaceState({ scrollY }, "");
+  history.replaceState({ scrollY, link: all("main a").indexOf(document.activeElement) }, "");
 }
 
-/** False for an address that was typed or followed, and so has no position yet. */
-function restoreScroll() {
+function restorePlace(saved) {
   clearTimeout(settling);
-  if (history.state) scrollTo(0, history.state.scrollY);
-  return Boolean(history.state);
+  scrollTo(0, saved.scrollY);
+  all("main a")[saved.link]?.focus({ preventScroll: true });
 }
 
 history.scrollRestoration = "manual";

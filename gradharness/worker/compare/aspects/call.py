@@ -51,6 +51,8 @@ ASPECTS.add(
                 _IN_CALL,
                 accounts_for=_ABANDONED,
                 silent=False,
+                harm="The compiled call stops with an error from autograd, about a use of a tensor"
+                " that eager allows.",
             ),
             Kind(
                 "raises:*",
@@ -58,24 +60,36 @@ ASPECTS.add(
                 _IN_CALL,
                 accounts_for=_ABANDONED,
                 silent=False,
+                harm="The compiled call stops with `{error}`, and the same code runs in eager.",
             ),
             Kind(
                 f"*:{AUTOGRAD_CHECK}",
                 "{subject} fails a check in backward",
                 _IN_BACKWARD,
                 silent=False,
+                harm="The backward pass stops with an error from autograd when compiled, and runs "
+                "in eager.",
             ),
             Kind(
                 "backward_raises:*",
                 "{subject} raises `{error}` in backward",
                 _IN_BACKWARD,
                 silent=False,
+                harm="The backward pass stops with `{error}` when compiled, and runs in eager.",
             ),
-            Kind("accepts", "{subject} runs where eager raises", _IN_CALL),
+            Kind(
+                "accepts",
+                "{subject} runs where eager raises",
+                _IN_CALL,
+                harm="Eager rejects this code with an error, and compiled it runs on, so the "
+                "mistake goes unnoticed.",
+            ),
             Kind(
                 "backward_accepts",
                 "{subject} misses an error in backward",
                 _IN_BACKWARD,
+                harm="Eager's backward pass rejects this code with an error, and the compiled one "
+                "runs on, so its gradients cannot be trusted.",
             ),
         ),
         ends_call=True,
@@ -98,12 +112,15 @@ def mode_after(pair: Pair) -> Iterator[Difference]:
 
 
 def _mode(mode: str, **effects: tuple[str, ...]) -> Iterator[Kind]:
-    for kind, sentence in (
-        ("leaked", f"leaks its {mode} mode"),
-        ("kept", f"fails to switch {mode} mode"),
+    later = "so the code after it runs in the wrong mode"
+    leaked = f"The compiled call changes its caller's {mode} mode, and eager does not, {later}."
+    kept = f"In eager the call switches its caller's {mode} mode. Compiled it does not, {later}."
+    for kind, sentence, harm in (
+        ("leaked", f"leaks its {mode} mode", leaked),
+        ("kept", f"fails to switch {mode} mode", kept),
     ):
         reading = Reading("$access", in_mode=True)
-        yield Kind(f"{mode}_{kind}", f"{{subject}} {sentence}", reading, **effects)  # type: ignore[arg-type]
+        yield Kind(f"{mode}_{kind}", f"{{subject}} {sentence}", reading, harm=harm, **effects)  # type: ignore[arg-type]
 
 
 # A switch that is missed can make what follows wrong either way.
@@ -142,6 +159,8 @@ ASPECTS.add(
                 "*",
                 "{subject} alters torch's global state",
                 Reading("str($access)", in_mode=True),
+                harm="The compiled call leaves torch's global state changed ({names}), which "
+                "affects all code that runs after it.",
             ),
         ),
         about_results=False,
@@ -154,7 +173,15 @@ ASPECTS.add(
         "crash",
         None,
         Severity.MEDIUM,
-        (Kind("*", "{subject} kills the process", None, silent=False),),
+        (
+            Kind(
+                "*",
+                "{subject} kills the process",
+                None,
+                silent=False,
+                harm="The process dies, with no Python exception to catch.",
+            ),
+        ),
         about_results=False,
         ends_call=True,
     )
@@ -164,7 +191,15 @@ ASPECTS.add(
         "timeout",
         None,
         Severity.MEDIUM,
-        (Kind("*", "{subject} hangs", None, silent=False),),
+        (
+            Kind(
+                "*",
+                "{subject} hangs",
+                None,
+                silent=False,
+                harm="The call did not end within the time limit.",
+            ),
+        ),
         about_results=False,
         ends_call=True,
     )
@@ -181,7 +216,15 @@ ASPECTS.add(
         "graph",
         graph,
         Severity.MEDIUM,
-        (Kind("*", "{subject} leaves a malformed graph", Reading("$defects if compiled else []")),),
+        (
+            Kind(
+                "*",
+                "{subject} leaves a malformed graph",
+                Reading("$defects if compiled else []"),
+                harm="The exported graph holds an empty grad-mode submodule, which tools that read"
+                " the graph may reject. The results are right.",
+            ),
+        ),
         about_results=False,
         inherited=False,
     )
@@ -221,9 +264,22 @@ ASPECTS.add(
                 "not_frozen",
                 "{subject} is not frozen by Inductor",
                 _FROZEN,
+                harm="Inductor does not freeze the weights although grad is off, so inference is "
+                "slower than it could be. The results are right.",
             ),
-            Kind("recompile", "{subject} recompiles after warm-up", _RECOMPILED),
-            Kind("fallback", "{subject} falls back after warm-up", _FELL_BACK),
+            Kind(
+                "recompile",
+                "{subject} recompiles after warm-up",
+                _RECOMPILED,
+                harm="A repeated call is compiled again, which costs time. The results are right.",
+            ),
+            Kind(
+                "fallback",
+                "{subject} falls back after warm-up",
+                _FELL_BACK,
+                harm="A repeated call stops using the optimised code, which costs time. The "
+                "results are right.",
+            ),
         ),
         about_results=False,
     )

@@ -48,14 +48,17 @@ class Kind:
     """One way in which an aspect differs. The first whose pattern fits a symptom is its record."""
 
     pattern: str
-    # A title, which has 80 characters in all. `{subject}` is the program or case, `{output}` or
+    # A title. `{subject}` is the program or case, `{output}` or
     # `{state}` the thing that differs, and `{error}` what follows the colon in the symptom's kind.
     sentence: str
     # None where the process never returns, so that the script can only watch it.
     reading: Reading | None
     _: KW_ONLY
-    # The same for a title that cannot name the thing, where "a tensor" would only take up room.
+    # The same for a title that cannot name the thing.
     unnamed: str = ""
+    # What it means for a program, as the first sentence of a finding. `{names}` are the things that
+    # differ, and of `[one|many]` the form that fits their number is kept.
+    harm: str = "{names} [differs|differ] from eager when compiled."
     # Patterns of the symptoms that it explains in the same program; and of those that it explains
     # in a larger one. There is no cycle among the first.
     accounts_for: tuple[str, ...] = ()

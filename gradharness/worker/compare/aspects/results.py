@@ -21,6 +21,18 @@ if TYPE_CHECKING:
 _NO_GRADIENT = "no gradient"
 _TRACKED = Reading("$access.requires_grad")
 _FORM = 'str([type(v := {}), getattr(v, "dtype", None), getattr(v, "shape", None)])'
+_STRAY_INFERENCE = (
+    "{names} [is an inference tensor|are inference tensors] when compiled and not in eager, so "
+    "autograd raises if later code needs [it|them] for backward."
+)
+_LOST_INFERENCE = (
+    "{names} [is an inference tensor|are inference tensors] in eager and not when compiled, so "
+    "later code that eager would refuse is let through."
+)
+_MISREAD = (
+    "A flag that the function reads, such as a mode or `requires_grad`, is `FLAG` when compiled "
+    "and the opposite in eager, so code that branches on it takes the wrong branch."
+)
 
 ASPECTS.add(
     Aspect(
@@ -44,6 +56,8 @@ ASPECTS.add(
                 ),
                 leads_to=("requires_grad:*",),
                 mirror="lost",
+                harm="{names} [requires|require] grad when compiled and not in eager, so a "
+                "backward pass would reach weights that should stay frozen.",
             ),
             Kind(
                 "lost",
@@ -57,6 +71,8 @@ ASPECTS.add(
                 ),
                 leads_to=("requires_grad:*",),
                 mirror="gained",
+                harm="{names} [does|do] not require grad when compiled, so no gradient flows back "
+                "through [it|them] to the weights.",
             ),
         ),
         needs=Reached.RETURN,
@@ -80,11 +96,12 @@ ASPECTS.add(
                 leads_to=("requires_grad:*", "gradient:*"),
                 mirror=mirror,
                 severity=level,
+                harm=harm,
             )
             # Autograd rejects an inference tensor aloud, and a normal one can do all that it can.
-            for kind, tensor, mirror, level in (
-                ("gained", "an inference", "lost", Severity.MEDIUM),
-                ("lost", "a non-inference", "gained", Severity.LOW),
+            for kind, tensor, mirror, level, harm in (
+                ("gained", "an inference", "lost", Severity.MEDIUM, _STRAY_INFERENCE),
+                ("lost", "a non-inference", "gained", Severity.LOW, _LOST_INFERENCE),
             )
         ),
         needs=Reached.RETURN,
@@ -114,6 +131,7 @@ ASPECTS.add(
                 Reading("bool($access)"),
                 accounts_for=("value:*",),
                 mirror=mirror,
+                harm=_MISREAD.replace("FLAG", str(kind == "reads_true")),
             )
             for kind, mirror in (("reads_true", "reads_false"), ("reads_false", "reads_true"))
         ),
@@ -151,6 +169,7 @@ ASPECTS.add(
                 accounts_for=_WRONG_GRADIENT + _OTHER_DISTRIBUTION,
                 # An op that is dropped is not checked either.
                 leads_to=("exception:*accepts",),
+                harm="{names} [holds|hold] wrong numbers when compiled, and no error says so.",
             ),
             Kind(
                 "form",
@@ -158,6 +177,7 @@ ASPECTS.add(
                 Reading(_FORM.format("$access")),
                 accounts_for=(*_WRONG_GRADIENT, "aliasing:lost"),
                 severity=Severity.HIGH,
+                harm="{names} [has|have] another type, dtype or shape when compiled than in eager.",
             ),
             Kind(
                 "structure",
@@ -165,6 +185,8 @@ ASPECTS.add(
                 _STRUCTURE,
                 severity=Severity.HIGH,
                 accounts_for=_WRONG_GRADIENT,
+                harm="The compiled function returns other items than eager does, so code that "
+                "unpacks them may break.",
             ),
         ),
         needs=Reached.RETURN,
@@ -214,6 +236,8 @@ ASPECTS.add(
                 accounts_for=("gradient:unexpected", "gradient:wrong"),
                 mirror="requires_grad_lost",
                 severity=Severity.HIGH,
+                harm="The compiled call leaves {names} requiring grad, and eager does not, so "
+                "later code sends gradients where it should not.",
             ),
             Kind(
                 "requires_grad_lost",
@@ -222,6 +246,8 @@ ASPECTS.add(
                 accounts_for=("gradient:missing", "gradient:wrong"),
                 mirror="requires_grad_gained",
                 severity=Severity.HIGH,
+                harm="The compiled call leaves {names} not requiring grad, unlike eager, so later "
+                "gradients do not flow through [it|them].",
             ),
             Kind(
                 "wrong",
@@ -234,6 +260,8 @@ ASPECTS.add(
                     "exception:*accepts",
                     "mutation:version",
                 ),
+                harm="The compiled call leaves wrong values in {names}, and all that reads "
+                "[it|them] later is wrong too.",
             ),
             Kind(
                 "version",
@@ -242,6 +270,8 @@ ASPECTS.add(
                 unnamed="{subject} skips a version bump",
                 accounts_for=("exception:*accepts",),
                 severity=Severity.HIGH,
+                harm="The compiled call writes to {names} without raising [its|their] version "
+                "counter, so autograd cannot tell that a saved tensor was overwritten.",
             ),
             Kind(
                 "absent",
@@ -249,12 +279,16 @@ ASPECTS.add(
                 Reading(_FORM.format("$access")),
                 accounts_for=("gradient:missing", "gradient:wrong"),
                 severity=Severity.HIGH,
+                harm="After the compiled call {names} [is|are] missing, and after eager's [it "
+                "is|they are] there.",
             ),
             Kind(
                 "*",
                 "{subject} leaves {state} malformed",
                 Reading(_FORM.format("$access")),
                 severity=Severity.HIGH,
+                harm="The compiled call leaves {names} with another type, dtype or shape than "
+                "eager does.",
             ),
         ),
         needs=Reached.RETURN,
@@ -291,6 +325,8 @@ ASPECTS.add(
                 unnamed="{subject} sends a stray gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
                 mirror="missing",
+                harm="{names} [gets a gradient|get gradients] when compiled and none in eager, so "
+                "training would change what should stay frozen.",
             ),
             Kind(
                 "missing",
@@ -299,6 +335,8 @@ ASPECTS.add(
                 unnamed="{subject} loses a gradient",
                 accounts_for=_WRONG_GRADIENT + AUTOGRAD_CHECKS,
                 mirror="unexpected",
+                harm="{names} [gets|get] no gradient when compiled, so training would not update "
+                "[it|them].",
             ),
             Kind(
                 "zeros",
@@ -307,6 +345,8 @@ ASPECTS.add(
                 unnamed="{subject} gives zeros for a `None` grad",
                 # The same number, but an optimizer skips only a parameter that has none.
                 severity=Severity.HIGH,
+                harm="{names} [gets a gradient|get gradients] of zeros when compiled and none in "
+                "eager, so weight decay and momentum would move [it|them].",
             ),
             Kind(
                 "wrong",
@@ -314,12 +354,16 @@ ASPECTS.add(
                 Reading("$numbers", backward=True),
                 unnamed="{subject} gives a wrong gradient",
                 accounts_for=_OTHER_DISTRIBUTION,
+                harm="{names} [gets a wrong gradient|get wrong gradients] when compiled, so "
+                "training would take wrong steps.",
             ),
             Kind(
                 "form",
                 "{subject} gives {state} a malformed `.grad`",
                 Reading(_FORM.format("$access.grad"), backward=True),
                 severity=Severity.HIGH,
+                harm="The gradient of {names} has another dtype, shape or layout when compiled "
+                "than in eager.",
             ),
         ),
         needs=Reached.BACKWARD,
@@ -360,18 +404,24 @@ ASPECTS.add(
                 "{subject} makes {state} share memory",
                 _SHARING,
                 accounts_for=_THROUGH_ALIAS,
+                harm="{names} [shares|share] memory with another tensor when compiled and not in "
+                "eager, so a write to one changes the other.",
             ),
             Kind(
                 "lost",
                 "{subject} stops {state} sharing memory",
                 _SHARING,
                 accounts_for=_THROUGH_ALIAS,
+                harm="{names} [shares|share] memory with another tensor in eager and not when "
+                "compiled, so a write to one no longer reaches the other.",
             ),
             Kind(
                 "identity",
                 "{subject} changes the identity of {state}",
                 Reading("len({id(t) for t in ($access)}) == 1"),
                 severity=Severity.LOW,
+                harm="Whether {names} [is|are] the very same object as another tensor (by `is`) "
+                "changes when compiled, so a hook or attribute may end up on the wrong one.",
             ),
         ),
         needs=Reached.RETURN,
@@ -405,6 +455,8 @@ ASPECTS.add(
                 "strides",
                 "{subject} gives {output} other strides",
                 Reading("list($access.stride())"),
+                harm="{names} [has|have] other strides when compiled, so a later `view` may raise."
+                " The numbers are the same.",
             ),
         ),
         needs=Reached.RETURN,

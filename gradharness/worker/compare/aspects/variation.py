@@ -95,8 +95,15 @@ ASPECTS.add(
                 "{subject} loses the randomness of {state}",
                 _READING,
                 accounts_for=_FOLLOWS,
+                harm="{names} [is|are] random in eager, and the same in every call when compiled.",
             ),
-            Kind("distribution", "{subject} skews the distribution of {state}", _READING),
+            Kind(
+                "distribution",
+                "{subject} skews the distribution of {state}",
+                _READING,
+                harm="The random values of {names} have another distribution when compiled than in"
+                " eager.",
+            ),
         ),
         needs=Reached.RETURN,
     )
