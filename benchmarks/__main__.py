@@ -24,7 +24,6 @@ NAMES = (
     "short",
     "clock",
     "hunt",
-    "steering",
     "kernels",
 )
 

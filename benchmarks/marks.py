@@ -72,24 +72,6 @@ def grad_state_lines(root: Path) -> list[Line]:
     return sorted(found.values())
 
 
-def blocks(root: Path) -> dict[Line, int]:
-    """The first line of each block inside the compiler's functions, and its count of statements."""
-    found = {}
-    for file in (f for package in (*PACKAGES, *_LOWERING) for f in (root / package).rglob("*.py")):
-        functions = (
-            n for n in ast.walk(ast.parse(file.read_bytes())) if type(n) is ast.FunctionDef
-        )
-        for node in (inner for function in functions for inner in ast.walk(function)):
-            for body in (getattr(node, "body", None), getattr(node, "orelse", None)):
-                if isinstance(body, list) and (body := [s for s in body if not _is_text(s)]):
-                    found[Line(file, body[0].lineno, "", "")] = len(body)
-    return dict(sorted(found.items()))
-
-
-def _is_text(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-
-
 def _uses(code: CodeType) -> Iterator[tuple[int, str]]:
     """Of variables and attributes. A string or a call's keyword is no use of a name."""
     names = (*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars)

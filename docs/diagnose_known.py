@@ -166,7 +166,8 @@ def main() -> None:
         engine.add_environments(arguments.python)
         if arguments.absent:
             store_absence(engine, document, cases)
-            return save(document, file)
+            save(document, file)
+            return
         for at, found in engine.map(answer, sorted(range(len(work)), key=place)):
             if found:
                 store(work[at][2], found)

@@ -73,15 +73,6 @@ def _generation_options(command: Command) -> Command:
             help="Draw N programs from torch's operators, modules and optimizers.",
         ),
         click.option(
-            "--corpus",
-            "corpora",
-            multiple=True,
-            type=_PATH,
-            metavar="FILE",
-            help="Steer --fuzz by an earlier run's corpus.json, which holds code. Repeatable.",
-        ),
-        click.option("--unsteered", is_flag=True, help="Draw each program from the seed alone."),
-        click.option(
             "--vary",
             type=click.IntRange(1, limits.VARIATIONS),
             metavar="N",

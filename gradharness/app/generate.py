@@ -17,8 +17,7 @@ def generate(request: Request) -> int:
     if fuzzer.count:
         with Engine(Resources(cores())) as engine:
             engine.add_environments(request.pythons[:1])
-            # No compiler runs, so no fault is met.
-            cases += (c for drawn in fuzzer.rounds(engine, lambda _: set()) for c in drawn.values())
+            cases += (c for drawn in fuzzer.rounds(engine) for c in drawn.values())
     broken = {case.id: case.defect for case in cases if isinstance(case, FileCase) and case.defect}
     whole = [case for case in cases if case.id not in broken]
     folder.write_cases(request.out, whole)

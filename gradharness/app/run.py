@@ -21,7 +21,7 @@ from gradharness.core import runner_names
 from gradharness.core.case import Case, SourceCase
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
-from gradharness.core.result import Evaluation, Result, Target
+from gradharness.core.result import Evaluation, Target
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.execute import resume, schedule
 from gradharness.execute.engine import Engine
@@ -90,22 +90,14 @@ def carry_out(
     fuzzer, targets = fuzzer or Fuzzer(request), _targets(request, suite, engine)
     work = schedule.Work(engine, journal, suite, targets, len(fuzzer.numbers))
     triage = Triage(engine, journal, expected)
-
-    def findings_of(case: Case) -> set[str]:
-        ids = set()
-        for target in work.targets_of_drawn():
-            if (case.id, target) in journal.run.results or time.monotonic() < deadline:
-                ids |= triage.ids_behind(Result(case.id, target, engine.result_of(case, target)))
-        return ids
-
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
         list(engine.map(triage.hear, list(journal.run.results.values())))
-    rounds = fuzzer.rounds(engine, findings_of, deadline)
+    rounds = fuzzer.rounds(engine, deadline)
     later = itertools.takewhile(lambda _: work.can_run_drawn(), rounds)
     rounds = itertools.chain(itertools.islice(rounds, 1), later)
     schedule.execute(engine, journal, work, rounds, triage.hear, deadline)
-    corpus, not_run = fuzzer.learnt(findings_of), schedule.not_run(journal.run, work)
-    journal.add(replace(triage.finish(), not_run=not_run, corpus=corpus))
+    not_run = schedule.not_run(journal.run, work)
+    journal.add(replace(triage.finish(), not_run=not_run))
 
 
 def header(
@@ -117,7 +109,7 @@ def header(
 ) -> Header:
     text = json.dumps([(case.id, _text(case)) for case in cases])
     if fuzzer and fuzzer.count:
-        text += repr((fuzzer.count, request.seed, request.unsteered, fuzzer.start))
+        text += repr((fuzzer.count, request.seed))
     return Header(
         gradharness=__version__,
         format=journals.FORMAT,

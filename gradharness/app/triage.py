@@ -21,7 +21,6 @@ class Triage:
     def __init__(self, engine: Engine, journal: Journal, expected: Expectations) -> None:
         self._engine, self._journal, self._expected = engine, journal, expected
         self._finder = Finder(engine, journal, expected.baseline)
-        self.ids_behind = self._finder.ids_behind
         self._accepted = {f.id for f in expected.baseline.findings} if expected.baseline else set()
         self._is_silent = progress.is_silent()
         self._lock = threading.Lock()

@@ -63,9 +63,6 @@ class Request:
     watched_status: int = 0
     narrow: int = limits.NARROWING_RUNS
     keep_data: bool = False
-    # For `--fuzz`: what earlier runs have learnt; and whether to draw with no regard to results.
-    corpora: tuple[Path, ...] = ()
-    unsteered: bool = False
 
     @property
     def resources(self) -> Resources:

@@ -317,14 +317,6 @@ class Watched:
         return sum(check.status not in skipped for check in self.checks)
 
 
-@dataclass(frozen=True)
-class Grown:
-    """A program for `--fuzz`, and a checksum of each kind of ATen call that eager makes for it."""
-
-    program: str
-    signatures: tuple[int, ...]
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def _shared(value: Any) -> Any:
     """A run holds few distinct ones, hundreds of thousands of times."""
@@ -359,9 +351,9 @@ class Outcome:
     in_program: Watched | None = None
     # Differences that are only notes, as strides are in a user's own code. They fail nothing.
     noted: tuple[Mismatch, ...] = ()
-    # The answers to `ListParts` and to `Grow`.
+    # The answers to `ListParts` and to `Grow`, whose program is as `grammar.tree.encode` writes it.
     survey: Survey | None = None
-    grown: Grown | None = None
+    grown: str = ""
 
     def __post_init__(self) -> None:
         shared = ("calls", "replay", "extent")

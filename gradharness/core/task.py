@@ -55,14 +55,10 @@ class Grow:
 
     kind: ClassVar[str] = "grow"
     seed: str
-    # An earlier program to start from, as `grammar.tree.encode` writes it.
-    parent: str = ""
-    # For each fault that has been met, the words of its programs, and the chance to allow another.
-    avoided: tuple[tuple[str, float], ...] = ()
 
     @property
     def digest(self) -> str:
-        return _digest(self.kind, self.seed, self.parent, self.avoided)
+        return _digest(self.kind, self.seed)
 
 
 Task = Compare | ListParts | RunScript | Grow

@@ -5,7 +5,6 @@ always spellings of one fault.
 """
 
 import itertools
-import re
 from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import Any
@@ -35,7 +34,6 @@ from gradharness.grammar.tree import (
     Scope,
     Step,
     decode,
-    encode,
     nodes,
     operators,
 )
@@ -67,16 +65,6 @@ def of_program(program: Program) -> tuple[str, ...]:
         elif isinstance(node, Block) and any(isinstance(inner, Block) for inner in node.body):
             words.add("nested")
     return tuple(sorted(words & WORDS))
-
-
-def within(program: Program) -> set[str]:
-    """The words of all that it has or could be reduced to, with its operators' names and dtypes."""
-    words = {*of_program(program), *(f"under_{mode}" for mode in program.calls)}
-    words.update(word_of(name) for each in used(program) for name in each.plainer)
-    words.update(re.findall(r"\b(?:complex|b?float|u?int)\d+|\bbool\b", encode(program)))
-    for operator in operators(program.body):
-        words.update([operator.name, *operator.plainer])
-    return words - {"", "under_grad"}
 
 
 def changes_python_state(case: Case) -> bool:

@@ -47,7 +47,8 @@ def findings(run: Run) -> list[list[str]]:
 
 
 def heading(group: Group) -> str:
-    also = f" (also {', '.join(group.joined)})" if group.joined else ""
+    is_listed = group.first.witness.is_users or not group.joined  # as part of its account
+    also = "" if is_listed else f" (also {', '.join(group.joined)})"
     return f"{group.first.id} ({group.first.severity}) {group.first.heading}{also}"
 
 
@@ -60,7 +61,7 @@ def describe(group: Group, run: Run) -> Iterator[str]:
 
 def account_lines(said: Account) -> Iterator[str]:
     yield said.harm
-    for place in said.places:
+    if place := said.place:
         yield from ("", f"Where: {place.sentence}", *place.excerpt)
     for fix in said.fixes:
         yield ""

@@ -98,12 +98,13 @@ def _with_joins(found: list[Group]) -> list[Group]:
 
 
 def _cause(group: Group) -> str:
-    """Its known entry, unless that is a guess from a file's words; or else its line and symptom."""
+    """The setting that removes it, its known entry unless that is a guess, or else its line."""
     first = group.first
     if group.is_own and not first.witness.is_users:
         return ""
-    was_removed = first.diagnosis.goes_away_with and not first.diagnosis.stored
-    if first.known.name and (was_removed or not first.is_label_guessed):
+    if group.is_own and first.diagnosis.goes_away_with and not first.diagnosis.stored:
+        return first.diagnosis.goes_away_with
+    if first.known.name and not first.is_label_guessed:
         return first.known.name
     return first.location.source and f"{first.location.source} {first.symptom}"
 

@@ -13,7 +13,6 @@ _OPTIONS = {
     "devices": "device",
     "pythons": "python",
     "histories": "history",
-    "corpora": "corpus",
 }
 
 

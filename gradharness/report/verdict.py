@@ -55,7 +55,8 @@ def _passed(run: Run) -> str:
     if any(finding.present for finding in run.findings) or not (found := checked.watched(run)):
         return "nothing new"
     made = counted(sum(watched.calls_made for _, watched in found), "call")
-    return f"checked {sum(watched.calls_checked for _, watched in found):,} of {made}, and found no fault"
+    checks = sum(watched.calls_checked for _, watched in found)
+    return f"checked {checks:,} of {made}, and found no fault"
 
 
 def unexplained(run: Run) -> set[tuple[str, Target]]:

@@ -12,7 +12,7 @@ from gradharness.core.result import Status
 from gradharness.report.grouped import groups
 from gradharness.report.verdict import TRACEBACKS, judge
 from gradharness.repro import prove, script
-from gradharness.store import corpus, folder
+from gradharness.store import folder
 from gradharness.store.run import Run
 
 if TYPE_CHECKING:
@@ -66,8 +66,6 @@ def write_reports(run: Run, out: Path, output: folder.Output | None = None) -> T
             for r in failed
         )
         write(TRACEBACKS, "\n\n".join(told))
-    if run.review and run.review.corpus:
-        files.write(corpus.NAME, corpus.encoded(run.review.corpus))
     write("index.html", page.render(run, built, scripts, drafts, out))
     write("summary.md", ci.markdown(run, built))
     write("junit.xml", ci.junit(run))

@@ -11,7 +11,7 @@ from gradharness.core.case import Case
 from gradharness.core.errors import InputError
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import Target
-from gradharness.store import corpus, journal
+from gradharness.store import journal
 from gradharness.store.run import Header, MergedRun, Plan, Review, Run, TargetInfo
 
 Named = Sequence[tuple[Path, Run]]
@@ -162,9 +162,7 @@ def _review(runs: list[Run], merged: Run, parts: list[MergedRun]) -> Review:
         warnings.append("these runs had different cases (another suite, seed or file)")
     reproduced = {(f.id, f.target): f for review in reviews for f in review.reproduced}
     unseen = sorted(reproduced.keys() - {(f.id, f.target) for f in met})
-    corpora = [review.corpus for review in reviews if review.corpus]
     return Review(
-        corpus=corpus.united(corpora) if corpora else None,
         reproduced=[reproduced[key] for key in unseen],
         triaged=all(part.finished for part in parts),
         lost_coverage=union(row for review in reviews for row in review.lost_coverage),

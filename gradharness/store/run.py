@@ -8,7 +8,6 @@ from gradharness.core.finding import Finding, Member
 from gradharness.core.request import Request
 from gradharness.core.result import UNTESTED, Mismatch, Result, Target
 from gradharness.core.runner_specs import as_the_user_named_it
-from gradharness.store.corpus import Corpus
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,6 @@ class Review:
     not_run: list[NotRun] = field(default_factory=list)
     # What a watched program called and was not judged, unless the baseline has it so.
     unchecked: list[str] = field(default_factory=list)
-    # What `--fuzz` has learnt.
-    corpus: Corpus | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from gradharness.store.run import Run
 from gradharness.triage import fixes, harm
 
 _MOST_NAMES = 8
-_MOST_CALLS = 3
 _MOST_PLACES = 5
 _MOST_CHARACTERS = 400
 _WHY = {
@@ -39,7 +38,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Account:
     harm: str
-    places: list[Place]
+    place: Place | None
     fixes: list[Fix]
     # What else may help, which only words can say.
     workaround: str
@@ -55,22 +54,26 @@ class Account:
 def account(finding: Finding, run: Run, same_cause: Sequence[Finding] = ()) -> Account:
     own, *following = harm.by_symptom(finding, run).values()
     every, known = (finding, *same_cause[:_MOST_PLACES]), finding.known
-    calls = listed((m.moment for m in own), _MOST_CALLS)
+    later = len({m.moment for m in own}) - 1
+    calls = own[0].moment + (f" and {later:,} more" if later else "")
     evidence = [
         ("As a result, this differs too", thing(each[0].aspect, harm.names(each, _MOST_NAMES)))
         for each in following
         if finding.witness.is_users
     ]
-    places = {place.sentence: place for f in every if (place := _place(f.location))}
+    for other in every[1:]:
+        place = f" at {as_code(other.location.source, 400)}" if other.location.source else ""
+        evidence.append((f"The same cause, as {other.id}", f"{other.title}{place}"))
+    labelled = next((each for each in every if each.known.name), finding)
     return Account(
         harm.sentence(finding, run),
-        list(places.values()),
+        _place(finding.location),
         list({fix.steps: fix for fix in map(fixes.fix_of, reversed(every)) if fix}.values())[::-1],
         known.workaround.removeprefix(known.change.sentence if known.change else "").strip(),
         f"{thing(own[0].aspect, harm.names(own, _MOST_NAMES))}, in {calls}",
         own[0].expected,
         own[0].actual,
-        [*evidence, *_evidence(finding), *_known(finding)],
+        [*evidence, *_evidence(finding), *_known(labelled)],
         list(_details(finding)),
     )
 

@@ -46,12 +46,6 @@ class Finder:
             self._heard.update(new)
         return list(filter(None, (self._confirmed(self._engine.evaluate, met[key]) for key in new)))
 
-    def ids_behind(self, result: Result) -> set[str]:
-        """If another thread is reducing the result, this waits for each of its steps."""
-        case = self._journal.run.cases[result.case]
-        behind = self._explained.get(result) or self._causes.of(case, result)
-        return {id_of(witness) for each in behind for witness in each}
-
     def findings(self) -> tuple[list[Finding], list[Finding]]:
         """Those that were triaged, and those that were only taken from the baseline."""
         run, members = self._journal.run, defaultdict(list)

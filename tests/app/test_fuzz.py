@@ -1,6 +1,5 @@
-"""`--fuzz`: its rounds and steering on made-up workers, and its programs on real ones."""
+"""`--fuzz`: its rounds on made-up workers, and its programs on real ones."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gradharness.app.fuzz import Fuzzer
-from gradharness.core.errors import InputError
 from gradharness.core.request import Request
-from gradharness.core.result import Grown, Mismatch, Outcome, Status, Target
+from gradharness.core.result import Mismatch, Outcome, Status, Target
 from gradharness.core.task import Grow
 from gradharness.execute.schedule import UNDRAWN
 from gradharness.grammar.constructs.operands import LAYOUTS
@@ -25,7 +23,6 @@ from gradharness.grammar.tree import (
     encode,
     operators,
 )
-from gradharness.store import corpus
 from gradharness.store.merge import merge
 
 X = "torch.tensor([[0.5, 1.0], [1.5, -2.5]])"
@@ -45,7 +42,7 @@ def made_up(asked, runner, fresh):
         return WRONG if ".erf(" in asked.source else RIGHT
     number = int(asked.seed.split()[1])
     program = Program((step("cos" if number % 3 else "erf"),), calls=("grad",), x=f"{X} * {number}")
-    return replace(RIGHT, grown=Grown(encode(program), (number // 2,)))
+    return replace(RIGHT, grown=encode(program))
 
 
 @pytest.fixture
@@ -69,55 +66,14 @@ def fuzz(made_up_run):
     return run
 
 
-def test_later_rounds_avoid_a_fault_that_was_met_and_mutate_what_was_new(fuzz):
-    run = fuzz(100)
-    assert len(run.results) == 100
-    assert len(run.findings) == 1
-    assert (run.tasks["0 49"].avoided, run.tasks["0 49"].parent) == ((), "")
-    ((words, chance),) = run.tasks["0 99"].avoided
-    assert "erf" in words.split()
-    assert 0 < chance < 0.05
-    parents = {task.parent for task in run.tasks.values()} - {""}
-    assert parents
-    assert not any("erf" in parent for parent in parents)
-
-
 def test_the_draws_do_not_depend_on_the_number_of_jobs(fuzz):
     assert fuzz(100).tasks == fuzz(100, jobs=4).tasks
-
-
-def test_an_unsteered_run_learns_nothing(fuzz):
-    run = fuzz(100, unsteered=True)
-    assert {(task.parent, task.avoided) for task in run.tasks.values()} == {("", ())}
-    assert run.review.corpus is None
-
-
-def test_a_corpus_steers_the_next_run_from_its_first_program(fuzz, tmp_path):
-    (file := tmp_path / "last night.json").write_bytes(
-        b"\xef\xbb\xbf" + corpus.encoded(fuzz(30).review.corpus)
-    )
-    run = fuzz(25, seed=1, corpora=(file,))
-    assert all(task.avoided for task in run.tasks.values())
-    assert any(task.parent for task in run.tasks.values())
-    (fault,) = run.review.corpus.faults.values()
-    assert fault.shown == 10 + 9
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["[]", '{"format": 2}', json.dumps({"programs": ['{"calls": [], "body": [{"op": "x"}]}']})],
-)
-def test_a_file_that_is_no_corpus_is_refused_by_name(text, tmp_path):
-    (file := tmp_path / "other.json").write_text(text)
-    with pytest.raises(InputError, match=r"other\.json"):
-        Fuzzer(Request(fuzz=1, corpora=(file,)))
 
 
 def test_shards_merge_into_the_programs_of_a_whole_run(fuzz):
     shards = [(f"shard {n}", fuzz(20, shard=(n, 2))) for n in (1, 2)]
     whole, merged = fuzz(20), merge(shards)
     assert list(merged.cases) == list(whole.cases)
-    assert merged.review.corpus.signatures == whole.review.corpus.signatures
 
 
 def test_out_of_time_it_draws_no_more_and_counts_the_rest(fuzz):
@@ -166,9 +122,9 @@ def test_one_wrong_operator_does_not_hide_behind_another_fault_with_its_symptom(
 
 def test_real_programs_repeat_agree_with_eager_and_mostly_have_a_context(engine, tmp_path):
     eager = Target("eager", "cpu", "here")
-    (first,) = Fuzzer(Request(fuzz=25, seed=1)).rounds(engine, lambda _: set())
+    (first,) = Fuzzer(Request(fuzz=25, seed=1)).rounds(engine)
     again = engine.run(Grow("1 7"), eager, fresh=True).grown
-    assert again.program == first[7].program
+    assert again == first[7].program
     outcomes = engine.map(lambda case: engine.evaluate(case, eager), first.values())
     assert {outcome.status for _, outcome in outcomes} <= {Status.AGREE, Status.INCONCLUSIVE}
     programs = [decode(case.program) for case in first.values()]

@@ -10,7 +10,7 @@ TERMS = {
     "finding": "One fault, with all the results that it accounts for.",
     "witness": "The smallest case that shows a finding.",
     "repro": "The witness as a script that exits 1 while the fault is there.",
-    "compiler at fault": "The lowest compiler that shows the fault: dynamo, if inductor inherits it.",
+    "compiler at fault": "The lowest compiler that shows the fault: for inductor, maybe dynamo.",
     "folded": "Set aside with a reason, such as that it is reported already or is not silent.",
     "baseline": "The results of an earlier run that someone accepted.",
     "context": "A switch of grad mode, such as no_grad().",

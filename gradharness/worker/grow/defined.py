@@ -1,14 +1,13 @@
 """Whether eager defines a program's results, so that a compiler which gives others is wrong."""
 
 import contextlib
-import zlib
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from gradharness.core.conventions import LOAD_SEED
 from gradharness.grammar.printer import to_source
@@ -59,16 +58,10 @@ def is_defined(program: Program, if_unknown: bool = False) -> bool:
     """
     if (exact := _results(program, _PLAINLY)) is None:
         return False
-    if not if_unknown or _results(program, _Signatures()) is not None:
+    if not if_unknown or _results(program, _Unchanged()) is not None:
         noisy = (_results(program, _Noise(seed)) or [] for seed in _SEEDS)
         return all(len(each) == len(exact) and all(map(_is_near, each, exact)) for each in noisy)
     return True
-
-
-def signatures(program: Program) -> tuple[int, ...]:
-    """A checksum of each kind of ATen call that it makes, by which a compiler picks its code."""
-    _results(program, recorder := _Signatures())
-    return tuple(sorted(recorder.seen))
 
 
 def _loaded(program: Program) -> Any:
@@ -149,19 +142,10 @@ def _noise_of(dtype: torch.dtype) -> float:
     return _ROUNDINGS * max(torch.finfo(dtype).eps, _LEAST_NOISE)
 
 
-class _Signatures(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.seen: set[int] = set()
+class _Unchanged(TorchDispatchMode):
+    """Shows whether a program runs under a dispatch mode at all."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def kind(value: object) -> object:
-            if isinstance(value, torch.Tensor):
-                return value.dtype, value.is_contiguous()
-            return value if isinstance(value, bool | str | None) else type(value)
-
-        kinds = dict.fromkeys(map(kind, tree_leaves([args, kwargs])))
-        self.seen.add(zlib.crc32(f"{op}{list(kinds)}".encode()))
         return op(*args, **kwargs or {})
 
 

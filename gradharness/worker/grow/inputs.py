@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 from collections.abc import Sequence
 
 import torch
@@ -26,12 +25,10 @@ _LEAF, _NOT_A_LEAF = ".requires_grad_()", ".requires_grad_().clone()"
 class Inputs:
     """Gives the expressions that make one program's inputs, and names that it does not use yet."""
 
-    def __init__(self, rng: random.Random, taken: str = "", growing: int = 0) -> None:
-        """`taken` is the program so far. Each size that is `growing` is larger in every call."""
+    def __init__(self, rng: random.Random, growing: int = 0) -> None:
+        """Each size that is `growing` is larger in every call."""
         self._rng, self._growing = rng, growing
-        self._count = max(
-            map(int, re.findall(r"\b(?:x|k|module|weight|optimizer)(\d+)", taken)), default=1
-        )
+        self._count = 1
 
     def name(self, stem: str) -> str:
         self._count += 1

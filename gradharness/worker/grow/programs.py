@@ -9,9 +9,8 @@ from dataclasses import replace
 import torch
 
 from gradharness.core.case import DEFAULT_CALLS
-from gradharness.core.result import Grown, Outcome, Status
+from gradharness.core.result import Outcome, Status
 from gradharness.core.task import Grow
-from gradharness.grammar import trigger
 from gradharness.grammar.constructs import (
     CHANGES,
     CONTEXTS,
@@ -25,7 +24,6 @@ from gradharness.grammar.constructs import (
 )
 from gradharness.grammar.constructs import DTYPES as GRAMMARS_DTYPES
 from gradharness.grammar.constructs.operands import BY_AGE, GROWTH
-from gradharness.grammar.printer import to_source
 from gradharness.grammar.tree import (
     MUL,
     BareCall,
@@ -36,7 +34,6 @@ from gradharness.grammar.tree import (
     Scope,
     Step,
     contexts,
-    decode,
     encode,
     operators,
     steps,
@@ -68,8 +65,7 @@ def grow(task: Grow) -> Outcome:
     torch.compiler.reset()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        program = _Grower(task).program()
-        grown = Grown(encode(program), defined.signatures(program))
+        grown = encode(_Grower(task).program())
     return Outcome(Status.AGREE, tables.problem(), grown=grown)
 
 
@@ -77,20 +73,16 @@ class _Grower:
     def __init__(self, task: Grow) -> None:
         self._rng = rng = random.Random(task.seed)
         self._compiled_before = _compiles()
-        self._parent = decode(task.parent) if task.parent else None
-        # Decided once for each, or else a refused statement would simply be drawn again.
-        self._avoided = [set(words.split()) for words, kept in task.avoided if rng.random() > kept]
         # Some are of the grammar's own constructs and inputs, with a few operators among them.
-        is_own = not self._parent.x if self._parent else rng.random() < 0.2
+        is_own = rng.random() < 0.2
         self._own_share = 1.0 if tables.problem() else 0.75 if is_own else 0.08
         changing = rng.random()
         self._varies, self._grows = changing < 0.12, changing > 0.92
-        taken = to_source(self._parent) if self._parent else ""
-        self._inputs = Inputs(rng, taken, rng.choice((2, 3, 5)) if self._grows else 0)
+        self._inputs = Inputs(rng, rng.choice((2, 3, 5)) if self._grows else 0)
 
     def program(self) -> Program:
-        rng, program = self._rng, self._start()
-        for _ in range(max(rng.choice(_LENGTHS) - len(list(steps(program.body))), 1)):
+        rng, program = self._rng, Program((), calls=("grad",))
+        for _ in range(rng.choice(_LENGTHS)):
             program = self._first_fit(program, self._longer(program))
         if not computes(program.body):
             program = replace(program, body=(*program.body, MUL))
@@ -102,24 +94,12 @@ class _Grower:
             if rng.random() < share:
                 program = self._first_fit(program, draws(program), is_operator=False)
         endings = self._failing(program) if rng.random() < 0.05 else ()
-        return next(filter(self._is_wanted, endings), program)
-
-    def _start(self) -> Program:
-        """Nothing yet; or the start of the parent, if it fits, with another input or the same."""
-        rng, empty = self._rng, Program((), calls=("grad",))
-        if not (parent := self._parent):
-            return empty
-        start = replace(empty, body=parent.body[: rng.randint(1, len(parent.body))], x=parent.x)
-        starts = [start]
-        if parent.x and (x := self._value_of("x", start)) is not None:
-            makes = (self._inputs.of(x.shape, rng.choice(DTYPES)) for _ in range(3))
-            starts[:0] = (replace(start, x=make) for make in makes)
-        return self._first_fit(empty, starts)
+        return next(iter(endings), program)
 
     def _first_fit(
         self, program: Program, draws: Iterable[Program], is_operator: bool = True
     ) -> Program:
-        for drawn in filter(self._is_wanted, map(_with_enough_calls, draws)):
+        for drawn in map(_with_enough_calls, draws):
             if _compiles() - self._compiled_before > _MOST_COMPILES:
                 break
             is_strict = is_operator and operators(drawn.body) != operators(program.body)
@@ -129,10 +109,6 @@ class _Grower:
             elif defined.is_defined(drawn, if_unknown=not is_strict):
                 return drawn
         return program
-
-    def _is_wanted(self, program: Program) -> bool:
-        words = trigger.within(program)
-        return not any(avoided <= words for avoided in self._avoided)
 
     def _longer(self, program: Program) -> Iterator[Program]:
         rng = self._rng

@@ -43,15 +43,6 @@ def test_a_result_that_rests_on_a_tie_a_kink_or_an_overlap_is_not_defined(codes,
     assert torch.is_grad_enabled()
 
 
-def test_signatures_tell_dtypes_and_layouts_apart_and_not_values():
-    def of(x):
-        with torch.random.fork_rng():
-            return defined.signatures(program("{a}.sin()", x=x))
-
-    assert of(X) == of(X + " * 2")
-    assert len({of(X), of(X + ".half()"), of(X + ".t()")}) == 3
-
-
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_a_layout_keeps_the_values_and_is_not_the_plain_one(layout):
     plain = torch.arange(6).view(2, 3).to(torch.complex64)
