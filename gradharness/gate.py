@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gradharness.core.case import Case
 from gradharness.core.result import Result, Target
+from gradharness.core.text import ordinal
 from gradharness.store.baseline import Baseline, Differed, differences
 from gradharness.store.versions import release
 
@@ -42,7 +43,11 @@ def judge(
 
 def _how_worse(now: Differed, before: Differed | None, target: Target, held_to: Target) -> str:
     what = f"{now.symptom} in {now.where}" if now.where else now.symptom
-    what += f" in call {now.call}" if isinstance(now.call, int) else f" under {now.call}"
+    what += (
+        f" in the {ordinal(now.call + 1)} call"
+        if isinstance(now.call, int)
+        else f" under {now.call}"
+    )
     if before is None:
         return f"the baseline has no {what}"
     # Another version of torch may raise the same error elsewhere, or in other words.

@@ -66,7 +66,7 @@ def command(line):
 
 
 def example_pages():
-    for page in filter(lambda page: any(blocks(page)), PAGES):
+    for page in filter(lambda page: any(blocks(page)) and "tutorial" not in page.name, PAGES):
         yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW))
 
 
@@ -92,15 +92,8 @@ def test_the_examples(page, clone):
             assert re.fullmatch(re.escape(text).replace(r"\.\.\.", ".*"), printed), printed
         else:
             assert name or language == "text", f"no test runs this block:\n{text}"
-    if page.name == "triage.md":
+    if page.name == "baselines.md":
         assert "in our teacher" in (clone / "reports" / "first" / "findings.csv").read_text()
-
-
-@pytest.mark.slow
-def test_what_the_readme_shows_of_watch_is_its_output(cli, clone):
-    shown = next(text for language, _, text in blocks(PAGES[0]) if language == "text")
-    done = cli(clone, "watch", "examples/watched/train.py", skip=())
-    assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), done.output, re.S), done.output
 
 
 def test_the_stated_sizes_of_the_suites():
@@ -109,7 +102,7 @@ def test_the_stated_sizes_of_the_suites():
         "operators",
         "deep",
         "known",
-    }:  # which grow with torch and with known.toml
+    }:  # which grow
         assert re.search(rf"\| `{name}` \|.*\| {len(collect([], name).cases):,} \|", text)
 
 

@@ -10,6 +10,7 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers.python import PythonLexer
 
+from gradharness.core.runner_specs import as_the_user_named_it
 from gradharness.core.text import counted
 from gradharness.report import overview
 from gradharness.report.gaps import gaps, scope
@@ -62,7 +63,11 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals["address"] = _address
     environment.filters.update(
-        highlight=_highlight, with_code=_with_code, counted=counted, number="{:,}".format
+        highlight=_highlight,
+        compiler=as_the_user_named_it,
+        with_code=_with_code,
+        counted=counted,
+        number="{:,}".format,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

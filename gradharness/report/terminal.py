@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gradharness.core.result import FAILING, Status
+from gradharness.core.runner_specs import as_the_user_named_it
 from gradharness.core.text import counted
 from gradharness.report import advice, checked
 from gradharness.report.gaps import gaps, scope
@@ -52,7 +53,10 @@ def _lines(run: Run, tables: Tables, folder: Path, notes: Sequence[str]) -> Iter
         "MISSING from this report", run.shortfalls if run.review or run.damaged else []
     )
     lost = run.review.lost_coverage if run.review else []
-    lost_lines = [f"{case} on {' '.join(target)}: {status}" for case, *target, status in lost]
+    lost_lines = [
+        f"{case} on {as_the_user_named_it(' '.join(target))}: {status}"
+        for case, *target, status in lost
+    ]
     yield from _section("Lost coverage", lost_lines)
     verdict = judge(run)
     yield ""

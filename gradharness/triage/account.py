@@ -56,11 +56,10 @@ def account(finding: Finding, run: Run, same_cause: Sequence[Finding] = ()) -> A
     every, known = (finding, *same_cause[:_MOST_PLACES]), finding.known
     later = len({m.moment for m in own}) - 1
     calls = own[0].moment + (f" and {later:,} more" if later else "")
-    evidence = [
-        ("As a result, this differs too", thing(each[0].aspect, harm.names(each, _MOST_NAMES)))
-        for each in following
-        if finding.witness.is_users
-    ]
+    effects = "; ".join(thing(each[0].aspect, harm.names(each, _MOST_NAMES)) for each in following)
+    evidence = (
+        [("As a result, this differs too", effects)] if effects and finding.witness.is_users else []
+    )
     for other in every[1:]:
         place = f" at {as_code(other.location.source, 400)}" if other.location.source else ""
         evidence.append((f"The same cause, as {other.id}", f"{other.title}{place}"))

@@ -120,7 +120,7 @@ def stored(make_run, user_case, tmp_path):
 def test_show_prints_a_finding_as_text_and_says_what_was_not_measured(stored):
     done = stored("show", "0000000000", "DIR", "--stored")
     assert done.exit_code == 0
-    for part in ("blamed on: aot_eager", "not tried", "not recorded", "def run(compiled):"):
+    for part in ("Compiler at fault: aot_eager", "not tried", "not recorded", "def run(compiled):"):
         assert part in done.output
     assert "\x1b" not in done.output
     assert "### Versions" in stored("show", "0000000000", "DIR", "--stored", "--draft").output

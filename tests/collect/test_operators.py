@@ -18,7 +18,7 @@ NAMES = ("cos", "erf", "exp", "tan")
 
 def call(name, **more):
     makes = {"x": "torch.tensor([0.5, 1.5], requires_grad=True)"}
-    plain = {"code": f"torch.{name}({{a}})", "makes": makes, "in_place": None}
+    plain = {"code": f"torch.{name}({{a}})", "makes": makes, "in_place": None, "others": []}
     return plain | {"differentiable": True, "aliases": False} | more
 
 

@@ -28,13 +28,13 @@ def show(browser, tmp_path, monkeypatch):
     """Opens a run's page, on which a finding is folded if its title says "old"."""
     problems, contexts = [], []
 
-    def groups(run):
+    def causes(run):
         return [
             replace(group, folded="deprecated" * ("old" in group.first.title))
-            for group in grouped.groups(run)
+            for group in grouped.causes(run)
         ]
 
-    monkeypatch.setattr(findings, "groups", groups)
+    monkeypatch.setattr(findings, "causes", causes)
 
     def open_report(run, at="", **options):
         write_reports(run, tmp_path)

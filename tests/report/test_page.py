@@ -46,8 +46,9 @@ def test_findings_can_be_searched_and_copied(show, make_run, user_case, tmp_path
     page = show(make_run([user_case("teacher"), user_case("student")]))
     page.get_by_label("Search findings").fill("TEACH")
     expect(page.locator(".finding:visible")).to_have_count(1)
-    page.locator(".finding:visible .copy").click()
-    expect(page.locator(".finding:visible .copy")).to_have_text("Copied")
+    page.locator(".finding:visible").get_by_text("A script that shows it").click()
+    page.locator(".copy:visible").click()
+    expect(page.locator(".copy:visible")).to_have_text("Copied")
     copied = page.evaluate("navigator.clipboard.readText()")
     assert copied == (tmp_path / "repros" / "gh-0000000000.py").read_text()
 
@@ -136,7 +137,7 @@ def test_a_fix_is_not_folded(show, mixed_run):
 
 def test_a_filter_by_runner_finds_what_hits_it(show, mixed_run):
     page = show(mixed_run)
-    page.get_by_label("hits", exact=True).select_option("inductor")
+    page.get_by_label("shows on", exact=True).select_option("inductor")
     expect(page.locator(".finding:visible > summary strong")).to_have_text(
         ["teacher", "old_teacher"]
     )
@@ -164,7 +165,7 @@ def test_a_search_counts_what_it_shows(show, mixed_run):
     )
     page.get_by_label("Search results").fill("teacher INDUCTOR")
     expect(count).to_have_text("2 results of 2 cases: 0 differing, 2 compared")
-    page.get_by_label("Search findings").fill("blamed")  # a word of every card's frame
+    page.get_by_label("Search findings").fill("Compiler at fault")  # a word of every card's frame
     expect(page.locator("#finding-count")).to_have_text("Showing 0 of 5 findings")
 
 
@@ -180,14 +181,11 @@ def test_what_is_known_of_a_finding_is_shown(show, make_run, user_case):
     card = page.locator(".finding:visible")
     expect(card.locator("summary strong code")).to_have_text(["x.t()", "<b>"])
     facts = dict(zip(*(card.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
-    assert [facts[name] for name in ("Hits", "Warned", "Goes away with", "Searched")] == [
-        "aot_eager, inductor",
-        "no",
-        "config.cse = False",
-        "the tracker, for t()",
-    ]
-    assert facts["Tried"].endswith("on torch 2.16, with its known entry's example")
-    assert "Warnednot recorded" in page.locator("#gh-0000000001").text_content()
+    assert facts["Also shows on"].startswith("inductor (tried on torch 2.16, with a small example")
+    assert facts["Setting"].startswith("The fault is gone when config.cse is off")
+    assert facts["Upstream"] == "No report of it was found. The search: the tracker, for t()"
+    assert facts["Warnings"] == "There were none."
+    assert "They were not recorded." in page.locator("#gh-0000000001").text_content()
 
 
 def test_the_headline_is_true_of_each_version(show, make_run, user_case):

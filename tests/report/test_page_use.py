@@ -82,7 +82,7 @@ def test_back_and_a_reload_return_to_where_the_reader_was(show, wide_run):
 def test_an_address_from_another_run_says_what_is_not_here(show, mixed_run):
     page = show(mixed_run, "#gh-ffffffffff?runner=<i>tvm&rows=many&open=%")
     expect(page.get_by_text("This run has no finding gh-ffffffffff.")).to_be_in_viewport()
-    expect(page.get_by_label("hits", exact=True)).to_have_value("<i>tvm")
+    expect(page.get_by_label("shows on", exact=True)).to_have_value("<i>tvm")
     expect(page.locator("#finding-count")).to_have_text("Showing 0 of 5 findings")
     expect(page.locator("#result-rows tr")).to_have_count(100)
 

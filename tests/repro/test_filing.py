@@ -38,7 +38,7 @@ def test_a_draft_fills_in_its_projects_form(make_run, user_case, runner, heading
     text = draft(finding, run, "the script", "")
     assert re.findall(r"(?m)^### (.*)", text) == headings
     parts = ["the script", "what it printed", "the traceback", "pass.py:7", "````python\na ```"]
-    parts += ["`a.b = False`", "| reexport |", "torch 2.13.0: present", "PyTorch version"]
+    parts += ["`a.b` is off", "| reexport |", "torch 2.13.0: present", "PyTorch version"]
     assert [part for part in parts if part not in text] == []
     assert "Before filing" not in text
 

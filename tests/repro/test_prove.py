@@ -44,7 +44,7 @@ def proven(made_up_run, tmp_path):
             "it ended with 'NameError: x'",
         ),
         (
-            Outcome(Status.MISMATCH, "compiled: NameError()"),
+            Outcome(Status.ERROR, "compiled: NameError()"),
             CLEAN,
             "it raised something other than KeyError",
         ),

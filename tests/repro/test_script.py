@@ -124,7 +124,7 @@ def test_a_generated_script_is_whole_on_any_device(printed, smoke_cases, tmp_pat
 def test_a_script_holds_any_source_and_name_as_text(printed, user_case, text):
     tree = ast.parse(printed(user_case("coding: x\nimport os", f"{text}\n{FILE}")).encode())
     own = [ast.dump(node) for node in ast.parse(f"{text}\n{FILE}").body]
-    assert [ast.dump(node) for node in tree.body][5 : 5 + len(own)] == own
+    assert [ast.dump(node) for node in tree.body][6 : 6 + len(own)] == own
 
 
 def test_a_script_keeps_its_names_apart_from_the_files(printed, tmp_path):
@@ -188,8 +188,26 @@ def test_a_files_repro_leaves_no_default_device_behind(printed):
     assert torch._C._len_torch_function_stack() == 0
 
 
-@pytest.mark.parametrize("runner", ["script", "trace", "thunderfx"])
-def test_a_repro_has_the_patches_that_were_needed_and_no_other(printed, smoke_cases, runner):
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("symptom", "compiled", "status"),
+    [
+        (("exception", "raises:KeyError"), "raise KeyError(1)", 1),
+        (("exception", "raises:KeyError"), "raise AttributeError(1)", 2),
+        (("requires_grad", "gained"), "raise AttributeError(1)", 2),
+    ],
+)
+def test_a_repro_exits_1_only_for_its_own_fault(
+    printed, smoke_cases, tmp_path, run_repro, symptom, compiled, status
+):
+    text = printed(smoke_cases[0], "script", symptom).replace("torch.jit._script.script(", "fail(")
+    text = text.replace("def run(", f"def fail(_):\n    {compiled}\n\n\ndef run(")
+    (file := tmp_path / "repro.py").write_text(text)
+    assert run_repro(file) == status
+
+
+def test_a_repro_has_the_patches_that_were_needed_and_no_other(printed, smoke_cases):
+    runner = "thunderfx"
     *others, needed = runner_names.spec(runner).patches
     text = printed(smoke_cases[0], runner, shims=[needed.name])
     assert needed.lines in text

@@ -87,7 +87,7 @@ def test_the_answers_are_in_the_table_and_the_message(diagnosed, run):
     (row,) = tables.build(run).findings.itertuples()
     assert (row.warned, row.hits) == (False, "aot_eager inductor")
     assert row.goes_away_with == f"{SETTINGS[5]} = False"
-    assert f"goes away with: {row.goes_away_with}" in advice.message(run)
+    assert f"import torch._dynamo.config\n\n{row.goes_away_with}\n" in advice.message(run)
 
 
 @pytest.mark.parametrize(

@@ -6,21 +6,24 @@ from dataclasses import replace
 import pytest
 
 from gradharness.core.case import FileCase
-from gradharness.core.finding import Change, Known, Location
+from gradharness.core.finding import Change, Diagnosis, Known, Location
 from gradharness.core.request import Resources
 from gradharness.core.result import Mismatch, Outcome, Replay, Status
 from gradharness.core.survey import Line, ModuleCall, Survey
 from gradharness.core.task import ListParts
 from gradharness.execute.engine import Engine
 from gradharness.store import known
-from gradharness.triage import experiments, locate, remedy
+from gradharness.triage import experiments, fixes, locate, remedy
 
 MODEL = FileCase("model", "import torch\n\nwith torch.no_grad():\n    y = x.t()\n", "/at/model.py")
 GAINED = Mismatch(0, "grad", "requires_grad", "gained", "output", "False", "True")
 FAULTY = Outcome(Status.MISMATCH, "", mismatches=(GAINED,), replay=Replay(("grad",)))
 SOUND = Outcome(Status.AGREE, "")
 LINES = [Line("/at/model.py", number) for number in range(10, 18)]
-CONTEXTS = ((LINES[0], "no_grad"), (LINES[4], "inference_mode"))
+CONTEXTS = (
+    (replace(LINES[0], statement=((10, "with no_grad():"), (11, "    y = x.t()"))), "no_grad"),
+    (replace(LINES[4], statement=((14, "with inference_mode(): pass"),)), "inference_mode"),
+)
 
 
 def part(name, parent=None):
@@ -69,7 +72,7 @@ def test_the_innermost_module_that_shows_it_is_named(narrowed):
 
 
 def test_the_line_is_that_of_the_context_without_which_it_is_gone(narrowed):
-    found = narrowed(lambda added: ", 14, " not in added, Survey(contexts=CONTEXTS))
+    found = narrowed(lambda added: ", 14)" not in added, Survey(contexts=CONTEXTS))
     assert (found.source, found.what, found.smaller) == ("model.py:14", "inference_mode", None)
 
 
@@ -82,32 +85,53 @@ def test_with_no_such_context_it_is_the_first_statement_that_differs(narrowed, f
     assert (found.source, found.what) == (f"model.py:{9 + first}", "operation")
 
 
+def with_fix(engine, finding):
+    return fixes.fix_of(remedy.with_fix_tried(engine, finding, "/at"))
+
+
 @pytest.mark.parametrize(
-    ("change", "sign"),
+    ("change", "printed"),
     [
-        (Change(setting="torch.a.cse", value=False), "{'torch.a.cse': False}"),
-        (Change(context="inference_mode", by="no_grad"), ", 14, 'no_grad')"),
-        (Change(detach=True), "detach_results('/at/model.py', 10)"),
-        (Change(strict=True), "export_strict"),
+        (
+            Change(setting="torch.a.config.b.c", value=False),
+            ["import torch.a.config\n\ntorch.a.config.b.c = False"],
+        ),
+        (
+            Change(context="inference_mode", by="no_grad"),
+            ["import torch", "with torch.no_grad(): pass"],
+        ),
+        (Change(detach=True), ["    y = x.t().detach()"]),
+        (Change(strict=True), [""]),
     ],
 )
-@pytest.mark.parametrize(("then", "said"), [(SOUND, "and worked."), (FAULTY, "output differs.")])
-def test_a_workaround_is_tried_as_its_record_says(on_workers, change, sign, then, said):
-    finding = on_workers(
-        remedy.with_workaround_tried,
-        lambda added, runner: then if sign in added + runner else Outcome(Status.INVALID, ""),
-        Survey(contexts=CONTEXTS),
-        known=Known("it", workaround=change.sentence, change=change),
-        location=Location(what="no_grad"),
+@pytest.mark.parametrize(("then", "said"), [(SOUND, "removed the fault."), (FAULTY, "not work")])
+def test_the_printed_fix_is_what_is_tried(on_workers, change, printed, then, said):
+    def gives(added, runner):
+        is_it = printed[-1] in added if printed[-1] else runner == "export_strict"
+        return then if is_it else Outcome(Status.INVALID, "")
+
+    entry, location = Known("it", change=change), Location(what="no_grad")
+    fix = on_workers(with_fix, gives, Survey(contexts=CONTEXTS), known=entry, location=location)
+    assert [code for _, code in fix.steps] == printed
+    assert said in fix.tried
+
+
+def test_a_fix_that_fails_gives_way_to_the_setting_that_removes_the_fault(on_workers):
+    fix = on_workers(
+        with_fix,
+        lambda added, _: SOUND if "torch.b = False" in added else FAULTY,
+        Survey(),
+        known=Known("it", change=Change(strict=True)),
+        diagnosis=Diagnosis(goes_away_with="torch.b = False"),
     )
-    assert finding.location.tried.endswith(said)
+    assert fix.steps[0][1].endswith("torch.b = False")
 
 
-@pytest.mark.parametrize("change", [None, Change(context="no_grad", by="inference_mode")])
-def test_one_that_is_only_words_or_fits_no_line_is_not_tried(on_workers, change):
-    entry = Known("it", workaround="Set torch.a.cse = False.", change=change)
-    finding = on_workers(remedy.with_workaround_tried, lambda *_: SOUND, Survey(), known=entry)
-    assert finding.location.tried == "It was not tried."
+def test_a_fix_that_fits_no_line_is_not_tried_and_a_setting_must_be_a_name(on_workers):
+    entry = Known("it", change=Change(context="no_grad", by="inference_mode"))
+    assert "not tried" in on_workers(with_fix, lambda *_: SOUND, Survey(), known=entry).tried
+    entry = Known("it", change=Change(setting="torch.a = print(); b", value=1))
+    assert on_workers(with_fix, lambda *_: SOUND, Survey(), known=entry) is None
 
 
 @pytest.mark.parametrize(("what", "is_guessed"), [("no_grad", False), ("operation", True)])
@@ -135,8 +159,8 @@ def test_the_entry_of_a_twin_is_certain_only_by_its_context(
 def test_an_experiment_keeps_the_files_lines_and_takes_any_path_as_text():
     odd = [Line('/it\'s "é"\n.py', 3)]
     for case in (
-        experiments.with_context(MODEL, odd),
-        experiments.detached(MODEL, odd),
+        experiments.without_context(MODEL, odd[0]),
+        experiments.with_lines(MODEL, {odd[0].file: {3: "pass"}}),
         experiments.cut_short(MODEL, odd, 1),
     ):
         assert case.source.startswith(MODEL.source)

@@ -1,4 +1,4 @@
-"""Titles and severities: short, true of the witness, and the same whichever case met the fault."""
+"""Titles and severities: whole, true of the witness, and the same whichever case met the fault."""
 
 import itertools
 import re
@@ -31,8 +31,8 @@ from gradharness.grammar.tree import (
 from gradharness.store import baseline_file, journal
 from gradharness.store.merge import merge
 from gradharness.triage import symptoms
-from gradharness.triage.titles import LONGEST, title
-from gradharness.worker.compare.aspects import ASPECTS, kind_of
+from gradharness.triage.titles import title
+from gradharness.worker.compare.aspects import ASPECTS
 
 TESTS = Path(__file__).parents[1]
 SYMPTOMS = [
@@ -53,7 +53,7 @@ def titled(program, symptom="gradient:unexpected", where="x"):
 
 
 def is_well_formed(text):
-    return len(text) <= LONGEST and text.count("`") % 2 == 0 and text.isprintable()
+    return "etc." not in text and text.count("`") % 2 == 0 and text.isprintable()
 
 
 @pytest.mark.parametrize(
@@ -99,17 +99,20 @@ def test_a_fault_of_any_context_names_none():
 
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(strategies.programs(1, 7), st.booleans())
-def test_every_symptom_of_any_program_has_a_short_title(program, once):
+def test_every_symptom_of_any_program_has_a_well_formed_title(program, once):
     program = replace(program, calls=program.calls[-1:]) if once else program
     for symptom in SYMPTOMS:
         assert is_well_formed(text := titled(program, symptom, "fn.spectral_layer.weight")), text
 
 
-def test_each_construct_fits_with_every_symptom_and_has_a_phrase_of_its_own():
-    programs = [p for each in CONSTRUCTS if (p := each.plainest())]
-    for program in programs:
-        for symptom in (max(SYMPTOMS, key=lambda s: len(kind_of(s).sentence)), SYMPTOMS[0]):
-            assert not titled(program, symptom).endswith("...")
+def test_a_title_names_all_that_its_fault_needs():
+    body = (Scope("checkpoint", (Block("no_grad", (VIEW, UPDATE)), SIN, Step("detach"))),)
+    text = titled(Program(body, calls=("inference",), history="double_backward"))
+    needed = ["checkpoint", "no_grad", "t()", "add_()", "sin()", "detach()", "double backward"]
+    assert [word for word in needed if word not in text] == []
+
+
+def test_each_construct_has_a_phrase_of_its_own():
     by_word = {each.word or each.name: each.phrase for each in CONSTRUCTS if each.phrase}
     assert len(set(by_word.values())) == len(by_word)
 
@@ -129,7 +132,7 @@ def test_no_two_symptoms_read_alike():
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(st.text(min_size=1, max_size=200), st.text(max_size=200), st.booleans())
 @example("{subject}`\n" * 30, "{0}" * 50, False)
-def test_any_name_of_a_file_or_tensor_gives_a_short_title(name, where, varied):
+def test_any_name_of_a_file_or_tensor_gives_a_well_formed_title(name, where, varied):
     case = VariedCase(name, "", file="v" * len(name)) if varied else FileCase(name, "")
     for symptom in SYMPTOMS:
         seen = mismatch(symptom, where, "inference+autocast")

@@ -3,6 +3,7 @@
 import ast
 import functools
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -109,7 +110,9 @@ def test_draws_are_judged_under_inductors_own_stream(played, scene):
 
 
 def test_a_mismatch_is_printed_as_it_is_found(played):
-    assert "differs from eager in call 31 (grad): gradient of" in played("faulty").watched.stderr
+    assert re.search(
+        "differs from eager in the gradient of .* 32nd call", played("faulty").watched.stderr
+    )
 
 
 def test_calls_are_counted_but_recomputations_are_not(played):

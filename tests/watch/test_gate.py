@@ -72,11 +72,11 @@ def test_the_terminal_and_the_page_say_whether_it_is_rounding(report):
         "is rounding: eager",
         "own rounding there is 0.3%.",
         "A fault of 5% in any result would have been seen.",
-        "zero throughout, so a lost one could not show: fn.a.",
+        "zero throughout, so a lost one could not show: a.",
     ):
         assert text in said
         assert text in page
-    assert (page.count('<circle class="difference"'), "fn.<w>" in page) == (2, False)
+    assert (page.count('<circle class="difference"'), "<w>" in page) == (2, False)
 
 
 def test_what_went_unjudged_exits_2_unless_the_baseline_has_it_so(report):

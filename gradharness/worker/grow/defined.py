@@ -58,7 +58,7 @@ def is_defined(program: Program, if_unknown: bool = False) -> bool:
     """
     if (exact := _results(program, _PLAINLY)) is None:
         return False
-    if not if_unknown or _results(program, _Unchanged()) is not None:
+    if not if_unknown or _results(program, _Unchanged()) is not None:  # type: ignore[no-untyped-call]
         noisy = (_results(program, _Noise(seed)) or [] for seed in _SEEDS)
         return all(len(each) == len(exact) and all(map(_is_near, each, exact)) for each in noisy)
     return True

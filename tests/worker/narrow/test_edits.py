@@ -6,6 +6,9 @@ import textwrap
 import pytest
 import torch
 
+from gradharness.core.finding import Change, Location
+from gradharness.core.survey import Line
+from gradharness.triage import fixes
 from gradharness.worker.narrow import edits
 
 X = torch.ones(2, requires_grad=True)
@@ -72,26 +75,45 @@ CONTEXTS = {
 def test_a_context_is_taken_away(load, form, newline):
     file, fn, line = load(CONTEXTS[form], newline)
     assert not fn(X).requires_grad
-    edits.replace_context(file, line)
+    edits.remove_context(file, line)
     assert fn(X).requires_grad
 
 
-@pytest.mark.parametrize("form", ["block", "decorator"])
-def test_a_context_is_swapped(load, form):
-    file, fn, line = load(CONTEXTS[form])
-    edits.replace_context(file, line, "inference_mode")
+def pasted(file, line, name, change, way=0):
+    """Makes the edit that a report would print, and gives its steps."""
+    context = Line(file, line, statement=edits.lines_of_statement(file, line)), name
+    edit = list(fixes.edits(change, Location(what=name), [context], ""))[way]
+    edits.replace_lines(file, edit.lines[file])
+    return [code for _, code in edit.steps]
+
+
+@pytest.mark.parametrize(
+    ("form", "printed"),
+    [
+        ("block", "    with torch.inference_mode():  # here"),
+        ("decorator", "    @torch.inference_mode()  # here"),
+    ],
+)
+def test_a_context_is_swapped_by_the_printed_line(load, form, printed):
+    file, fn, line = load(CONTEXTS[form], "\r\n")
+    change = Change(context="no_grad", by="inference_mode")
+    assert pasted(file, line, "no_grad", change) == [printed]
     assert fn(X).is_inference()
 
 
-def test_the_results_of_a_block_are_detached(load):
+@pytest.mark.parametrize("way", [0, 1])
+def test_the_results_of_a_block_are_detached_by_the_printed_lines(load, way):
     file, fn, line = load("""
         def fn(x):
             with torch.enable_grad():  # here
-                a, b = x * 2, x * 3
-            return a, b, x * 4
+                é, b = x * 2, x.add(
+                    3
+                )
+            return é, b, x * 4
     """)
-    edits.detach_results(file, line)
+    printed = pasted(file, line, "enable_grad", Change(detach=True), way)
     assert [out.requires_grad for out in fn(X)] == [False, False, True]
+    assert way or printed == ["        é, b = (x * 2).detach(), x.add(", "        ).detach()"]
 
 
 @pytest.mark.parametrize(("count", "made"), [(1, [2]), (2, [2, 3]), (4, [2, 3, 6, 7])])

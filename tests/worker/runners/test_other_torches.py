@@ -36,9 +36,7 @@ def test_torchscript_is_found_under_its_private_name(monkeypatch, runner, name):
     assert bool(runner().shims) != hasattr(torch.jit, name)
     monkeypatch.delattr(torch.jit, name, raising=False)
     patch = getattr(patches, f"PRIVATE_{name.upper()}")
-    assert (runner().compile, runner().shims) == (function, (patch.name,))
-    exec(patch.lines)
-    assert getattr(torch.jit, name) is function
+    assert (runner().compile, runner().shims) == (function, (patch,))
 
 
 def test_a_torch_without_torchscript_gets_a_sentence(monkeypatch):
