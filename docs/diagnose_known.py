@@ -146,8 +146,8 @@ def main() -> None:
     work = [
         (entry, entry.match[0], table)
         for entry, table in each_match(document)
-        # A shrunk variation is not stored, so it cannot be run.
-        if not entry.match[0].tried_on and not entry.match[0].case.endswith("~reduced")
+        # A shrunk variation and a drawn program are not stored, so they cannot be run.
+        if not entry.match[0].tried_on and (entry.match[0].example or entry.match[0].case) in cases
     ]
 
     def place(at: int) -> tuple[bool, ...]:

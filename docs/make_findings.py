@@ -69,10 +69,10 @@ LEADING = [
         "export does not record inference_mode",
     ),
     (
-        "export_hook_dropped",
-        "Export drops a tensor's hook",
-        "export",
-        "export does not record a hook",
+        "update_under_enable_grad",
+        "An in-place update under `enable_grad` is detached",
+        "aot_eager",
+        "an input's update under enable_grad is not recorded in a no_grad call",
     ),
     (
         "equal_outputs_merged",
@@ -95,10 +95,10 @@ search again before you file one.
 THE_REST = """\
 ## The rest
 
-There are {entries} entries: {labels}. A fault is listed under
+There are {entries} rows: {labels}. A fault is listed under
 [the lowest compiler that shows it](triage.md), and under the first
-[reason to fold it](triage.md#what-is-read-first) that holds. One cause may have an entry for each
-runner or range of versions.
+[reason to fold it](triage.md#what-is-read-first) that holds. An entry has a row for each of its
+runners and ranges of versions.
 
 The last four columns come from running each entry's examples on the newest torch that has the
 fault, which was done for {tried} of the {examples} examples.
@@ -152,12 +152,12 @@ def section(number: int, stem: str, heading: str, entry: known.Entry, python: st
     yield f"```python\n{script}```\n\n```text\n{printed}```\n"
     _, hits, _, settings = answers(entry)
     facts = {
-        "Blamed on": f"`{entry.runner}`, {entry.known.history}",
-        "Also hits": hits,
+        "Compiler at fault": f"`{entry.runner}`, {entry.known.history}",
+        "Also shows on": hits,
         "Goes away with": settings,
         "Workaround": in_markdown(entry.known.workaround),
         "Entry": in_markdown(entry.name),
-        "Searched": in_markdown(entry.searched),
+        "Searched, with no report found": in_markdown(entry.searched),
     }
     yield from (f"- **{name}:** {text}" for name, text in facts.items() if text)
     yield ""
@@ -197,8 +197,8 @@ def the_rest(entries: list[known.Entry], shown: list[known.Entry]) -> Iterator[s
     for entry in sorted(entries, key=lambda entry: (entry.runner, entry.name)):
         if not any(entry is other for other in shown):
             by_reason[folded(entry)].append(entry)
-    header = ["Fault", "Blamed on", "Label", "Aspect", "Versions"]
-    header += ["Run on", "Also hits", "Warned", "Goes away with"]
+    header = ["Fault", "Compiler", "Label", "Aspect", "Versions"]
+    header += ["Run on", "Also shows on", "Warned", "Goes away with"]
     for reason in sorted(by_reason, key=lambda reason: (reason != UNFOLDED, reason.lower())):
         title = f"{reason[0].upper()}{reason[1:]} ({len(by_reason[reason])})"
         yield f"<details><summary>{title}</summary>\n"
@@ -216,7 +216,7 @@ def main() -> None:
     entries = known.load(curated_folder() / "known.toml")
     lines, shown = [INTRODUCTION.format(newest=NEWEST_TORCH, torch=torch)], []
     for number, (stem, heading, runner, name) in enumerate(LEADING, 1):
-        (entry,) = (each for each in entries if (each.runner, each.name) == (runner, name))
+        entry = next(each for each in entries if (each.runner, each.name) == (runner, name))
         lines += section(number, stem, heading, entry, python)
         shown.append(entry)
     lines += the_rest(entries, shown)

@@ -60,7 +60,7 @@ def test_a_dropped_no_grad_is_one_finding_that_names_the_teacher(tmp_path, run_r
     assert (finding.runner, finding.aspect) == (DROPS_NO_GRAD, "gradient")
     teacher = {f"teacher.{layer}.{name}" for layer in "01" for name in ("weight", "bias")}
     assert set(report.mismatches["where"]) == teacher
-    for text in [*teacher, "call 0 (grad)", "no gradient", f"blamed on: {DROPS_NO_GRAD}"]:
+    for text in [*teacher, "the 1st call", "no gradient", f"at fault: {DROPS_NO_GRAD}"]:
         assert text in str(report)
     assert not report
     assert gradharness.load(out).mismatches.equals(report.mismatches)
@@ -80,7 +80,7 @@ def test_the_message_has_the_known_entry_and_its_workaround():
     x = torch.randn(2, 4, requires_grad=True)
     report = gradharness.check(step, (x,), runners=["reexport"], name="<b>step</b>")
     assert len(report.findings) == 1
-    for text in ["blamed on: export", "known (bug): ", "workaround: "]:
+    for text in ["Compiler at fault: export", "Known bug: ", "Fix: "]:
         assert text in str(report)
     assert "&lt;b&gt;step" in report._repr_html_()
     assert "<b>" not in report._repr_html_()

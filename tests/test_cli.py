@@ -33,7 +33,7 @@ def test_a_clean_run_exits_0_and_keeps_the_contract(cli, tmp_path, write_case):
     }
     assert "eager itself raises in raises: RuntimeError: a leaf Variable" in run.output
     header = json.loads((run.folder / "run.json").read_text())
-    assert (header["format"], header["seed"]) == (4, 0)
+    assert (header["format"], header["seed"]) == (5, 0)
     assert header["versions"]["mine"]["torch"] == torch.__version__
 
 

@@ -62,7 +62,7 @@ def test_case_files_are_tests_under_xdist(tmp_path, write_case):
     assert "does not define make_inputs" in output
     assert not (tmp_path / "ran").exists()
     assert "[XPASS(strict)] now_fixed now agrees on script" in output
-    assert "blamed on: script" in output
+    assert "Compiler at fault: script" in output
 
 
 @pytest.mark.thunder

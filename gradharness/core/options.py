@@ -65,13 +65,12 @@ class Options:
     def portable(self) -> Options:
         """With `Spelled` in place of each object, which only the process that loaded it has."""
 
-        def plain(name: str) -> dict[str, Any]:
-            return {
-                key: value if is_literal(value) else Spelled(f"{name.upper()}[{literal(key)}]")
-                for key, value in getattr(self, name).items()
-            }
+        def plain(value: Any, expression: str) -> Any:
+            if type(value) is dict and all(type(key) is str for key in value):
+                return {k: plain(v, f"{expression}[{literal(k)}]") for k, v in value.items()}
+            return value if is_literal(value) else Spelled(expression)
 
-        return replace(self, **{name: plain(name) for name in TABLES})  # type: ignore[arg-type]
+        return replace(self, **{name: plain(getattr(self, name), name.upper()) for name in TABLES})
 
     def ignores(self, where: str) -> bool:
         """Whether a pattern matches `where` or something that holds it.

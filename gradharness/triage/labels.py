@@ -63,12 +63,14 @@ def stale(entries: Iterable[Entry], findings: Sequence[Finding], run: Run) -> li
     compared = [result for result in run.results.values() if result.outcome.status in COMPARED]
 
     def is_stale(entry: Entry) -> bool:
+        # A built-in entry with no example is of a drawn program, which most runs do not have.
+        anything = "" if entry.is_built_in else "*"
         tested = [
             (match, result)
             for result in compared
             if result.target.runner == entry.runner
             for match in entry.match
-            if fnmatchcase(result.case, match.example or match.case or "*")
+            if fnmatchcase(result.case, match.example or match.case or anything)
             and applies(entry, entry.runner, run.targets[result.target].versions)
         ]
         # Its example may be grouped under a finding that another entry labels.

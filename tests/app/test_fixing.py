@@ -83,9 +83,11 @@ def test_a_compiler_that_compiles_nothing_has_fixed_nothing(cli, found):
 def test_show_finds_the_pass_and_who_is_hit(cli, found):
     done = cli(found.project, "show", found.merged, "--diagnose")
     assert done.code == 0
-    assert "goes away with: torch._functorch.config.cse = False" in done.output
-    assert "with its known entry's example" not in done.output
-    assert "also hits: inductor" in cli(found.project, "show", found.viewed, "--diagnose").output
+    assert "gone when `torch._functorch.config.cse` is off" in done.output
+    assert "with a small example" not in done.output
+    assert (
+        "Also shows on: inductor" in cli(found.project, "show", found.viewed, "--diagnose").output
+    )
 
 
 @pytest.mark.slow

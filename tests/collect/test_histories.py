@@ -13,7 +13,9 @@ from types import SimpleNamespace
 # Names that the histories use too.
 inputs = head = loss = model = tensors = None
 net = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Tanh())
+SCALE, REPEATS = 0.5, 1
 def fn(count, *, batch):
+    count = count * SCALE * REPEATS
     return {"first": (hidden := net(batch) * count), "rest": [hidden.sin(), 3]}
 def make_inputs(call, size=3):
     return SimpleNamespace(args=(2,), kwargs={"batch": torch.randn(2, size, requires_grad=True)})
@@ -84,8 +86,6 @@ def test_each_history_runs_on_its_plainest_program(name):
 @pytest.mark.parametrize("name", [name for name in NAMED if name != "each_output_freed"])
 def test_each_history_runs_on_a_model_with_keywords_and_nested_outputs(write_case, name):
     module = cases(write_case("a.py", MODEL), name)[f"a@{name}"].load()
-    if name.startswith("changing_") and name not in ("changing_flags", "changing_layers"):
-        module.fn.scale, module.fn.repeats = 0.5, 2
     provokes = name.startswith(("edit_", "step_", "inference_input"))
     assert outcome(vars(module)["__history__"], module.fn) == provokes
 

@@ -93,7 +93,7 @@ def test_a_fault_that_a_plain_program_shows_is_its_finding_and_lists_them(run_wi
     built = tables.build(run)
     assert built.findings["operators"][0] == " ".join(NAMES)
     assert "[4 operators: cos, erf, exp, tan]" in terminal.summary(run, built, tmp_path)
-    assert "<dd>cos, erf, exp, tan</dd>" in page.render(run, built, {finding.id: ""}, tmp_path)
+    assert "<dd>cos, erf, exp, tan</dd>" in page.render(run, built, {}, {}, tmp_path)
 
 
 def test_an_operator_that_is_no_view_is_not_taken_for_one(run_with):

@@ -42,6 +42,7 @@ def show(browser, tmp_path, monkeypatch):
         contexts.append(browser.new_context(permissions=permissions, **options))
         page = contexts[-1].new_page()
         address = (tmp_path / "index.html").as_uri()
+        page.set_default_timeout(15_000)
         page.on("pageerror", problems.append)
         page.on("request", lambda r: r.url.startswith(address) or problems.append(r.url))
         page.goto(address + at)

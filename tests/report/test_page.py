@@ -229,9 +229,9 @@ def test_an_interrupted_run_is_not_triaged_yet(show, make_run, user_case, form):
     if form != "as it was left":
         run = merged(run) if form == "merged" else replace(run, review=merged(run).review)
     page = show(run)
-    expect(page.locator("#findings")).to_contain_text("Not triaged yet.")
+    expect(page.locator("#findings")).to_contain_text("Not finished.")
     expect(page.locator("#findings")).to_contain_text("1 differing result")
-    expect(page.locator(".counts td").first).to_have_text("not triaged")
+    expect(page.locator(".counts td").first).to_have_text("not finished")
     assert "None" not in page.locator("#findings").inner_text()
 
 

@@ -12,6 +12,8 @@ import torch
 from gradharness.core import runner_names
 from gradharness.core.case import FileCase
 from gradharness.core.result import Replay
+from gradharness.grammar.printer import to_case
+from gradharness.grammar.tree import MUL, Program
 from gradharness.repro import snippets
 from gradharness.repro.script import script
 from gradharness.worker.compare.aspects import ASPECTS
@@ -198,9 +200,10 @@ def test_a_files_repro_leaves_no_default_device_behind(printed):
     ],
 )
 def test_a_repro_exits_1_only_for_its_own_fault(
-    printed, smoke_cases, tmp_path, run_repro, symptom, compiled, status
+    printed, tmp_path, run_repro, symptom, compiled, status
 ):
-    text = printed(smoke_cases[0], "script", symptom).replace("torch.jit._script.script(", "fail(")
+    case = to_case(Program((MUL,), calls=("grad",)))
+    text = printed(case, "script", symptom).replace("torch.jit._script.script(", "fail(")
     text = text.replace("def run(", f"def fail(_):\n    {compiled}\n\n\ndef run(")
     (file := tmp_path / "repro.py").write_text(text)
     assert run_repro(file) == status

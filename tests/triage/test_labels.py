@@ -165,11 +165,11 @@ def test_every_finding_in_the_committed_baseline_is_triaged(make_run):
         assert labels.labelled(finding, entries, run).known.name, finding.title
 
 
-def test_every_built_in_entry_can_be_found_stale():
+def test_every_built_in_entry_but_those_of_drawn_programs_can_be_found_stale():
     cases = {case.id for case in collect([], "known").cases}
     cases |= {f"curated/{case.id}" for case in collect([curated_folder()], None).cases}
     for entry in known.load(curated_folder() / "known.toml"):
-        for example in (match.example or match.case for match in entry.match):
+        for example in (match.example or match.case for match in entry.match if not match.finding):
             # A shrunk variation is in no suite, and an operator's example needs torch's OpInfo.
             example = re.sub(r"gen/(.*)~reduced", r"\1", example)
             assert example in cases or re.fullmatch(r"gen/[\w.]+/.*operator.*", example), example

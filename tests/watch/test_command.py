@@ -136,7 +136,7 @@ def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(tmp_path, run
     )
     assert finding.known == "export does not record inference_mode"
     assert ">   11 |     with torch.inference_mode():" in watched.stdout
-    assert "It was tried, and worked." in watched.stdout
+    assert "run in a fresh process, and removed the fault." in watched.stdout
     repro = folder / "reports" / "latest" / finding.repro
     assert "Clip" not in repro.read_text()
     assert run_repro(repro) == 1

@@ -70,6 +70,8 @@ class HistoryCalls:
                 gpu.wait()
             except _Stop:
                 pass
+            except Unfit:
+                raise
             except BaseException as error:  # noqa: BLE001 - it is the case's or a compiler's code
                 if not (self._calls or self._is_named):
                     raise self._loaded.failed("history failed before it called fn", error) from None

@@ -70,7 +70,7 @@ def test_in_a_users_code_they_are_a_note(cli, tmp_path, write_case):
     assert run.table("mismatches")[["aspect", "where"]].to_numpy().tolist() == [
         ["layout", "output[0]"]
     ]
-    assert "expected strides [2, 1], got strides [1, 2]" in run.output
+    assert "eager strides [2, 1], compiled strides [1, 2]" in run.output
 
 
 @pytest.mark.parametrize(("has", "status"), [("DEFAULT", "unsupported"), ("AVX2", "error")])
