@@ -11,6 +11,9 @@ import torch
 # In an operator's code, its first tensor.
 OPERAND = "{a}"
 
+# Some error inputs have more, on which most of torch's own kernels raise.
+_MOST_DIMENSIONS = 16
+
 
 class Unprintable(Exception):
     """The call has an argument that no literal gives."""
@@ -77,7 +80,8 @@ class Literals(Arguments):
 
 def literal(tensor: torch.Tensor, tracked: bool = False) -> str:
     """With two decimals. Rounding up would reach the end of a domain such as asin's."""
-    if tensor.layout is not torch.strided or not tensor.to(torch.complex128).isfinite().all():
+    is_plain = tensor.layout is torch.strided and tensor.is_cpu and tensor.ndim <= _MOST_DIMENSIONS
+    if not is_plain or not tensor.to(torch.complex128).isfinite().all():
         raise Unprintable
     if not tensor.numel():
         return f"torch.empty({tuple(tensor.shape)}, dtype={tensor.dtype})"
