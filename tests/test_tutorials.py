@@ -77,8 +77,8 @@ def test_the_fix_of_the_example_of_check_can_be_pasted(shell, tmp_path):
 
 def test_the_printed_command_resumes_a_run_from_any_folder(shell, tmp_path, write_case):
     for name in ("it's one.py", "-two.py", "three.py"):
-        write_case(f"my cases/{name}", "def fn(x):\n    return x * 2")
-    shell("gradharness run 'my cases' --runner eager --shard 1/2 --skip repros --out 'a run'")
+        write_case(f"my files/{name}", "def fn(x):\n    return x * 2")
+    shell("gradharness run 'cases/my files' --runner eager --shard 1/2 --skip repros --out 'a run'")
     file = tmp_path / "a run" / journal.NAME
     whole = journal.read(file.parent)
     assert resume_command(whole) == ""
