@@ -62,7 +62,7 @@ def account(finding: Finding, run: Run, same_cause: Sequence[Finding] = ()) -> A
     )
     for other in every[1:]:
         place = f" at {as_code(other.location.source, 400)}" if other.location.source else ""
-        evidence.append((f"The same cause, as {other.id}", f"{other.title}{place}"))
+        evidence.append(("The same cause also shows as", f"{other.title}{place}"))
     labelled = next((each for each in every if each.known.name), finding)
     return Account(
         harm.sentence(finding, run),
@@ -86,7 +86,7 @@ def _place(location: Location) -> Place | None:
     module = f"{as_code(location.module)} ({location.cls})"
     if not location.source:
         return Place(f"In {module}, which shows it by itself.", []) if location.module else None
-    why = _WHY.get(location.what, f"The fault goes away without this {as_code(location.what)}.")
+    why = _WHY.get(location.what, f"The fault shows only with this {as_code(location.what)}.")
     inside = f", in {module}" if location.module else ""
     return Place(f"{as_code(location.source, 400)}{inside}. {why}", list(_excerpt(location)))
 

@@ -42,7 +42,8 @@ def sentence(finding: Finding, run: Run) -> str:
     if finding.witness.is_users or worst == finding.symptom:
         return _harm(found[worst])
     larger = _harm(found[worst][:1], "another tensor")
-    return f"{_harm(found[finding.symptom])} In larger programs, {larger[0].lower()}{larger[1:]}"
+    larger = f"In a larger program the same fault does more: {larger[0].lower()}{larger[1:]}"
+    return f"{_harm(found[finding.symptom])} {larger}"
 
 
 def names(mismatches: Sequence[Mismatch], most: int) -> str:

@@ -194,7 +194,9 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
         if name not in accepted
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
-    then = "" if expected.accepts_spread else ", and only --accept-spread accepts others' findings"
+    then = ", and only --accept-spread accepts others' findings"
+    if expected.accepts_spread:
+        then = ", so each result is held to that of the nearest environment that it has"
     warnings += [
         f"the baseline has no coverage for {device} in {env}{then}"
         for device, env in sorted({info.target[1:] for info in run.asked} - covered)

@@ -99,10 +99,10 @@ def _contexts(words: Sequence[str]) -> list[str]:
     is_bare, is_nested = "bare_call" in words, "nested" in words
     names = [_context(context.name) for context in contexts]
     if len(names) == 1:
-        ways += ["a bare {name}"] * is_bare + ["nested {name}"] * is_nested
+        ways += ["{name} as a plain call"] * is_bare + ["nested {name}"] * is_nested
         return [way.format(name=names[0]) for way in ways] or names
     # The trigger does not say which of several is entered in which way.
-    ways += ["a bare call"] * is_bare + ["nesting"] * is_nested
+    ways += ["a context as a plain call"] * is_bare + ["nesting"] * is_nested
     return names + [way.format(name="a context") for way in ways]
 
 
@@ -127,8 +127,10 @@ def _setting(words: Sequence[str]) -> list[str]:
 
 def _call(ambient: str, is_later: bool = False) -> str:
     modes = filter(None, [_MODES[grad_mode(ambient)], "autocast" * (AUTOCAST in ambient)])
-    kind = " ".join(["later"] * is_later + [f"`{mode}`" for mode in modes])
-    return kind and f"in {'an' if kind.lstrip('`')[0] in 'aeiou' else 'a'} {kind} call"
+    around = " and ".join(f"`{mode}`" for mode in modes)
+    if not around:
+        return "in a later call" if is_later else ""
+    return f"(with {around} around {'a later' if is_later else 'the'} call)"
 
 
 def _of_file(case: Case, mismatch: Mismatch) -> str:

@@ -62,7 +62,11 @@ def is_well_formed(text):
         ((Block("no_grad", (VIEW,)),), {}, "`x.t()` under `no_grad` sends a gradient to `x`"),
         # The view is not under it.
         ((VIEW, Block("no_grad", (MUL,))), {}, "`no_grad` with `t()` sends a stray gradient"),
-        ((VIEW,), {"calls": ("no_grad",)}, "`x.t()` in a `no_grad` call sends a gradient to `x`"),
+        (
+            (VIEW,),
+            {"calls": ("no_grad",)},
+            "`x.t()` (with `no_grad` around the call) sends a gradient to `x`",
+        ),
         (
             (Scope("checkpoint", (Block("inference_mode", (MUL,)),)),),
             {},
@@ -142,7 +146,7 @@ def test_any_name_of_a_file_or_tensor_gives_a_well_formed_title(name, where, var
 def test_a_files_title_names_it_and_its_tensor_and_a_variations_only_what_its_id_holds():
     seen = mismatch(("gradient", "unexpected"), "teacher.weight", "no_grad")
     own = title(FileCase("step", ""), seen, ())
-    assert own == "`step` in a `no_grad` call sends a gradient to `teacher.weight`"
+    assert own == "`step` (with `no_grad` around the call) sends a gradient to `teacher.weight`"
     varied = title(VariedCase("gen/step~reduced", "", file="step"), seen, ())
     assert varied == "a variation of `step` sends a stray gradient"
 
