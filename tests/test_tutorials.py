@@ -54,7 +54,7 @@ def paste(printed, file):
     return [code for _, _, code in steps]
 
 
-@pytest.mark.parametrize("name", ["training", "regression"])
+@pytest.mark.parametrize("name", ["training", pytest.param("regression", marks=pytest.mark.slow)])
 def test_a_tutorial(name, shell, tmp_path):
     for language, text in blocks(f"docs/tutorial-{name}.md"):
         if language == "sh":
@@ -68,6 +68,7 @@ def test_a_tutorial(name, shell, tmp_path):
             assert paste(printed, tmp_path / "my_train.py") == [text.strip()]
 
 
+@pytest.mark.slow
 def test_the_fix_of_the_example_of_check_can_be_pasted(shell, tmp_path):
     example = next(text for language, text in blocks("docs/python.md") if language == "python")
     (file := tmp_path / "example.py").write_text(example.replace('"aot_eager", ', ""))

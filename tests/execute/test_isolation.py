@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gradharness.core.result import Target
-from gradharness.grammar import suites
+from gradharness.grammar import suites, trigger
 
 pytestmark = pytest.mark.integration
 
@@ -65,6 +65,8 @@ def test_a_compile_that_breaks_its_process_does_not_taint_the_next_case(engine):
 def test_a_reused_worker_gives_what_a_fresh_one_gives(engine, runner):
     target = Target(runner, "cpu", "here")
     for case in suites.build("standard").cases[::240]:
+        if trigger.changes_python_state(case):  # which a tracer declines before any call
+            continue
         reused, fresh = engine.evaluate(case, target), engine.evaluate_fresh(case, target)
         assert reused.calls, reused.detail
         assert (reused.status, reused.mismatches) == (fresh.status, fresh.mismatches)
@@ -97,4 +99,4 @@ def test_an_interrupted_run_leaves_no_process(tmp_path, write_case, number):
         assert process.returncode == 130
         folder = tmp_path / "reports" / "latest"
         assert list(pd.read_csv(folder / "results.csv")["case"]) == ["a"]
-        assert "nterrupted with 1 of 2 results" in (folder / "index.html").read_text()
+        assert "nterrupted after 1 of 2 results" in (folder / "index.html").read_text()

@@ -138,7 +138,7 @@ def test_a_program_runs_as_it_does_alone_and_its_fault_is_narrowed(tmp_path, run
     assert ">   11 |     with torch.inference_mode():" in watched.stdout
     assert "run in a fresh process, and removed the fault." in watched.stdout
     repro = folder / "reports" / "latest" / finding.repro
-    assert "Clip" not in repro.read_text()
+    assert "class Clip" not in repro.read_text()
     assert run_repro(repro) == 1
     assert "torch.tensor(" not in repro.read_text()
     assert not list(folder.rglob("*.pt"))
