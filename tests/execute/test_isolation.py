@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gradharness.core.result import Target
-from gradharness.grammar import suites, trigger
+from gradharness.grammar import suites
 
 pytestmark = pytest.mark.integration
 
@@ -64,12 +64,14 @@ def test_a_compile_that_breaks_its_process_does_not_taint_the_next_case(engine):
 @pytest.mark.parametrize("runner", ["aot_eager", "export", "thunder", "script"])
 def test_a_reused_worker_gives_what_a_fresh_one_gives(engine, runner):
     target = Target(runner, "cpu", "here")
+    called = []
     for case in suites.build("standard").cases[::240]:
-        if trigger.changes_python_state(case):  # which a tracer declines before any call
-            continue
         reused, fresh = engine.evaluate(case, target), engine.evaluate_fresh(case, target)
-        assert reused.calls, reused.detail
         assert (reused.status, reused.mismatches) == (fresh.status, fresh.mismatches)
+        # A tracer declines some histories before any call.
+        assert reused.calls or reused.status == "unsupported", reused.detail
+        called.append(bool(reused.calls))
+    assert sum(called) > 20
 
 
 @pytest.mark.slow
