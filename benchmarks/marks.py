@@ -16,7 +16,6 @@ from pathlib import Path
 from types import CodeType
 
 PACKAGES = ("_dynamo", "_functorch", "_inductor", "_export", "export", "_higher_order_ops")
-_LOWERING = ("_decomp", "_refs")
 GRAD_STATE = re.compile(
     "grad_enabled|no_grad|enable_grad|inference_mode|is_inference|requires_grad|grad_fn"
     "|retain_g|retains_g|create_graph"

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradharness.core import limits
 from gradharness.core.case import GeneratedCase
 from gradharness.core.errors import InputError
 from gradharness.core.request import Request
@@ -26,10 +25,9 @@ _ATTEMPTS = 5
 
 class Fuzzer:
     def __init__(self, request: Request) -> None:
-        self.count = request.fuzz or (limits.DEEP_PROGRAMS if request.suite == "deep" else 0)
         index, shards = request.shard
         # Each program has a number, which with the seed gives its draws.
-        self.numbers = range(index - 1, self.count, shards)
+        self.numbers = range(index - 1, request.drawn, shards)
         self._seed = request.seed
         self._notes: set[str] = {""}
 

@@ -13,11 +13,11 @@ from gradharness.store import folder
 
 
 def generate(request: Request) -> int:
-    cases, fuzzer = list(requested(request).cases), Fuzzer(request)
-    if fuzzer.count:
+    cases = list(requested(request).cases)
+    if request.drawn:
         with Engine(Resources(cores())) as engine:
             engine.add_environments(request.pythons[:1])
-            cases += (c for drawn in fuzzer.rounds(engine) for c in drawn.values())
+            cases += (c for drawn in Fuzzer(request).rounds(engine) for c in drawn.values())
     broken = {case.id: case.defect for case in cases if isinstance(case, FileCase) and case.defect}
     whole = [case for case in cases if case.id not in broken]
     folder.write_cases(request.out, whole)

@@ -43,19 +43,19 @@ def run(request: Request) -> int:
     """Returns the exit status. All input is checked before an earlier run's folder is touched."""
     deadline = time.monotonic() + _STARTING_SHARE * 60 * (request.minutes or math.inf)
     folder.check_run_folder(request.out)
-    suite, fuzzer = requested(request), Fuzzer(request)
+    suite = requested(request)
     expected = Expectations.load(request.baseline, request.known, request.accept_spread)
     # To run the witnesses of all that a short run does not meet could take the whole of its time.
     expected = replace(expected, seeks_fixed=not request.minutes)
     with _engine(request) as engine:
         prepare_reports()
         engine.add_environments(request.pythons)
-        made = header(request, suite.cases, expected, engine.environments, fuzzer)
+        made = header(request, suite.cases, expected, engine.environments)
         may_resume = functools.partial(resume.check, header=made, suite=suite, engine=engine)
         with folder.open_run(request.out, made, may_resume if request.resume else None) as journal:
             try:
                 _recall(engine, journal, request)
-                carry_out(request, suite, expected, engine, journal, deadline, fuzzer)
+                carry_out(request, suite, expected, engine, journal, deadline)
             except KeyboardInterrupt:
                 pass  # the journal lacks its last entry, which is how the report knows
             except OSError as error:
@@ -84,10 +84,9 @@ def carry_out(
     engine: Engine,
     journal: journals.Journal,
     deadline: float = math.inf,
-    fuzzer: Fuzzer | None = None,
 ) -> None:
     engine.listener = journal.add
-    fuzzer, targets = fuzzer or Fuzzer(request), _targets(request, suite, engine)
+    fuzzer, targets = Fuzzer(request), _targets(request, suite, engine)
     work = schedule.Work(engine, journal, suite, targets, len(fuzzer.numbers))
     triage = Triage(engine, journal, expected)
     if request.minutes:  # what an interrupted run has left untriaged takes from the time too
@@ -105,11 +104,10 @@ def header(
     cases: Iterable[Case],
     expected: Expectations,
     environments: Iterable[str],
-    fuzzer: Fuzzer | None = None,
 ) -> Header:
     text = json.dumps([(case.id, _text(case)) for case in cases])
-    if fuzzer and fuzzer.count:
-        text += repr((fuzzer.count, request.seed))
+    if request.drawn:
+        text += repr((request.drawn, request.seed))
     return Header(
         gradharness=__version__,
         format=journals.FORMAT,

@@ -65,5 +65,10 @@ class Request:
     keep_data: bool = False
 
     @property
+    def drawn(self) -> int:
+        """How many programs the fuzzer is to draw, over all shards."""
+        return self.fuzz or (limits.DEEP_PROGRAMS if self.suite == "deep" else 0)
+
+    @property
     def resources(self) -> Resources:
         return Resources(self.jobs, self.timeout, self.memory)

@@ -46,10 +46,6 @@ WORDS = frozenset(
 ) - {"", "under_grad"}
 
 
-def word_of(construct: str) -> str:
-    return _WORD_OF[construct]
-
-
 def of_program(program: Program) -> tuple[str, ...]:
     words = {*of_calls(program.calls), *(_WORD_OF[construct.name] for construct in used(program))}
     words |= {"module"} if program.module else set()

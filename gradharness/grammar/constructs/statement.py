@@ -40,10 +40,6 @@ class Statement(Construct):
     interpreted_by: tuple[str, ...] = ()
 
     @property
-    def makes_output(self) -> bool:
-        return "{new}" in self.code or "{flag}" in self.code
-
-    @property
     def makes_tensor(self) -> bool:
         return "{new}" in self.code
 
