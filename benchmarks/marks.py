@@ -1,6 +1,6 @@
 """Finds the compiler's grad-state lines, and compiles its files so that each marks a byte if run.
 
-Line tracing would make a compile several times slower, and a killed worker would lose its record.
+Line tracing would make a compile several times slower.
 """
 
 import ast
@@ -8,6 +8,7 @@ import dis
 import importlib.util
 import marshal
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from inspect import CO_OPTIMIZED
@@ -30,11 +31,21 @@ _MARK = (
     " or __marks_set__({index}, 1)"
 )
 _SITECUSTOMIZE = """\
-import builtins, marshal, mmap, sys
+import builtins, marshal, sys
 from importlib.machinery import SourceFileLoader
 
-with open({hits!r}, "r+b") as file:
-    hits = mmap.mmap(file.fileno(), 0)
+hits = bytearray({count})
+
+def recorded(evaluate):
+    def record(job, *more):
+        hits[:] = bytes({count})
+        try:
+            return evaluate(job, *more)
+        finally:
+            with open({reached!r}, "a") as file:
+                numbers = " ".join(str(number) for number, hit in enumerate(hits) if hit)
+                file.write(f"{{job.case.digest}} {{job.runner}} {{numbers}}\\n")
+    return record
 
 def get_code(self, name, plain=SourceFileLoader.get_code, marked={marked!r}):
     if self.path not in marked:
@@ -44,7 +55,12 @@ def get_code(self, name, plain=SourceFileLoader.get_code, marked={marked!r}):
     with open(marked[self.path], "rb") as file:
         return marshal.load(file)
 
-SourceFileLoader.get_code = get_code
+def exec_module(self, module, plain=SourceFileLoader.exec_module):
+    plain(self, module)
+    if module.__name__ == "gradharness.worker.process.serve":
+        module.evaluate = recorded(module.evaluate)
+
+SourceFileLoader.get_code, SourceFileLoader.exec_module = get_code, exec_module
 """
 
 
@@ -84,8 +100,19 @@ def _uses(code: CodeType) -> Iterator[tuple[int, str]]:
             yield from _uses(inner)
 
 
-def install(lines: Sequence[Line], hits: Path, folder: Path) -> None:
-    """A Python with `folder` on its PYTHONPATH sets byte N of `hits` when it runs `lines[N]`."""
+def read(reached: Path) -> dict[tuple[str, str], set[int]]:
+    """By a case's digest and a runner, the indices of the lines that ran."""
+    found = defaultdict(set)
+    for digest, runner, *indices in map(str.split, reached.read_text().splitlines()):
+        found[digest, runner].update(map(int, indices))
+    return found
+
+
+def install(lines: Sequence[Line], reached: Path, folder: Path) -> None:
+    """A worker with `folder` on its PYTHONPATH notes in `reached` the lines that each case runs.
+
+    A case from a file is run in other processes, and so seems to run none.
+    """
     marked = {}
     for file, own in groupby(enumerate(lines), key=lambda entry: entry[1].file):
         own = list(own)
@@ -94,7 +121,7 @@ def install(lines: Sequence[Line], hits: Path, folder: Path) -> None:
         tree = marker.visit(ast.parse(file.read_bytes()))
         marked[str(file)] = str(copy := folder / f"{len(marked)}.code")
         copy.write_bytes(marshal.dumps(compile(tree, file, "exec")))
-    hook = _SITECUSTOMIZE.format(hits=str(hits.resolve()), marked=marked)
+    hook = _SITECUSTOMIZE.format(count=len(lines), reached=str(reached.resolve()), marked=marked)
     (folder / "sitecustomize.py").write_text(hook, encoding="utf-8")
 
 
