@@ -65,10 +65,10 @@ class TorchCompile(Runner):
             self.refusals = (NOT_IMPLEMENTED,)
             self.may_run_torchscript = True
         self.may_be_inductor = backend not in ("eager", "aot_eager")
-        skip_bookkeeping()
         import_ahead("torch.distributed.tensor.experimental")
         if backend == "inductor":
             import_ahead(*OF_INDUCTOR)
+        skip_bookkeeping()
         self.freezer = None
         if "freezing" in variants:
             # Imported here because it loads most of Inductor, which the other backends do not need.

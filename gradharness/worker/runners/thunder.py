@@ -21,7 +21,7 @@ from gradharness.worker.runners.dynamo import (
     start_afresh,
 )
 from gradharness.worker.runners.graphs import Graphs
-from gradharness.worker.runners.tuning import OF_INDUCTOR, import_ahead, skip_bookkeeping
+from gradharness.worker.runners.tuning import set_up_inductor, skip_bookkeeping
 from gradharness.worker.setup import remarks
 from gradharness.worker.state.failure import describe
 
@@ -116,8 +116,9 @@ class ThunderFX(Thunder):
         super().__init__()
         self.options = compile_options(variants)
         self.refusals += (GRAPH_BREAK,) * ("fullgraph" in variants)
+        start_afresh()
+        set_up_inductor()  # for Thunder's fallback
         skip_bookkeeping()
-        import_ahead(*OF_INDUCTOR)  # for Thunder's fallback
         # Thunder's splitter cannot work on the lazy graph modules that newer dynamos hand over.
         if getattr(torch._dynamo.config, "use_lazy_graph_module", False) and self.shims:
             torch._dynamo.config.use_lazy_graph_module = False

@@ -5,6 +5,7 @@ All of it is private. Where a torch lacks a name, that work is simply done. A re
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Callable
 
 import torch
@@ -33,6 +34,11 @@ def skip_bookkeeping() -> None:
         if hasattr(torch._dynamo.utils, name):
             vars(torch._dynamo.utils)[name] = lambda: None
     PhiloxStateTracker.reset = staticmethod(_reset_if_used)  # type: ignore[method-assign]
+    # The graph caches hash each part of a key once more, for a log that explains a miss.
+    if pickler := getattr(
+        sys.modules.get("torch._inductor.codecache"), "FxGraphCachePickler", None
+    ):
+        pickler.debug_lines = lambda *args: []
 
 
 def import_ahead(*modules: str) -> None:
@@ -40,6 +46,14 @@ def import_ahead(*modules: str) -> None:
     for module in modules:
         with contextlib.suppress(ImportError):  # not every build has each
             importlib.import_module(module)
+
+
+def set_up_inductor() -> None:
+    """Does what Inductor's first compile in a process does, for a self-test that has none."""
+    import_ahead(*OF_INDUCTOR)
+    view = torch.fx.symbolic_trace(lambda x: (x.t(),))  # it needs no kernel
+    with contextlib.suppress(Exception):  # a case that needs Inductor meets the error again
+        torch._inductor.compile(view, [torch.ones(2, 2)])
 
 
 def _reset_if_used() -> None:
