@@ -128,6 +128,8 @@ class Build:
         ]:
             if self.actual[-1].is_end:
                 uncompared.append("how results vary was not compared: a history is not repeated")
+            elif any(map(_drew_other_weights, pairs)):
+                uncompared.append("how results vary was not compared: the sides drew other weights")
             elif not self._sample(unseen, resolution.measure(numeric).noise):
                 uncompared.append("how results vary was not compared: a repeat raised or fell back")
         found = [mismatch for pair in pairs for mismatch in mismatches(pair)]
@@ -191,7 +193,8 @@ class Build:
             return False
         # Inductor's seeds can leave the generator in the state in which eager's numbers leave it.
         may_be_chance = draws is Draws.OWN and self._runner.may_be_inductor
-        return not ((may_be_chance or pair.expected.drew_ambiguously) and _wrong_numbers(pair))
+        is_doubtful = may_be_chance or pair.expected.drew_ambiguously
+        return not ((is_doubtful and _wrong_numbers(pair)) or _drew_other_weights(pair))
 
     def _with_the_same_draws(self, calls: list[_Call]) -> list[_Call]:
         """Each call as it is; or if the sides drew other random numbers, from runs that did not."""
@@ -292,6 +295,12 @@ def _compiled(job: Job, runs: References) -> Side:
 
 def _wrong_numbers(pair: Pair) -> list[Mismatch]:
     return [mismatch for mismatch in mismatches(pair) if mismatch.kind == "wrong"]
+
+
+def _drew_other_weights(pair: Pair) -> bool:
+    """A lazy module draws them as it is traced, and so before all that the graph draws."""
+    lazy, plain = pair.expected.were_lazy, Pair(pair.expected, pair.actual, pair.options)
+    return bool(lazy) and any(m.where in lazy and m.kind == "wrong" for m in mutation(plain))
 
 
 def _holder(where: str) -> str:

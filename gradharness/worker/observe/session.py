@@ -165,7 +165,7 @@ class Session:
         before: Before,
     ) -> None:
         seen.outputs = {place.name: self._snapshot(place, value) for place, value in outputs}
-        seen.bumped = before.bumped(state)
+        seen.bumped, seen.were_lazy = before.bumped(state), before.lazy
         seen.written = seen.bumped | before.rebound(state)
         seen.state = {place.name: self._snapshot(place, t) for place, t in state.tensors.items()}
         changed = ((place, v) for place, v in before.values(state) if place not in self._from_build)

@@ -124,6 +124,8 @@ class Observation:
     drew: str = ""
     # Whether, drawing as Inductor does, it could have reached that state with other numbers.
     drew_ambiguously: bool = False
+    # The names in `state` that a lazy module had yet to initialise when the call began.
+    were_lazy: frozenset[str] = frozenset()
     # Whether a later call in the same process would give false mismatches.
     broke_process: bool = False
     failed_when_repeated: bool = False

@@ -24,6 +24,9 @@ class Before:
         self._versions = {place: version_of(tensor) for place, tensor in state.tensors.items()}
         self._values = {place: _mark(value) for place, value in state.values.items()}
         self._nodes = {_node(tensor) for tensor in state.tensors.values()} - {None}
+        self.lazy = frozenset(
+            place.name for place, t in state.tensors.items() if torch.nn.parameter.is_lazy(t)
+        )
 
     def bumped(self, after: WatchedState) -> frozenset[str]:
         """Only whether a version counter rose can be compared, and not by how much.

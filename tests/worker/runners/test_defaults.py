@@ -44,6 +44,23 @@ def test_other_random_numbers_are_no_mismatch(evaluate, noise, how):
     assert how in outcome.detail
 
 
+LAZY = """
+    CALLS, layer = ["grad"], torch.nn.LazyLinear(3)
+    def fn(x): return layer({})
+    def make_inputs(): return (torch.randn(2, 3, requires_grad=True),)
+"""
+
+
+def test_a_lazy_module_may_draw_its_weights_before_the_graph_draws(evaluate):
+    outcome = evaluate(LAZY.format("torch.nn.functional.dropout(x)"), "aot_eager")
+    assert (outcome.status, outcome.mismatches) == ("inconclusive", ())
+    assert "the sides drew other weights" in outcome.detail
+
+
+def test_a_fault_is_still_seen_beside_a_lazy_module_whose_weights_are_eagers(evaluate):
+    assert evaluate(LAZY.format("x"), "compile:planted:gradient").status == "mismatch"
+
+
 def test_a_fault_that_needs_inductors_own_random_numbers_is_seen(evaluate):
     outcome = evaluate(DROPOUT, OWN_STREAM)
     assert {found.aspect for found in outcome.mismatches} == {"value", "gradient"}
