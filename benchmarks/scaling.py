@@ -24,6 +24,7 @@ from gradharness.report.write import write_reports
 from gradharness.store import folder, journal
 from gradharness.triage import review
 from gradharness.triage.find import Finder
+from gradharness.triage.recall import Recall
 
 SMALL = 10_000
 
@@ -83,7 +84,7 @@ def replay(source: Path, times: int, out: Path) -> None:
                 e._replace(target=e.target._replace(env=env)) for e in journal.evaluations(source)
             )
         started, expected = time.process_time(), review.Expectations.load(None, [])
-        found, _ = Finder(engine, written, None).findings()
+        found, _ = Finder(engine, written, Recall(engine, None, False)).findings()
         for finding in review.labelled(written.run, found, expected):
             written.add(finding)
         written.add(review.conclude(written.run, expected, []))

@@ -14,13 +14,16 @@ from gradharness.store.run import Review
 from gradharness.triage import harm, labels, review
 from gradharness.triage.diagnose import as_heard
 from gradharness.triage.find import Finder
+from gradharness.triage.recall import Recall
 from gradharness.triage.review import Expectations
 
 
 class Triage:
     def __init__(self, engine: Engine, journal: Journal, expected: Expectations) -> None:
         self._engine, self._journal, self._expected = engine, journal, expected
-        self._finder = Finder(engine, journal, expected.baseline)
+        self._finder = Finder(
+            engine, journal, Recall(engine, expected.baseline, expected.accepts_spread)
+        )
         self._accepted = {f.id for f in expected.baseline.findings} if expected.baseline else set()
         self._is_silent = progress.is_silent()
         self._lock = threading.Lock()

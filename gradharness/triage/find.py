@@ -9,7 +9,6 @@ from gradharness.core.finding import Finding, Member
 from gradharness.core.result import Result, Target
 from gradharness.execute.engine import Engine, repeated
 from gradharness.execute.progress import track
-from gradharness.store.baseline import Baseline
 from gradharness.store.journal import Journal
 from gradharness.triage.causes import Behind, Causes
 from gradharness.triage.confirm import confirm
@@ -24,9 +23,9 @@ Key = tuple[str, Target]
 
 
 class Finder:
-    def __init__(self, engine: Engine, journal: Journal, baseline: Baseline | None) -> None:
+    def __init__(self, engine: Engine, journal: Journal, recall: Recall) -> None:
         self._engine, self._journal = engine, journal
-        self._recall, self._causes = Recall(engine, baseline), Causes(engine.evaluate)
+        self._recall, self._causes = recall, Causes(engine.evaluate)
         self._explained: dict[Result, Behind] = {}
         self._heard: set[Key] = set()
         self._lock = threading.Lock()

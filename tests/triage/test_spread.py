@@ -89,3 +89,21 @@ def test_a_baseline_with_earlier_ids_spreads_too(run_on, accept):
     renamed = [replace(finding, id="gh-0") for finding in accepted.findings]
     earlier = replace(accepted, findings=renamed, id_scheme=1, results={})
     assert verdict(run_on("2.16.0", ["sin", "mul"], earlier)) == (["new", "spreading"], 1)
+
+
+def test_what_spreads_is_not_shrunk_again(made_up_run, accept):
+    def run(torch, witness_fails, accepted=None):
+        def outcome(case, runner, fresh):
+            fails = case == long or (witness_fails and "sin" in case.id)
+            return Outcome(Status.MISMATCH if fails else Status.AGREE, "", CALLS, (fault,) * fails)
+
+        where = {"env": f"torch-{torch}", "torch": torch, "spread": True}
+        return made_up_run([long], ["export"], outcome, accepted, **where)
+
+    long, fault = to_case(Program((MUL, SIN, MUL), calls=("grad",))), FAULTS["sin"]
+    accepted = accept(first := run("2.13.0", True))
+    later, (old,) = run("2.16.0", True, accepted), first.findings
+    assert [(f.id, f.target.env) for f in later.findings] == [(old.id, "torch-2.16.0")]
+    assert {case for case, *_ in later.pool.attempts} == {long.id, old.witness.id}
+    # If the old witness passes there, what differs is another fault.
+    assert [f.witness.id for f in run("2.16.0", False, accepted).findings] == [long.id]
