@@ -17,6 +17,8 @@ NAMES = (
     "alarms",
     "overhead",
     "lines",
+    "regressions",
+    "smoke",
     "sameness",
     "page",
     "recheck",

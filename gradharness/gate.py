@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from gradharness.core.case import Case
-from gradharness.core.result import Result, Target
+from gradharness.core.result import LACKS_HARDWARE, UNTESTED, Result, Target
 from gradharness.core.text import ordinal
 from gradharness.store.baseline import Baseline, Differed, differences
 from gradharness.store.versions import release
@@ -39,6 +39,13 @@ def judge(
     found = differences(result.outcome)
     worse = (_how_worse(now, accepted.get(now.site), result.target, held_to) for now in found)
     return Judgement(held_to, tuple(worse))
+
+
+def is_lost(baseline: Baseline, case: Case, result: Result) -> bool:
+    """Whether the baseline compared it in this very place, and now nothing could be."""
+    outcome = result.outcome
+    is_untested = outcome.status in UNTESTED and not outcome.detail.startswith(LACKS_HARDWARE)
+    return is_untested and (case.lasting_id, result.target) in baseline.coverage
 
 
 def _how_worse(now: Differed, before: Differed | None, target: Target, held_to: Target) -> str:

@@ -90,6 +90,11 @@ def histories() -> Iterator[Program]:
     return (Program(body, history=name) for name in ("two_forwards", "optimizer_step"))
 
 
+def for_smoke() -> Iterator[Program]:
+    """What every runner gets of the smoke suite."""
+    return itertools.chain(placed((MUL, PROBE)), each_statement(), histories())
+
+
 def backward_passes() -> Iterator[Program]:
     """Those in which backward runs the user's code, or is run in another way."""
     for op in ("hook", "function", "saving_function", "backward_hooked_layer"):

@@ -1,20 +1,24 @@
 """The built-in suites: which programs each holds, and which of them a runner gets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
 from gradharness.core import runner_names
-from gradharness.core.case import Case, GeneratedCase
+from gradharness.core.case import Case, GeneratedCase, curated_folder
 from gradharness.core.runner_specs import AS_COMPILED
 from gradharness.grammar import dataflow, enumeration, pairwise
 from gradharness.grammar.constructs import CONTEXTS, PAIRED, STATEMENTS
 from gradharness.grammar.constructs.contexts import Context
+from gradharness.grammar.naming import program_of
 from gradharness.grammar.printer import to_case
-from gradharness.grammar.tree import BREAK, MUL, PROBE, UPDATE, VIEW, Program, decode, steps
+from gradharness.grammar.tree import BREAK, MUL, UPDATE, VIEW, Program, decode, steps
 
-# The slow runners get the smoke suite and one in this many of the standard suite's other programs.
+# Each line is a runner and a program of `standard`. The benchmark `smoke` writes it.
+CHOSEN_FOR_SMOKE = curated_folder() / "smoke.txt"
+# The slow runners get what all get of the smoke suite, and one in this many of the other programs.
 _SLOW_SAMPLE = 8
 _TELLING_CONTEXTS = ("no_grad", "enable_grad", "inference_mode")
 
@@ -31,6 +35,8 @@ class Suite:
     only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # For each reason, how many cases could not be made.
     skipped: Mapping[str, int] = field(default_factory=dict)
+    # As `only_for`, and it holds for a default runner that is named too.
+    chosen_for: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
         """Why the runner does not get the case, or nothing if it does."""
@@ -48,6 +54,8 @@ class Suite:
             )
         if not named and runner not in self.only_for.get(case.id, (runner,)):
             return "a runner that --runner does not name gets only some programs of this family"
+        if spec.default and spec.name not in self.chosen_for.get(case.id, (spec.name,)):
+            return "it was chosen for what it catches on another runner"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
         if case.id in self.unsampled and spec.slow and not self.needs_a_new_graph(case, runner):
@@ -65,41 +73,49 @@ def compiles_itself(case: Case) -> bool:
 
 
 def build(name: str) -> Suite:
-    if name in ("models", "reported"):  # their cases are files
-        return Suite(())
     if name == "gpu":
         cases = tuple(_cases(enumeration.for_a_gpu()).values())
         return Suite(cases, for_variants=frozenset(case.id for case in cases))
-    smoke = _cases(
-        enumeration.placed((MUL, PROBE)), enumeration.each_statement(), enumeration.histories()
-    )
-    general, for_variants = dict(smoke), {}
+    # The cases of the others are files.
+    return {"smoke": _smoke, "standard": _standard}.get(name, lambda: Suite(()))()
+
+
+def _smoke() -> Suite:
+    chosen_for = defaultdict(list)
+    for runner, case in map(str.split, CHOSEN_FOR_SMOKE.read_text(encoding="utf-8").splitlines()):
+        chosen_for[case].append(runner)
+    scriptable = _cases(enumeration.scriptable(2))
+    cases = _cases(enumeration.for_smoke()) | scriptable | _cases(map(program_of, chosen_for))
+    script_only = frozenset(case.id for case in scriptable.values())
+    return Suite(tuple(cases.values()), script_only=script_only, chosen_for=dict(chosen_for))
+
+
+def _standard() -> Suite:
+    smoke = _cases(enumeration.for_smoke())
     contexts = [context for context in CONTEXTS if context.name in _TELLING_CONTEXTS]
-    if name != "smoke":
-        general |= _cases(
-            enumeration.CORE.programs(3),
-            enumeration.bare_calls(2),
-            enumeration.untracked_inputs(),
-            *(enumeration.placed((step,)) for step in (VIEW, BREAK)),
-            pairwise.programs(contexts),
-        )
-        for_variants = _cases(
-            enumeration.each_statement(),
-            pairwise.models(contexts),
-            enumeration.backward_passes(),
-            dataflow.state_updated(),
-        )
+    general = smoke | _cases(
+        enumeration.CORE.programs(3),
+        enumeration.bare_calls(2),
+        enumeration.untracked_inputs(),
+        *(enumeration.placed((step,)) for step in (VIEW, BREAK)),
+        pairwise.programs(contexts),
+    )
+    for_variants = _cases(
+        enumeration.each_statement(),
+        pairwise.models(contexts),
+        enumeration.backward_passes(),
+        dataflow.state_updated(),
+    )
     unsampled = _unsampled(general, _SLOW_SAMPLE) - {c.id for c in (smoke | for_variants).values()}
-    only_for: dict[str, tuple[str, ...]] = {}
-    if name == "standard":
-        spare = _spellings(general) & unsampled
-        only_for = dict.fromkeys(spare, ("aot_eager", "inductor", "export"))
-    for family in _families(contexts) if name != "smoke" else ():
+    only_for: dict[str, tuple[str, ...]] = dict.fromkeys(
+        _spellings(general) & unsampled, ("aot_eager", "inductor", "export")
+    )
+    for family in _families(contexts):
         new = {key: case for key, case in _cases(family.programs).items() if key not in general}
         general |= new
         unsampled |= _unsampled(new, family.slow_sample)
         only_for |= {case.id: family.runners for case in new.values()}
-    scriptable = _cases(enumeration.scriptable(2 if name == "smoke" else 3))
+    scriptable = _cases(enumeration.scriptable(3))
     return Suite(
         tuple((general | scriptable).values()),
         frozenset(unsampled),

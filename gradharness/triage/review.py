@@ -12,7 +12,6 @@ from gradharness import gate
 from gradharness.core.case import GeneratedCase, curated_folder
 from gradharness.core.finding import Finding, State
 from gradharness.core.result import (
-    LACKS_HARDWARE,
     UNTESTED,
     Mismatch,
     Outcome,
@@ -188,10 +187,8 @@ def conclude(run: Run, expected: Expectations, unmet: Sequence[Finding]) -> Revi
     lost = sorted(
         [result.case, *result.target, str(result.outcome.status)]
         for result in run.answerable
-        if result.outcome.status in UNTESTED
-        if not result.outcome.detail.startswith(LACKS_HARDWARE)
-        if (name := run.cases[result.case].lasting_id, result.target) in baseline.coverage
-        if name not in accepted
+        if gate.is_lost(baseline, case := run.cases[result.case], result)
+        if case.lasting_id not in accepted
     )
     covered = {(target.device, target.env) for _, target in baseline.coverage}
     then = ", and only --accept-spread accepts others' findings"
