@@ -36,7 +36,8 @@ def serve(channel: Channel) -> None:
         request, descriptors = received
         match request.pop("do"):
             case "describe":
-                channel.send(torch=str(torch.__version__), python=platform.python_version())
+                build = {"torch": str(torch.__version__), "commit": str(torch.version.git_version)}
+                channel.send(**build, python=platform.python_version())
             case "prepare":
                 channel.send(**_prepare(channel, **request))
             case "preload":
