@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from gradharness.core.case import Case
 from gradharness.core.result import Result, Target
-from gradharness.core.text import ordinal
 from gradharness.store.baseline import Baseline, Differed, differences
 from gradharness.store.versions import release
 
@@ -36,29 +35,31 @@ def judge(
         return None
     # Of two lines for one site, as in a file that was edited, the first holds.
     accepted = {each.site: each for each in reversed(baseline.results[case.lasting_id, held_to])}
-    found = differences(result.outcome)
-    worse = (_how_worse(now, accepted.get(now.site), result.target, held_to) for now in found)
+    # Another version of torch may raise the same error elsewhere, or in other words. A label such
+    # as torch-newest names one version after another.
+    then, now = release(baseline.torch.get(held_to.env, "")), release(torch)
+    is_same_torch = result.target == held_to and (then == now or None in (then, now))
+    is_same_device = result.target.device == held_to.device
+    worse = []
+    for mismatch, found in zip(result.outcome.mismatches, differences(result.outcome), strict=True):
+        how = _how_worse(found, accepted.get(found.site), is_same_torch, is_same_device)
+        worse.append(how and f"{mismatch.subject}, {how}")
     return Judgement(held_to, tuple(worse))
 
 
-def _how_worse(now: Differed, before: Differed | None, target: Target, held_to: Target) -> str:
-    what = f"{now.symptom} in {now.where}" if now.where else now.symptom
-    what += (
-        f" in the {ordinal(now.call + 1)} call"
-        if isinstance(now.call, int)
-        else f" under {now.call}"
-    )
+def _how_worse(
+    now: Differed, before: Differed | None, is_same_torch: bool, is_same_device: bool
+) -> str:
     if before is None:
-        return f"the baseline has no {what}"
-    # Another version of torch may raise the same error elsewhere, or in other words.
-    if target == held_to and before.origin not in ("", now.origin):
-        return f"{what} is another error than the baseline's, from {before.origin}"
+        return "did not differ from eager in this way before"
+    if is_same_torch and before.origin not in ("", now.origin):
+        return f"is another error than before, which came from {before.origin}"
     if before.error is None or now.error is None:  # no numbers, or from an earlier release's run
         return ""
     if now.not_finite > before.not_finite:
-        return f"{what} has values that are newly not finite"
-    if target.device == held_to.device and now.error > MOST_GROWTH * before.error:
-        return f"the error of {what} is {now.error:.2g}, and the baseline's is {before.error:.2g}"
+        return "has values that are newly not finite"
+    if is_same_device and now.error > MOST_GROWTH * before.error:
+        return f"has a relative error of {now.error:.2g}, which was {before.error:.2g} before"
     return ""
 
 

@@ -81,7 +81,8 @@ def test_the_same_id_does_not_accept_more_harm(made_up_run, accept, how):
     run = made_up_run([SINE], ["export"], giving(replace(WRONG, **WORSE[how])), accept(before))
     assert [f.id for f in run.findings] == [f.id for f in before.findings]
     assert verdict(run) == (["regression"], 1)
-    assert run.findings[0].worse[0].startswith(f"{SINE.id} on export: ")
+    assert run.findings[0].worse[0].startswith("On export, the gradient of ")
+    assert SINE.id in run.findings[0].worse[0]
 
 
 @pytest.mark.parametrize("error", [0.04, 0.0001, None])
@@ -122,10 +123,13 @@ RAISES = Mismatch(0, "grad", "exception", "raises:KeyError", "call", "", "", ori
 ELSEWHERE = replace(RAISES, origin="b.py in g")
 
 
-@pytest.mark.parametrize(("env", "state"), [("env", "regression"), ("newer", "spreading")])
-def test_an_accepted_error_does_not_accept_another(made_up_run, accept, env, state):
+@pytest.mark.parametrize(
+    ("where", "state"),
+    [({}, "regression"), ({"env": "newer"}, "spreading"), ({"torch": "2.14.0"}, "accepted")],
+)
+def test_an_accepted_error_does_not_accept_another(made_up_run, accept, where, state):
     accepted = accept(made_up_run([SINE], ["export"], giving(RAISES)))
-    run = made_up_run([SINE], ["export"], giving(ELSEWHERE), accepted, spread=True, env=env)
+    run = made_up_run([SINE], ["export"], giving(ELSEWHERE), accepted, spread=True, **where)
     assert verdict(run) == ([state], int(state == "regression"))
     assert not run.review.reproduced
 

@@ -150,7 +150,7 @@ def gated(run: Run, findings: Sequence[Finding], expected: Expectations) -> list
                 # An intended difference need not be in the baseline. Once it is, it may not grow.
                 is_excused = finding.excused and finding.state is State.NEW
                 states.add(State.NEW if is_excused else State.REGRESSION)
-                worse += [f"{case} on {runner}: {how}"] * (not is_excused)
+                worse += [f"On {runner}, {how} (in {case})"] * (not is_excused)
             else:
                 states.add(State.ACCEPTED if judgement.held_to == target else State.SPREADING)
         state = min(states, key=list(State).index, default=finding.state)
