@@ -21,7 +21,7 @@ def fate(finding: Finding, outcome: Outcome) -> Fate:
     others = {mismatch.symptom for mismatch in finding.outcome.mismatches} - {finding.symptom}
     if any(mismatch.symptom not in others for mismatch in outcome.mismatches):
         return Fate.CHANGED
-    return Fate.FIXED if _would_have_shown(finding, outcome) else Fate.UNTESTED
+    return Fate.FIXED if would_have_shown(finding, outcome) else Fate.UNTESTED
 
 
 def shown_again(finding: Finding, outcome: Outcome) -> list[Mismatch]:
@@ -37,7 +37,7 @@ def judged_calls(outcome: Outcome) -> set[int]:
     return ran - cut_short if outcome.status in COMPARED else set()
 
 
-def _would_have_shown(finding: Finding, outcome: Outcome) -> bool:
+def would_have_shown(finding: Finding, outcome: Outcome) -> bool:
     # An error hid the rest of its call, so only after one may more go uncompared than before.
     is_blinder = not set(outcome.uncompared) <= set(finding.outcome.uncompared)
     # A baseline of format 1 does not say what was compared.
