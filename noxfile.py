@@ -7,8 +7,10 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import nox
+import nox.command
 
 nox.options.default_venv_backend = "venv"
 nox.options.sessions = ["lint", "typecheck", "tests"]
@@ -20,7 +22,8 @@ THUNDER = "lightning-thunder==0.2.6; python_version < '3.14'"
 TRANSFORMERS = "transformers==5.27.1"
 # For the programs in examples/watched.
 TRAINERS = ("accelerate==1.16.0", "lightning==2.6.6")
-BASELINE = ("--baseline", "reports/baseline.json", "--accept-spread")
+COMMITTED = "reports/baseline.json"
+BASELINE = ("--baseline", COMMITTED, "--accept-spread")
 
 # Each is the label of an environment, less "torch-", and the version that it holds.
 VERSIONS = {"2.6": "2.6.0", "2.8": "2.8.0", PINNED: "2.13.0", "newest": "", "nightly": ""}
@@ -36,16 +39,40 @@ CUDNN = "nvidia-cudnn-frontend"
 NVFUSER = {"2.8": "nvfuser-cu128-torch28; python_version == '3.12'"}
 
 NIGHTS = Path("reports/nightly")
-# What each kind of job runs in a night. One machine runs all the GPU's jobs, one after another.
+JOBS, MERGED, LAST = NIGHTS / "jobs", NIGHTS / "merged", NIGHTS / "last"
+
+
+class Part(NamedTuple):
+    arguments: str
+    # Each the versions that one job runs side by side.
+    torches: list[tuple[str, ...]]
+    shards: int = 1
+    # The gate has only what the baseline covers, or it would fail on an unchanged torch.
+    is_gate: bool = False
+    device: str = "cpu"
+
+
+SLOW_RUNNERS = "--runner=aot_inductor --runner=aot_eager+compiled_autograd --runner=inductor+cached"
 PARTS = {
-    "standard": ("--suite", "standard", "--fuzz", "600"),
-    "slow": (
-        *("--suite", "smoke", "--runner=aot_inductor"),
-        *("--runner=aot_eager+compiled_autograd", "--runner=inductor+cached"),
+    "smoke": Part("--suite smoke", [("2.6",), ("2.8",)], is_gate=True),
+    "standard": Part("--suite standard", [(PINNED,), ("newest",), ("nightly",)], 4, is_gate=True),
+    # The first version draws the programs for both.
+    "fuzz": Part(
+        "--fuzz 3200 --runner inductor --skip diagnosis --skip repros", [("newest", "nightly")], 2
     ),
-    "smoke": ("--suite", "smoke", "--fuzz", "100"),
+    "slow": Part(f"--suite smoke {SLOW_RUNNERS}", [("newest", "nightly")], 2),
+    "cuda": Part("--suite smoke", [("2.8",), (PINNED,), ("newest",)], device="cuda"),
 }
-WITH_SLOW_PART = (PINNED, "newest")
+
+
+class Job(NamedTuple):
+    part: str
+    torches: tuple[str, ...]
+    shard: str
+
+    @property
+    def folder(self) -> Path:
+        return JOBS / "-".join([self.part, *self.torches, self.shard.replace("/", "of")])
 
 
 def install_project(session: nox.Session, *more: str, extras: str = "thunder") -> None:
@@ -140,16 +167,22 @@ def matrix(session: nox.Session) -> None:
     """One report over several versions of torch. Other arguments go to `gradharness run`."""
     options, rest = parse(session)
     install_controller(session)
-    pythons = [environment(session, name, options) for name in options.torch or RELEASES]
+    names = options.torch or RELEASES
+    pythons = [environment(session, name, options.device, options) for name in names]
     arguments = ["--out", "reports/matrix", "--device", options.device, *pythons, *BASELINE, *rest]
     session.run("gradharness", "run", *arguments)
 
 
 @nox.session(reuse_venv=True)
 def resolve(session: nox.Session) -> None:
-    """Print what `newest` and `nightly` are now, so that all of a night's jobs use the same."""
-    versions = look_up(session, session.posargs or MOVING)
-    lines = [f"{name}={version}\n" for name, version in versions.items()]
+    """Print a night's jobs, and what `newest` and `nightly` are now, so that all use the same."""
+    said = look_up(session, session.posargs or MOVING)
+    matrices = {"gate": [], "hunt": [], "cuda": []}
+    for name, torches, shard in jobs(list(PARTS), list(VERSIONS)):
+        kind = "cuda" if PARTS[name].device == "cuda" else "gate" if PARTS[name].is_gate else "hunt"
+        matrices[kind].append({"part": name, "torch": torches[0], "shard": shard})
+    said |= {kind: json.dumps(matrix) for kind, matrix in matrices.items()}
+    lines = [f"{name}={value}\n" for name, value in said.items()]
     print(*lines, sep="", end="")
     if outputs := os.getenv("GITHUB_OUTPUT"):
         with open(outputs, "a", encoding="utf-8") as file:
@@ -158,65 +191,89 @@ def resolve(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def shard(session: nox.Session) -> None:
-    """One job of a night: --torch, --device, --part, --shard and --seed. `merge` judges it."""
+    """Some jobs of a night, as --torch, --part and --shard pick them. `merge` judges them."""
     options, rest = parse(session)
     install_controller(session)
-    for name in options.torch or [PINNED]:
-        run_shard(session, environment(session, name, options), options, rest)
+    begin_night()
+    for job in options.jobs:
+        shutil.rmtree(job.folder, ignore_errors=True)
+        run_job(session, job, options, rest)
+        if not (job.folder / "summary.md").exists():
+            session.error(f"{job.folder} did not run to its end")
 
 
 @nox.session(reuse_venv=True)
 def merge(session: nox.Session) -> None:
-    """Merge the latest night's jobs, and fail on new findings, lost coverage or a missing job."""
+    """Say what a night's jobs show, and fail if something got worse or a job is missing."""
     options, _ = parse(session)
     install_controller(session)
-    journals = sorted(NIGHTS.glob("jobs/*/journal.jsonl"), key=lambda path: path.stat().st_mtime)
-    seeds = {path.parent: path.parent.name.partition("-torch-")[0] for path in journals}
-    latest = [folder for folder, seed in seeds.items() if seed == seeds[journals[-1].parent]]
-    merge_shards(session, sorted(latest), options.expect)
+    judge_night(session, options)
 
 
 @nox.session(reuse_venv=True)
 def nightly(session: nox.Session) -> None:
-    """A whole night on this machine. Run again on the same day, it goes on where it stopped."""
+    """A whole night on this machine. If it is interrupted, the same command goes on with it."""
     options, rest = parse(session)
     install_controller(session)
-    folders, has_gpu = [], options.device == "cuda"
-    for name in options.torch or VERSIONS:
-        if name in MOVING and not getattr(options, name):
-            # Kept for the night, since a run cannot be resumed on another torch.
-            kept = NIGHTS / f"{options.seed}-{name}.txt"
-            if not kept.exists() and (version := look_up(session, [name])[name]):
-                NIGHTS.mkdir(parents=True, exist_ok=True)
-                kept.write_text(version, encoding="utf-8")
-            setattr(options, name, kept.read_text(encoding="utf-8") if kept.exists() else "")
-        jobs = {"cpu": ["standard", *["slow"] * (name in WITH_SLOW_PART)]}
-        for options.device, parts in (jobs | ({"cuda": ["smoke"]} if has_gpu else {})).items():
-            python = environment(session, name, options)
-            for options.part in parts:
-                folders.append(run_shard(session, python, options, rest))
-    merge_shards(session, folders, len(folders))
+    begin_night()
+    # Kept for the night, since a run cannot be resumed with another seed or on another torch.
+    file = JOBS / "plan.json"
+    plan = json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+    if plan.get("typed") != session.posargs:
+        used = {name for job in options.jobs for name in job.torches} - options.env.keys()
+        unknown = [name for name in MOVING if name in used and not getattr(options, name)]
+        plan = {"typed": session.posargs, "seed": options.seed, **look_up(session, unknown)}
+        shutil.rmtree(JOBS, ignore_errors=True)
+        JOBS.mkdir(parents=True)
+        file.write_text(json.dumps(plan), encoding="utf-8")
+    vars(options).update(plan)
+    for job in options.jobs:
+        run_job(session, job, options, ["--resume", *rest])
+    judge_night(session, options)
 
 
 def parse(session: nox.Session) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(prog=f"nox -s {session.name} --", allow_abbrev=False)
     parser.add_argument("--torch", action="append", choices=list(VERSIONS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--env", action="append", default=[], metavar="NAME=EXE", help="a Python to use as it is"
+    )
     for name in MOVING:
         parser.add_argument(f"--{name}", default="", help="its version, as `resolve` gave it")
     if session.name != "matrix":
-        parser.add_argument("--part", choices=list(PARTS), default="standard")
-        parser.add_argument("--shard", default="1/1")
+        parser.add_argument("--part", action="append", choices=list(PARTS))
+        parser.add_argument("--shard", help="I/N, in place of each part's own shards")
         parser.add_argument("--seed", default=f"{datetime.datetime.now(datetime.UTC):%Y%m%d}")
-        parser.add_argument("--expect", type=int, default=1, help="how many jobs there were")
-    return parser.parse_known_args(session.posargs)
+        parser.add_argument("--minutes", default="120", help="for each job of the hunt")
+        parser.add_argument("--baseline", default=COMMITTED, help="for the gate")
+    options, rest = parser.parse_known_args(session.posargs)
+    options.env = dict(given.partition("=")[::2] for given in options.env)
+    if not (options.env.keys() <= VERSIONS.keys() and all(options.env.values())):
+        parser.error(f"--env takes NAME=EXE, where NAME is one of {', '.join(VERSIONS)}")
+    if session.name != "matrix":
+        parts = [name for name, part in PARTS.items() if part.device in ("cpu", options.device)]
+        options.jobs = jobs(options.part or parts, options.torch or list(VERSIONS), options.shard)
+        if not options.jobs:
+            parser.error("no such --part runs on that --torch; docs/workflow.md lists the jobs")
+    return options, rest
+
+
+def jobs(parts: list[str], torches: list[str], shard: str | None = None) -> list[Job]:
+    return [
+        Job(name, wanted, each)
+        for name, part in PARTS.items()
+        for together in part.torches
+        if name in parts and (wanted := tuple(torch for torch in together if torch in torches))
+        for each in ([shard] if shard else [f"{i + 1}/{part.shards}" for i in range(part.shards)])
+    ]
 
 
 def look_up(session: nox.Session, names: list[str]) -> dict[str, str]:
     """An index that does not answer gives no version, and so costs only its own jobs."""
-    session.install("pip>=25.1")
     versions = dict.fromkeys(names, "")
     for name in names:
+        session.install("pip>=25.1")
         index = ["--pre", "--index-url", f"{NIGHTLY_BUILDS}/cpu"] * (name == "nightly")
         command = ["python", "-m", "pip", "index", "versions", "--json", *index, "torch"]
         # Without its warnings, which would spoil the JSON.
@@ -234,9 +291,13 @@ def install_controller(session: nox.Session) -> None:
     session.install("--no-deps", "--editable", ".")
 
 
-def environment(session: nox.Session, name: str, options: argparse.Namespace) -> str:
+def environment(session: nox.Session, name: str, device: str, options: argparse.Namespace) -> str:
     """Builds or updates one, and returns the argument that names it."""
-    device, version = options.device, VERSIONS[name] or getattr(options, name)
+    # A label stands for one build, and CUDA's is another than the CPU's.
+    labelled = f"--python=torch-{name}{'-cuda' * (device == 'cuda')}="
+    if name in options.env:
+        return labelled + options.env[name]
+    version = VERSIONS[name] or getattr(options, name)
     prefix = Path(".nox", "torch", f"{name}-{device}").absolute()
     python, torch = str(prefix / "bin" / "python"), f"torch=={version}" if version else "torch"
     conda = find_conda() if device == "cpu" and name in FROM_CONDA else None
@@ -260,41 +321,43 @@ def environment(session: nox.Session, name: str, options: argparse.Namespace) ->
         install(THUNDER)
         if device == "cuda":
             install(CUDNN, *([NVFUSER[name], torch] if name in NVFUSER else []))
-    if device == "cpu" and name == PINNED:
+    if device == "cpu" and (name,) in PARTS["standard"].torches:
         install("triton")  # the baseline covers its programs
-    # A label stands for one build, and CUDA's is another than the CPU's.
-    return f"--python=torch-{name}{'-cuda' * (device == 'cuda')}={python}"
+    return labelled + python
 
 
-def run_shard(
-    session: nox.Session, python: str, options: argparse.Namespace, rest: list[str]
-) -> Path:
-    job = (python.split("=")[1], options.device, options.part, options.shard.replace("/", "of"))
-    out = NIGHTS / "jobs" / "-".join([options.seed, *job])
-    session.run(
-        *("gradharness", "run", python, "--device", options.device, "--shard", options.shard),
-        *(*PARTS[options.part], "--seed", options.seed, *BASELINE),
-        *("--resume", "--out", str(out), *rest),
-        success_codes=[0, 1],
-    )
-    return out
+def begin_night() -> None:
+    """A night that has been judged becomes the last one. None of its results is resumed."""
+    if (MERGED / "summary.md").exists():
+        shutil.rmtree(JOBS, ignore_errors=True)
+        shutil.rmtree(LAST, ignore_errors=True)
+        MERGED.rename(LAST)
 
 
-def merge_shards(session: nox.Session, folders: list[Path], expected: int) -> None:
-    out = NIGHTS / "merged"
-    (out / "summary.md").unlink(missing_ok=True)
-    # The report itself can miss a shard, but not a version of which every shard is gone.
-    short = f"Only {len(folders)} of {expected} jobs left a run." * (len(folders) < expected)
-    try:
-        if folders:
-            session.run("gradharness", "report", *map(str, folders), "--out", str(out))
-    finally:
-        if page := os.getenv("GITHUB_STEP_SUMMARY"):
-            texts = [path.read_text(encoding="utf-8") for path in out.glob("summary.md")]
-            with open(page, "a", encoding="utf-8") as file:
-                file.write("\n\n".join(filter(None, [short and f"# {short}", *texts])))
-    if short:
-        session.error(short)
+def run_job(session: nox.Session, job: Job, options: argparse.Namespace, rest: list[str]) -> None:
+    """Whatever goes wrong costs only this job, and `judge_night` says so."""
+    part, pythons = PARTS[job.part], []
+    for name in job.torches:
+        try:
+            pythons.append(environment(session, name, part.device, options))
+        except nox.command.CommandFailed:
+            session.warn(f"torch {name} could not be installed")
+    gate = ["--baseline", options.baseline, "--accept-spread"]
+    hunt = ["--seed", options.seed, "--minutes", options.minutes]
+    if pythons:
+        session.run(
+            *("gradharness", "run", *pythons, "--device", part.device, "--shard", job.shard),
+            *(*part.arguments.split(), *(gate if part.is_gate else hunt)),
+            *("--out", str(job.folder), *rest),
+            success_codes=[0, 1, 2],
+        )
+
+
+def judge_night(session: nox.Session, options: argparse.Namespace) -> None:
+    runs = (f"--{'gate' if PARTS[j.part].is_gate else 'hunt'}={j.folder}" for j in options.jobs)
+    places = ["--baseline", options.baseline, "--last", str(LAST), "--out", str(MERGED)]
+    shutil.rmtree(MERGED, ignore_errors=True)
+    session.run("gradharness", "night", *runs, *places)
 
 
 def find_conda() -> str | None:

@@ -290,6 +290,61 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
 
 
 @main.command()
+@click.option(
+    "--gate", multiple=True, type=_PATH, metavar="DIR", help="A run with --baseline. Repeatable."
+)
+@click.option(
+    "--hunt", multiple=True, type=_PATH, metavar="DIR", help="A run without one. Repeatable."
+)
+@click.option("--baseline", type=_PATH, required=True, metavar="FILE", help="The gate's.")
+@click.option("--last", type=_PATH, metavar="DIR", help="The last night's --out, if there is one.")
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="A new or empty folder.")
+def night(**options: Any) -> None:
+    """Say what a night's runs show that the last night's did not, and run nothing.
+
+    The runs labelled torch-nightly are held to those labelled torch-newest. Exits 1 if something
+    got worse, and 2 on bad input or if a run of the gate is missing or cannot be trusted.
+    """
+    from gradharness.app import night as command
+
+    sys.exit(command.night(**options))
+
+
+class _ForGitBisect(click.Command):
+    """git would take the status of an error, 2, for a bad commit. At 128 it stops."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.show()
+            sys.exit(128)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, OSError) as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+        except Exception:  # noqa: BLE001 - no failure of ours may pass for a verdict
+            traceback.print_exc()
+        sys.exit(128)
+
+
+@main.command(cls=_ForGitBisect)
+@click.argument("file", type=_PATH)
+@click.option("--python", default="", metavar="EXE", help="Use this Python's torch.")
+def bisect(file: Path, python: str) -> None:
+    """Test one build for a regression that `night` found, as `git bisect run` asks.
+
+    This runs code from FILE, so use it only on one that you trust. Exits 0 if the build is good, 1
+    if it is bad, 125 if it cannot tell, and 128 on bad input.
+    """
+    from gradharness.app import bisect as command
+
+    sys.exit(command.bisect(file, python))
+
+
+@main.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=_PATH)
 @_generation_options
 @_python_option

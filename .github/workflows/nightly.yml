@@ -23,6 +23,9 @@ jobs:
       seed: ${{ steps.seed.outputs.seed }}
       newest: ${{ steps.torch.outputs.newest }}
       nightly: ${{ steps.torch.outputs.nightly }}
+      gate: ${{ steps.torch.outputs.gate }}
+      hunt: ${{ steps.torch.outputs.hunt }}
+      cuda: ${{ steps.torch.outputs.cuda }}
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/nox
@@ -33,28 +36,21 @@ jobs:
       - id: torch
         run: nox -s resolve
 
-  cpu:
+  gate:
     needs: plan
-    name: torch ${{ matrix.torch }}, ${{ matrix.part }}, shard ${{ matrix.shard }}
+    name: gate, torch ${{ matrix.torch }}, shard ${{ matrix.shard }}
     runs-on: ubuntu-latest
     timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.6", "2.8", "2.13", newest, nightly]
-        part: [standard]
-        shard: [1/4, 2/4, 3/4, 4/4]
-        include:
-          - { torch: "2.13", part: slow, shard: 1/1 }
-          - { torch: newest, part: slow, shard: 1/1 }
-    outputs:
-      jobs: ${{ strategy.job-total }}
+        include: ${{ fromJSON(needs.plan.outputs.gate) }}
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/nox
       - run: >-
-          nox -s shard -- --torch ${{ matrix.torch }} --part ${{ matrix.part }}
-          --shard ${{ matrix.shard }} --seed "$SEED" --newest "$NEWEST" --nightly "$NIGHTLY"
+          nox -s shard -- --torch ${{ matrix.torch }} --part ${{ matrix.part }} --shard ${{ matrix.shard }}
+          --seed "$SEED" --newest "$NEWEST" --nightly "$NIGHTLY"
         env:
           SEED: ${{ needs.plan.outputs.seed }}
           NEWEST: ${{ needs.plan.outputs.newest }}
@@ -62,35 +58,66 @@ jobs:
       - if: always()
         uses: actions/upload-artifact@v7
         with:
-          name: job-cpu-${{ strategy.job-index }}
+          name: job-gate-${{ strategy.job-index }}
           path: reports/nightly/jobs/
           overwrite: true
           retention-days: 7
 
-  # A job is dropped after 24 hours in the queue. On one machine the last of these waits for 8.
+  # Each job runs the newest release and the nightly build. One that is lost fails nothing, and the
+  # summary names it.
+  hunt:
+    needs: plan
+    name: hunt, ${{ matrix.part }}, shard ${{ matrix.shard }}
+    continue-on-error: true
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.hunt) }}
+    steps:
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/nox
+      - run: >-
+          nox -s shard -- --part ${{ matrix.part }} --shard ${{ matrix.shard }}
+          --seed "$SEED" --newest "$NEWEST" --nightly "$NIGHTLY"
+        env:
+          SEED: ${{ needs.plan.outputs.seed }}
+          NEWEST: ${{ needs.plan.outputs.newest }}
+          NIGHTLY: ${{ needs.plan.outputs.nightly }}
+      - if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: job-hunt-${{ strategy.job-index }}
+          path: reports/nightly/jobs/
+          overwrite: true
+          retention-days: 7
+
+  # Part of the hunt. A job is dropped after 24 hours in the queue, and on one machine the last of
+  # these waits for up to 8.
   cuda:
     needs: plan
     if: vars.GRADHARNESS_CUDA == 'true'
-    name: torch ${{ matrix.torch }}, cuda
+    name: hunt, torch ${{ matrix.torch }}, cuda
+    continue-on-error: true
     runs-on: [self-hosted, gpu]
     timeout-minutes: 240
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.8", "2.13", newest]
-    outputs:
-      jobs: ${{ strategy.job-total }}
+        include: ${{ fromJSON(needs.plan.outputs.cuda) }}
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/nox
         with:
           python-version: "3.12" # nvFuser has no build for 3.11
       - run: >-
-          nox -s shard -- --torch ${{ matrix.torch }} --device cuda --part smoke
-          --seed "$SEED" --newest "$NEWEST"
+          nox -s shard -- --torch ${{ matrix.torch }} --part ${{ matrix.part }} --shard ${{ matrix.shard }}
+          --seed "$SEED" --newest "$NEWEST" --nightly "$NIGHTLY"
         env:
           SEED: ${{ needs.plan.outputs.seed }}
           NEWEST: ${{ needs.plan.outputs.newest }}
+          NIGHTLY: ${{ needs.plan.outputs.nightly }}
       - if: always()
         uses: actions/upload-artifact@v7
         with:
@@ -100,9 +127,12 @@ jobs:
           retention-days: 7
 
   report:
-    needs: [cpu, cuda]
+    needs: [gate, hunt, cuda]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      actions: read # for the last night's artifact
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/nox
@@ -111,14 +141,28 @@ jobs:
           pattern: job-*
           path: reports/nightly/jobs
           merge-multiple: true
-      - run: nox -s merge -- --expect "$((${CPU:-1} + CUDA))"
+      # Not a cache, from which a second attempt would get its own first as the last night.
+      - name: Fetch what the last night kept, red or green
+        continue-on-error: true
+        run: |
+          for run in $(gh run list --workflow nightly.yml --branch "$GITHUB_REF_NAME" \
+              --status completed --limit 30 --json databaseId --jq '.[].databaseId'); do
+            gh run download "$run" --name kept --dir reports/nightly/last && break
+          done
         env:
-          CPU: ${{ needs.cpu.outputs.jobs }}
-          # If none of them started, they have no count to give, and at least one is missing.
-          CUDA: ${{ needs.cuda.outputs.jobs || (vars.GRADHARNESS_CUDA == 'true' && 1 || 0) }}
+          GH_TOKEN: ${{ github.token }}
+      - run: nox -s merge -- --device ${{ vars.GRADHARNESS_CUDA == 'true' && 'cuda' || 'cpu' }}
+      - if: always()
+        run: cat reports/nightly/merged/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
         uses: actions/upload-artifact@v7
         with:
           name: report
           path: reports/nightly/merged/
+          overwrite: true
+      - if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: kept
+          path: reports/nightly/merged/kept.json
           overwrite: true

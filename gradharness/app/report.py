@@ -1,5 +1,6 @@
 """`gradharness report`: merges runs or shards. It reads journals, and runs nothing."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,11 +22,17 @@ def report(folders: Sequence[Path], out: Path) -> int:
             run = journal.read(out)
             return conclude(replace(run, review=merge([(out, run)]).review, damaged=[]), out)
     folder.check_run_folder(out)
-    merged = merge([(path, journal.read(path)) for path in folders])
+    with journalled(merge([(path, journal.read(path)) for path in folders]), out) as run:
+        return conclude(run, out)
+
+
+@contextlib.contextmanager
+def journalled(merged: Run, out: Path) -> Iterator[Run]:
+    """Makes `out` the run's folder, and holds it while the reports are written."""
     with folder.open_run(out, merged.header) as written:
         for entry in _entries(merged):
             written.add(entry)
-        return conclude(written.run, out)
+        yield written.run
 
 
 def _entries(run: Run) -> Iterator[journal.Entry]:

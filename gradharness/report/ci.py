@@ -16,8 +16,8 @@ from gradharness.store.run import Run
 
 # GitHub refuses a job summary of more than 1 MiB.
 _MOST_ROWS = 200
-_TITLE = "What happens"
-_FINDING = ("Finding", "Severity", "Label", "Runner", _TITLE, "Versions")
+TITLE = "What happens"
+_FINDING = ("Finding", "Severity", "Label", "Runner", TITLE, "Versions")
 
 
 def markdown(run: Run, tables: Tables) -> str:
@@ -31,18 +31,18 @@ def markdown(run: Run, tables: Tables) -> str:
     lines += (line for sentence in scope(run) for line in ("", title_in_markdown(sentence)))
     by_state, folded = sections(groups(run))
     for state, listed in by_state.items():
-        lines += _table(f"{state.capitalize()} findings", _FINDING, [_row(run, g) for g in listed])
+        lines += section(f"{state.capitalize()} findings", _FINDING, [_row(run, g) for g in listed])
     if folded:
         rows = [(*_row(run, group), group.first.state, group.folded) for group in folded]
-        _, heading, *table = _table("Folded findings", [*_FINDING, "State", "Why folded"], rows)
+        _, heading, *table = section("Folded findings", [*_FINDING, "State", "Why folded"], rows)
         shown = " open" * any(group.must_show for group in folded)
         lines += ["", heading, "", f"<details{shown}><summary>List</summary>", *table]
         lines += ["", "</details>"]
     lost = run.review.lost_coverage if run.review else []
-    lines += _table("Lost coverage", ["Case", "Runner", "Device", "Environment", "Status"], lost)
+    lines += section("Lost coverage", ["Case", "Runner", "Device", "Environment", "Status"], lost)
     untested = [(", ".join(map(run.name, gap.targets)), *gap[1:]) for gap in gaps(run)]
-    lines += _table("Not compared", ["Runners", "Status", "Why", "Cases each"], untested)
-    lines += _table("Results", ["Runner", *counts.columns], list(counts.itertuples()))
+    lines += section("Not compared", ["Runners", "Status", "Why", "Cases each"], untested)
+    lines += section("Results", ["Runner", *counts.columns], list(counts.itertuples()))
     return "\n".join(lines) + "\n"
 
 
@@ -104,7 +104,8 @@ def _tests(run: Run) -> Iterator[tuple[str, str, str, list[str]]]:
         yield "not compared", f"{name}: {gap.reason}", "skipped", [gap.reason]
 
 
-def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]]) -> list[str]:
+def section(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]]) -> list[str]:
+    """A heading and a table, or nothing if there are no rows. Only a `TITLE` may hold code."""
     if not rows:
         return []
     more = ["", f"And {len(rows) - _MOST_ROWS:,} more, in the report."] * (len(rows) > _MOST_ROWS)
@@ -114,4 +115,4 @@ def _table(title: str, columns: Sequence[str], rows: Sequence[Iterable[object]])
 
 
 def _cell(column: str, value: object) -> str:
-    return title_in_markdown(str(value)) if column == _TITLE else in_markdown(value)
+    return title_in_markdown(str(value)) if column == TITLE else in_markdown(value)

@@ -27,7 +27,9 @@ def scope(run: Run) -> list[str]:
     if asked.watched:
         return []
     suite = asked.suite or (None if asked.paths or asked.fuzz else "smoke")
-    if suite == "smoke":
+    if len({part.suite_hash for part in run.header.parts}) > 1:
+        said.append("This merges runs of different cases.")
+    elif suite == "smoke":
         said.append("This is the smoke suite, a small sample of `--suite standard`.")
     elif suite:
         said.append(f"This is the suite `{suite}`, and no other suite ran.")

@@ -37,6 +37,11 @@ class Differed(NamedTuple):
     def site(self) -> tuple[int | str, str, str]:
         return self.call, self.symptom, self.where
 
+    @property
+    def place(self) -> tuple[int | str, str, str]:
+        """One difference there hides another: a gradient that is missing cannot also be wrong."""
+        return self.call, self.symptom.partition(":")[0], self.where
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -52,6 +57,8 @@ class Baseline:
     results: dict[tuple[str, Target], tuple[Differed, ...]] = field(default_factory=dict)
     # The version in each environment.
     torch: dict[str, str] = field(default_factory=dict)
+    # And its commit, where the run recorded one.
+    commits: dict[str, str] = field(default_factory=dict)
 
     @functools.cached_property
     def places(self) -> set[tuple[str, str]]:
@@ -98,6 +105,7 @@ def from_run(run: Run) -> Baseline:
         frozenset(case.lasting_id for case in run.unjudged),
         _results(run),
         {env: used.get("torch", "").partition("+")[0] for env, used in run.versions.items()},
+        {env: used["commit"] for env, used in run.versions.items() if "commit" in used},
     )
 
 

@@ -67,6 +67,8 @@ class _File(_Marked):
     # From format 2 on.
     torch: dict[str, str] = field(default_factory=dict)
     not_compared: list[_Covered] = field(default_factory=list)
+    # Earlier releases wrote none.
+    commits: dict[str, str] = field(default_factory=dict)
     # Each a case, a runner, a device, an environment and a mismatch.
     differences: list[tuple[str, str, str, str, Differed]] = field(default_factory=list)
 
@@ -81,8 +83,8 @@ def write(baseline: Baseline, path: Path) -> None:
     accepted = [_stored(f, baseline.fixed_in.get(f.id, ""), path.parent) for f in findings]
     coverage, unchecked = _grouped(baseline.coverage), tuple(sorted(baseline.unchecked))
     others = _grouped(baseline.results.keys() - baseline.coverage)
-    torch = dict(sorted(baseline.torch.items()))
-    file = _File(FORMAT, baseline.id_scheme, accepted, coverage, unchecked, torch, others)
+    torch, commits = (dict(sorted(each.items())) for each in (baseline.torch, baseline.commits))
+    file = _File(FORMAT, baseline.id_scheme, accepted, coverage, unchecked, torch, others, commits)
     rows = ",".join(
         "\n  " + json.dumps([case, *target, each])
         for (case, target), differed in sorted(baseline.results.items())
@@ -112,7 +114,9 @@ def load(path: Path) -> Baseline:
     fixed_in = {old.finding: old.fixed_in for old in file.findings if old.fixed_in}
     coverage, unchecked = _ungrouped(file.coverage), frozenset(file.unchecked)
     results = _results(file, findings) if file.gradharness_baseline > 1 else {}
-    return Baseline(findings, coverage, file.id_scheme, fixed_in, unchecked, results, file.torch)
+    return Baseline(
+        findings, coverage, file.id_scheme, fixed_in, unchecked, results, file.torch, file.commits
+    )
 
 
 def _results(

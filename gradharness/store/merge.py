@@ -17,7 +17,7 @@ from gradharness.store.run import Header, MergedRun, Plan, Review, Run, TargetIn
 Named = Sequence[tuple[Path, Run]]
 
 
-def merge(named: Named) -> Run:
+def merge(named: Named, needs_every_shard: bool = True) -> Run:
     runs = [run for _, run in named]
     parts = [part for path, run in named for part in _parts(path, run)]
     if (conflict := next(_conflicts(named, parts), None)) is not None:
@@ -27,7 +27,7 @@ def merge(named: Named) -> Run:
     merged.targets = _targets(runs)
     merged.results = {key: result for run in runs for key, result in run.results.items()}
     merged.findings = _findings(runs)
-    merged.review = _review(runs, merged, parts)
+    merged.review = _review(runs, merged, parts, needs_every_shard)
     return merged
 
 
@@ -90,11 +90,13 @@ def _header(runs: list[Run], parts: list[MergedRun]) -> Header:
         key: tuple(dict.fromkeys(v for run in runs for v in getattr(run.header.arguments, key)))
         for key in ("paths", "runners", "devices", "pythons")
     }
+    shards = {part.shard for part in parts}
+    shard = shards.pop() if len(shards) == 1 else (1, 1)
     return replace(
         first,
         gradharness=__version__,
         format=journal.FORMAT,
-        arguments=replace(first.arguments, shard=(1, 1), **united),
+        arguments=replace(first.arguments, shard=shard, **united),
         environments=list(dict.fromkeys(env for run in runs for env in run.versions)),
         parts=tuple(parts),
     )
@@ -149,7 +151,9 @@ def _findings(runs: list[Run]) -> list[Finding]:
     return merged
 
 
-def _review(runs: list[Run], merged: Run, parts: list[MergedRun]) -> Review:
+def _review(
+    runs: list[Run], merged: Run, parts: list[MergedRun], needs_every_shard: bool
+) -> Review:
     reviews = [run.review for run in runs if run.review]
 
     def union(rows: Iterable[list[str]]) -> list[list[str]]:
@@ -172,13 +176,18 @@ def _review(runs: list[Run], merged: Run, parts: list[MergedRun]) -> Review:
         unchecked=[case for review in reviews for case in review.unchecked],
         warnings=list(dict.fromkeys(warnings)),
         missing=[
-            *_missing(parts),
+            *(_missing_shards(parts) if needs_every_shard else ()),
+            *(
+                f"{part.folder} was interrupted; finish it with --resume"
+                for part in parts
+                if not part.finished
+            ),
             *(why for run in runs for why in run.shortfalls[: len(run.damaged)]),
         ],
     )
 
 
-def _missing(parts: list[MergedRun]) -> Iterator[str]:
+def _missing_shards(parts: list[MergedRun]) -> Iterator[str]:
     absent = defaultdict(list)
     for target, having in _by_target(parts).items():
         count = having[0].shard[1]
@@ -187,6 +196,3 @@ def _missing(parts: list[MergedRun]) -> Iterator[str]:
     for (env, device, index, count), runners in sorted(absent.items()):
         some = f" for {', '.join(runners)}" * (len(runners) < 4)
         yield f"shard {index}/{count} is missing{some} on {device} in {env}"
-    for part in parts:
-        if not part.finished:
-            yield f"{part.folder} was interrupted; finish it with --resume"
