@@ -39,12 +39,12 @@ def night(
     for each in summary.broken:
         if test := each.for_bisect:
             baseline_file.write(test, out / bisecting.file_of(each))
+    text, verdict = summary.markdown(out), summary.verdict
+    (out / "summary.md").write_text(text, encoding="utf-8", errors="backslashreplace")
     for name, merged in (("gate", gated), ("hunt", hunted)):
         if merged:
             with journalled(merged, out / name) as run:
                 write_reports(run, out / name)
-    text, verdict = summary.markdown(out), summary.verdict
-    (out / "summary.md").write_text(text, encoding="utf-8", errors="backslashreplace")
     print(f"{text}\nSummary: {out / 'summary.md'}")
     print(printable(f"Exit {verdict.exit_status}: {'; '.join(verdict.reasons)}"))
     return verdict.exit_status
@@ -52,8 +52,8 @@ def night(
 
 def _last_night(folder: Path | None) -> tuple[Baseline, list[str]]:
     """To have lost it fails nothing, since no verdict depends on it."""
-    why = "none was named"
-    if folder is not None:
+    why = "no folder was named" if folder is None else f"{folder} has no {kept.NAME}"
+    if folder is not None and (folder / kept.NAME).exists():
         try:
             return baseline_file.load(folder / kept.NAME), []
         except InputError as error:

@@ -50,14 +50,14 @@ class Broken:
 
 
 def broken(night: Night) -> list[Broken]:
-    """The worst first, and of those the one in most results."""
+    """The one in most results first, since one cause also disturbs other faults' few results."""
     found = []
     for part, run, hits_of in (("gate", night.gate, _in_gate), ("hunt", night.hunt, _in_hunt)):
         for finding in run.findings if run else ():
             assert run is not None
             if finding.fails_run and (hits := hits_of(night, run, finding)):
                 found.append(_broken(run, finding, hits, part))
-    return sorted(found, key=lambda b: (b.finding.severity.rank, -b.results, b.finding.id))
+    return sorted(found, key=lambda b: (-b.results, b.finding.severity.rank, b.finding.id))
 
 
 def _members(run: Run, finding: Finding) -> Iterator[tuple[Result, int]]:

@@ -5,10 +5,19 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gradharness.core.finding import Finding, Label
-from gradharness.core.result import LACKS_HARDWARE, UNTESTED, Outcome, Result, Status, Target
+from gradharness.core.result import (
+    COMPARED,
+    LACKS_HARDWARE,
+    UNTESTED,
+    Outcome,
+    Result,
+    Status,
+    Target,
+)
 from gradharness.report.grouped import Group, groups
 from gradharness.report.night.runs import NIGHTLY, RELEASE, Night
 from gradharness.store.baseline import Differed, differences
+from gradharness.store.run import Run
 from gradharness.triage.fate import judged_calls
 
 
@@ -57,6 +66,17 @@ def newly_found(night: Night, listed: Collection[str]) -> list[Group]:
     seen = {f.id for f in (*night.last.findings, *night.baseline.findings, *gated)} | {*listed}
     new = [g for g in groups(night.hunt) if g.first.id not in seen] if night.hunt else []
     return sorted(new, key=lambda group: group.first.known.label is not Label.UNKNOWN)
+
+
+def undecided(hunt: Run) -> list[Result]:
+    """What differs on the nightly build, and was declined on the release or had no time there."""
+    compared = {key for key, result in hunt.results.items() if result.outcome.status in COMPARED}
+    return [
+        result
+        for (case, target), result in hunt.results.items()
+        if target.env == NIGHTLY and result.outcome.mismatches
+        if (case, target._replace(env=RELEASE)) not in compared
+    ]
 
 
 def lost(night: Night) -> list[Result]:

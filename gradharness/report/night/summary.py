@@ -1,7 +1,7 @@
 """A night's verdict, and its summary in Markdown, which leads with what has changed."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,6 @@ from gradharness.report.night import bisecting, changes
 from gradharness.report.night.broken import Broken
 from gradharness.report.night.runs import NIGHTLY, RELEASE, Build, Night
 from gradharness.report.verdict import FAILED, UNUSABLE, RunVerdict, judge, unusable
-from gradharness.store.run import Run
 from gradharness.store.versions import release
 from gradharness.triage import harm
 
@@ -62,7 +61,7 @@ class Summary:
             *self._broken_section("Broken", self._broken(is_new=True), out),
             *section(
                 "No longer compared",
-                ["Environment", "Runner", "Status", "Why", "Results"],
+                ["Environment", "Runner", "Status", "Why", "Cases", "Such as"],
                 _lost_rows(changes.lost(night)),
             ),
             *_bullets("The gate is not whole", self._problems),
@@ -94,9 +93,7 @@ class Summary:
         if listed:
             yield from ("", f"## {title} ({len(listed):,})")
         for each in listed[:_MOST_IN_FULL]:
-            run = self.night.gate if each.part == "gate" else self.night.hunt
-            assert run is not None
-            yield from _in_full(each, run, out)
+            yield from _in_full(each, self.night, out)
         rows = [
             (*_cells(b.finding), b.bad.env, b.results, bisecting.file_of(b) if b.good else "")
             for b in listed[_MOST_IN_FULL:]
@@ -117,14 +114,18 @@ def _places(sightings: Sequence[Finding]) -> str:
     return ", ".join(sorted({finding.target.env for finding in sightings}))
 
 
-def _in_full(each: Broken, run: Run, out: Path) -> Iterator[str]:
+def _in_full(each: Broken, night: Night, out: Path) -> Iterator[str]:
     finding, shown = each.finding, each.shown
+    run = night.gate if each.part == "gate" else night.hunt
+    assert run is not None
     yield from ("", f"### {title_in_markdown(finding.heading)}", "")
     yield (
         f"{title_in_markdown(harm.sentence(finding, run))} The {each.part} has it in "
         f"{counted(each.results, 'result')} on {in_markdown(finding.target.device)}, as "
         f"{finding.id} ({finding.severity}) in `{each.part}/index.html`."
     )
+    if any(old.id == finding.id for old in night.baseline.findings):
+        yield "The baseline accepts this finding, but not these results."
     yield ""
     said = f"On {shown.compiler}, this program differs in {shown.mismatch.sentence}."
     yield in_markdown(f"{said} That is worse, since {each.how}." if each.how else said)
@@ -141,9 +142,10 @@ def _in_full(each: Broken, run: Run, out: Path) -> Iterator[str]:
             "change in another library, the machine or gradharness."
         )
     lines = bisecting.commands(each, out)
+    use = "Bisect it in a clone of PyTorch" if lines[2:] else "`git bisect run` can use this test"
     yield (
-        f"{'Bisect it in a clone of PyTorch' if lines[2:] else 'This tests a build'}, with `NIGHT` "
-        "as this night's folder. The test exits 0 if good, 1 if bad, and 125 if it cannot tell."
+        f"{use}, with `NIGHT` as this night's folder. The test exits 0 for a good build, 1 for a "
+        "bad one, and 125 if it cannot tell."
     )
     yield from _fenced("sh", lines)
 
@@ -163,16 +165,11 @@ def _bullets(title: str, sentences: Sequence[str]) -> Iterator[str]:
 
 
 def _lost_rows(lost: Sequence[Result]) -> list[tuple[object, ...]]:
-    counts = Counter(
-        (
-            r.target.env,
-            r.target.runner,
-            r.outcome.status,
-            reason(r.outcome.status, r.outcome.detail),
-        )
-        for r in lost
-    )
-    return [(*key, count) for key, count in counts.most_common()]
+    cases = defaultdict(list)
+    for result in lost:
+        (runner, _, env), status = result.target, result.outcome.status
+        cases[env, runner, status, reason(status, result.outcome.detail)].append(result.case)
+    return [(*key, len(names), min(names, key=len)) for key, names in sorted(cases.items())]
 
 
 def _notes(night: Night) -> Iterator[str]:
@@ -188,6 +185,11 @@ def _notes(night: Night) -> Iterator[str]:
     yield from (f"In the hunt: {problem}" for problem in unusable(hunt))
     if not {RELEASE, NIGHTLY} <= hunt.versions.keys():
         yield f"The hunt did not run both {RELEASE} and {NIGHTLY}, so it could not fail."
+    elif number := len(changes.undecided(hunt)):
+        yield (
+            f"The hunt cannot judge {counted(number, 'result')} that differed on {NIGHTLY}, since "
+            f"the same program was not compared on {RELEASE}."
+        )
     if night.last.findings and night.last.id_scheme != hunt.header.id_scheme:
         yield "Ids are made in another way than last night, so some findings only look new."
 
