@@ -113,7 +113,7 @@ def check(
         for warning in (*live.case.omitted, *_unheeded_mode(calls)):
             warnings.warn(warning, stacklevel=2)
         request = replace(request, devices=(live.device,))
-        run = session.run(live.case, request, expected, target, live.deliver)
+        run = session.run(live.case, request, expected, target, live.deliver, live.gpu)
     for result in run.results.values():
         if result.outcome.status is Status.INVALID:
             cause = result.outcome.detail.removeprefix(live.case.path).split(": ", 1)[-1]

@@ -283,6 +283,24 @@ def accept(tmp_path):
 
 
 @pytest.fixture(scope="session")
+def invalidate():
+    """As cudagraph_trees does to an old output, with a function that only CUDA builds have."""
+    torch = importlib.import_module("torch")
+    message = "Error: accessing tensor output of CUDAGraphs that has been overwritten"
+
+    def refuse():
+        raise RuntimeError(message)
+
+    def do(tensor):
+        if hasattr(torch._C, "_set_storage_access_error_msg"):
+            torch._C._set_storage_access_error_msg(tensor, message)
+        else:
+            tensor.untyped_storage = tensor.data_ptr = refuse
+
+    return do
+
+
+@pytest.fixture(scope="session")
 def user_case():
     return lambda name, source="fn = abs\n": FileCase(name, source)
 

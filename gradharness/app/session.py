@@ -47,10 +47,11 @@ def run(
     expected: Expectations,
     out: Path | None = None,
     before: Callable[[], None] = lambda: None,
+    gpu: int | None = None,
 ) -> Run:
-    """`before` is called once the folder is ready."""
+    """`before` is called once the folder is ready. `gpu` is the index of the only one to use."""
     suite = Suite((case, *histories.of(case, request.histories)) if request.histories else (case,))
-    with engine(request.resources, request.runners) as running, progress.silenced():
+    with engine(request.resources, request.runners, gpu) as running, progress.silenced():
         header = pipeline.header(request, suite.cases, expected, running.environments)
         opened = folder.open_run(out, header) if out else contextlib.nullcontext(Journal(header))
         with opened as journal:
@@ -64,14 +65,16 @@ def run(
 
 
 @contextlib.contextmanager
-def engine(resources: Resources, runners: Sequence[str] = ()) -> Iterator[Engine]:
+def engine(
+    resources: Resources, runners: Sequence[str] = (), gpu: int | None = None
+) -> Iterator[Engine]:
     if os.environ.get(conventions.WORKER_VARIABLE):
         raise InputError(
             "a worker imported a module that calls gradharness.check as it loads; "
             'put that call under `if __name__ == "__main__":`'
         )
     with _lock:
-        running = Engine(resources, _pool(resources, runners))
+        running = Engine(resources, _pool(resources, runners, gpu))
         try:
             yield running
         except BaseException:  # after Ctrl-C a worker may still be busy
@@ -89,13 +92,13 @@ def close() -> None:
     _warm = None
 
 
-def _pool(resources: Resources, runners: Sequence[str]) -> LocalPool:
+def _pool(resources: Resources, runners: Sequence[str], gpu: int | None) -> LocalPool:
     global _warm
     # So that a worker finds the compiler or model that the caller can import.
     entries = [*sys.path, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     path = os.pathsep.join(dict.fromkeys(map(os.path.abspath, entries)))
     environ = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    inherited = environ, path, os.getcwd(), resources.jobs, resources.memory
+    inherited = environ, path, os.getcwd(), resources.jobs, resources.memory, gpu
     compilers = {package: _changed(package) for package in runner_names.packages(runners)}
     if (
         _warm is None
@@ -103,7 +106,7 @@ def _pool(resources: Resources, runners: Sequence[str]) -> LocalPool:
         or any(_warm.compilers.get(name, now) != now for name, now in compilers.items())
     ):
         close()
-        pool = LocalPool(resources, {"PYTHONPATH": path})
+        pool = LocalPool(resources, {"PYTHONPATH": path}, gpu)
         pool.add_environment("")
         _warm = _Warm(pool, os.getpid(), inherited, {})
     _warm.compilers.update(compilers)

@@ -9,7 +9,8 @@ PYTHON_VARIABLE = "GRADHARNESS_WATCHED_PYTHON"
 WATCH_VARIABLE = "GRADHARNESS_WATCH"
 # For `recheck`, when the run started, in seconds since the epoch.
 SINCE_VARIABLE = "GRADHARNESS_SINCE"
-# How a CUDA worker is told its share of the GPU's memory, in bytes.
+# How a CUDA worker is told which of the GPUs that it sees is its own, and its share in bytes.
+GPU_INDEX_VARIABLE = "GRADHARNESS_GPU_INDEX"
 GPU_SHARE_VARIABLE = "GRADHARNESS_GPU_BYTES"
 # What a worker is given and a person would not set, so that a script must not depend on it.
 NOT_FOR_SCRIPTS = ("TRITON_INTERPRET", "PYTHONHASHSEED")

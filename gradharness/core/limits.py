@@ -58,6 +58,10 @@ GRAPH_LINES = 30
 TRACEBACK_FRAMES = 30
 
 DEFAULT_MEMORY_GIB = 8.0
+# What is set aside on a GPU for each process's CUDA context, which no share of torch's counts.
+CUDA_CONTEXT_BYTES = 768 * MIB
+# For each job: enough for a runner and its base compilers.
+IDLE_WORKERS = 4
 DEFAULT_TIMEOUT_SECONDS = 300.0
 # For a case from a file or from `check`. Thunder takes a minute for each mode of a small GPT-2.
 MODEL_TIMEOUT_SECONDS = 1800.0

@@ -123,12 +123,12 @@ class Environment:
         """A process for one repro, with none of a worker's settings. The caller closes it."""
         return self._live_root("scripts").fork()
 
-    def free_gpu_memory(self) -> list[int]:
+    def free_gpu_memory(self, only: int | None) -> dict[str, int]:
         worker = self._spawn("cuda")
         try:
-            return list(worker.ask({"do": "gpus"})["free"])
+            return dict(worker.ask({"do": "gpus", "only": only})["free"])
         except WorkerLost:  # the self-test meets the same trouble, and reports it
-            return []
+            return {}
         finally:
             worker.close()
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from gradharness.collect import imports
+from gradharness.core import limits
 from gradharness.core.errors import InputError
 from gradharness.core.request import Resources
 from gradharness.core.result import IN_EAGER, Mismatch, Outcome, Replay, Status, Target
@@ -30,9 +31,6 @@ from gradharness.execute.slots import GpuSlot, share_out
 
 # Compilers keep a little from every case, so even a clean child is replaced after this many.
 _CASES_PER_CHILD = 200
-# For each job, or each slot on a GPU: enough for a whole ladder. An idle child gives back all of
-# the GPU's memory but that of its context.
-_IDLE_CHILDREN = 4
 
 
 def cores() -> int:
@@ -62,8 +60,11 @@ class _Child:
 
 
 class LocalPool:
-    def __init__(self, resources: Resources, environ: Mapping[str, str] | None = None) -> None:
-        """`environ` is added to each worker's environment variables."""
+    def __init__(
+        self, resources: Resources, environ: Mapping[str, str] | None = None, gpu: int | None = None
+    ) -> None:
+        """`environ` is added to each worker's variables. With `gpu`, they use only that one."""
+        self._gpu = gpu
         self.environments: dict[str, Described] = {}
         self._resources = resources
         self._environ = dict(environ or {})
@@ -240,9 +241,11 @@ class LocalPool:
         if reusable and child.served < _CASES_PER_CHILD:
             with self._lock:
                 self._idle.append(child)
-                alike = child.kind.slot, child.has_waited
+                alike = (slot := child.kind.slot), child.has_waited
                 beside = [each for each in self._idle if (each.kind.slot, each.has_waited) == alike]
-                most = _IDLE_CHILDREN * self._slot_counts[child.kind.slot]
+                most = self._slot_counts[slot] * (
+                    slot.idle_workers if slot else limits.IDLE_WORKERS
+                )
                 if len(beside) <= (self.cores.most_waiting if child.has_waited else most):
                     return
                 self._idle.remove(child := beside[0])
@@ -264,12 +267,13 @@ class LocalPool:
     def _gpu_slots(self, env: str) -> queue.SimpleQueue[GpuSlot] | None:
         with self._slots_lock:
             if self._slots is None and env not in self._without_gpus:
-                free = self._running[env].free_gpu_memory()
+                free = self._running[env].free_gpu_memory(self._gpu)
                 if not free:
                     self._without_gpus.add(env)
                     return None
                 self._slots = queue.SimpleQueue()
-                for slot in share_out(free, self._resources.jobs, self._resources.memory):
+                jobs, memory = self._resources.jobs, self._resources.memory
+                for slot in share_out(free, jobs, memory, self._gpu):
                     self._slots.put(slot)
                     self._slot_counts[slot] += 1
             return self._slots

@@ -25,6 +25,7 @@ _SHOWN_CHARACTERS = 20_000
 class Live:
     case: LiveCase
     device: str
+    gpu: int | None
     packed_at: Path
 
     def deliver(self) -> None:
@@ -59,7 +60,8 @@ def live_case(
         packed = replace(packed, options=replace(packed.options, calls=calls))
     case = case_of(packed, "What was given to gradharness.check")
     file = (scratch if out is None else out) / f"{folder.OBJECTS_STEM}.py"
-    return Live(replace(case, id=name, path=os.path.abspath(file)), packed.device, packed_at)
+    case = replace(case, id=name, path=os.path.abspath(file))
+    return Live(case, packed.device, packed.gpu, packed_at)
 
 
 def case_of(packed: Packed, what: str) -> LiveCase:

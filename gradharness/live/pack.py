@@ -19,7 +19,6 @@ import torch
 # Private, in 2.6 and later: nothing public says how a class was registered as a container.
 from torch.utils import _pytree
 
-from gradharness.core import runner_names
 from gradharness.core.errors import InputError, InvalidCase
 from gradharness.core.options import TABLES, Options
 from gradharness.core.text import is_literal
@@ -34,7 +33,8 @@ _SETTINGS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 
 @dataclass(frozen=True)
 class Packed:
-    device: str
+    # The index of the GPU that its tensors are on, if any is.
+    gpu: int | None
     # The installed modules that define the objects, which a worker can import ahead.
     modules: list[str]
     # The source of the user's own functions among them.
@@ -44,6 +44,10 @@ class Packed:
     options: Options
     omitted: tuple[str, ...]
 
+    @property
+    def device(self) -> str:
+        return "cpu" if self.gpu is None else "cuda"
+
 
 def pack(
     fn: Callable[..., Any],
@@ -52,14 +56,14 @@ def pack(
     options: Options | None = None,
     is_watched: bool = False,
 ) -> Packed:
-    """A watched program may use any one GPU, and the text of its files stays where it is."""
+    """The text of a watched program's files stays where it is."""
     try:
         state = watched(fn, inputs)
     except InvalidCase as error:
         raise InputError(str(error)) from None
     in_force, options = settings.in_force(), options or Options.read({})
     options = replace(options, torch_config=in_force.config | options.torch_config)
-    device = _device(state, is_watched)
+    gpu = _gpu(state)
     sender = _Sender(code.CodePickler(with_source=not is_watched))
     with torch.no_grad():
         whole = ((place, t) for place, t in state.tensors.items() if not wrappers.is_shard(t))
@@ -92,7 +96,7 @@ def pack(
     sources = sorted(set(_sources([*functions, *sender.code.functions])))
     digest = hashlib.sha256(repr((sources, prints)).encode()).hexdigest()[:24]
     omitted = (*in_force.lost, *wrappers.left_out(state))
-    return Packed(device, sorted(sender.modules), sources, digest, options, omitted)
+    return Packed(gpu, sorted(sender.modules), sources, digest, options, omitted)
 
 
 class _Sender:
@@ -221,15 +225,18 @@ def _is_setting(value: object) -> bool:
     return True
 
 
-def _device(state: WatchedState, any_index: bool) -> str:
+def _gpu(state: WatchedState) -> int | None:
+    gpu = None
     for place, tensor in state.tensors.items():
-        is_elsewhere = tensor.device.index and not any_index
-        if tensor.device.type not in runner_names.DEVICES or is_elsewhere:
+        device = tensor.device
+        if device.type == "cuda" and gpu is None:
+            gpu = device.index
+        if device.type != "cpu" and (device.type, device.index) != ("cuda", gpu):
+            beside = "" if gpu is None else f", and another tensor on cuda:{gpu}"
             raise InputError(
-                f"{place.name} is on {tensor.device}. A check runs on the CPU or on cuda:0, which "
-                "stands for any one GPU."
+                f"{place.name} is on {device}{beside}. A check runs on the CPU or on one GPU."
             )
-    return "cuda" if any(tensor.is_cuda for tensor in state.tensors.values()) else "cpu"
+    return gpu
 
 
 def _unsendable(culprit: object, state: WatchedState, error: Exception) -> str:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -33,8 +34,11 @@ _BACKENDS = {
     "cudnn.enabled": True,
     "cudnn.benchmark": False,
     "cudnn.deterministic": False,
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_fp16_accumulation": False,
 }
-_ATTENTION = ("flash", "mem_efficient", "math")
+_ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 
 Switch = tuple[Callable[..., Any], dict[str, Any]]
 
@@ -72,8 +76,9 @@ def _changed() -> Iterator[tuple[str, Any]]:
                 if value != entry.default:  # a compile sets many, and puts them back
                     yield f"{home}.{key}", value
     for name, default in _BACKENDS.items():
-        backend, key = name.split(".")
-        if (value := getattr(getattr(torch.backends, backend), key)) != default:
+        backend, _, key = name.rpartition(".")
+        # Torch 2.6 lacks the last.
+        if (value := getattr(attrgetter(backend)(torch.backends), key, default)) != default:
             yield f"torch.backends.{name}", value
 
 
@@ -84,6 +89,8 @@ def _switches() -> Iterator[Switch]:
     for kernel in _ATTENTION:
         if not getattr(torch.backends.cuda, f"{kernel}_sdp_enabled")():
             yield getattr(torch.backends.cuda, f"enable_{kernel}_sdp"), {"enabled": False}
+    if torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed():
+        yield torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp, {"enabled": True}
     if not torch.backends.mha.get_fastpath_enabled():
         yield torch.backends.mha.set_fastpath_enabled, {"value": False}
 

@@ -129,7 +129,12 @@ def read(file: Path) -> Any:
 
 def _resizable(storage: Any, device: str) -> Any:
     """One from torch.load cannot grow, and a `resize_` that fails leaves its tensor too long."""
-    return storage.clone() if device == "cpu" else storage.cuda()  # a worker sees only one GPU
+    if device == "cpu":
+        return storage.clone()
+    # The objects may name their GPU. On a machine that lacks it, another has to do.
+    if (index := torch.device(device).index or 0) < torch.cuda.device_count():
+        torch.cuda.set_device(index)
+    return storage.cuda()
 
 
 def _fresh_each_call(

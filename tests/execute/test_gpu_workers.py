@@ -4,16 +4,20 @@ import sys
 
 import pytest
 
+import gradharness
+from gradharness.app import session
+from gradharness.core.conventions import GPU_INDEX_VARIABLE, GPU_SHARE_VARIABLE
 from gradharness.core.limits import GIB
 from gradharness.core.request import Resources
 from gradharness.core.result import Target
 from gradharness.core.task import Compare
 from gradharness.execute.local import LocalPool
 from gradharness.execute.process import Worker
+from gradharness.live import pack
 
 ANSWERS = {
     "describe": {"torch": "2.11.0"},
-    "gpus": {"free": [9 * GIB]},
+    "gpus": {"free": {"0": 16 * GIB}},
     "prepare": {},
     "task": {"outcome": {"status": "agree", "detail": ""}, "reusable": True, "eager": {}},
 }
@@ -62,9 +66,33 @@ def test_a_small_gpu_keeps_few_whatever_the_number_of_jobs(workers_for):
     assert [alive for _, alive in served] == [False] * 2 + [True] * 4
 
 
+def test_a_gpu_with_no_room_for_their_contexts_keeps_one(workers_for, monkeypatch):
+    monkeypatch.setitem(ANSWERS, "gpus", {"free": {"0": 8 * GIB}})
+    assert [alive for _, alive in workers_for(["script", "trace", "export"])] == [0, 0, 1]
+
+
+def test_check_works_on_the_gpu_that_its_tensors_are_on(monkeypatch):
+    """Under the names that the measuring worker gave, and not this process's."""
+    started = []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setitem(ANSWERS, "gpus", {"free": {"6": 80 * GIB, "4": 20 * GIB}})
+    monkeypatch.setattr(
+        Worker, "spawn", lambda _, environ, *__: started.append(environ) or MadeUpWorker()
+    )
+    monkeypatch.setattr(pack, "_gpu", lambda state: 1)
+    monkeypatch.setattr(session, "_warm", None)
+    try:
+        assert gradharness.check(abs, (1.0,), runners="aot_eager").agrees
+    finally:
+        session.close()
+    given = [started[-1][name] for name in ("CUDA_VISIBLE_DEVICES", GPU_INDEX_VARIABLE)]
+    assert given == ["6,4", "1"]
+    assert int(started[-1][GPU_SHARE_VARIABLE]) < 20 * GIB
+
+
 def test_a_missing_gpu_is_found_once_for_all_runners(monkeypatch):
     started, pool = [], LocalPool(RESOURCES)
-    monkeypatch.setitem(ANSWERS, "gpus", {"free": []})
+    monkeypatch.setitem(ANSWERS, "gpus", {"free": {}})
     monkeypatch.setitem(ANSWERS, "prepare", {"problem": "torch finds no CUDA device"})
     monkeypatch.setattr(Worker, "spawn", lambda *_: started.append(MadeUpWorker()) or started[-1])
     pool.add_environment(f"here={sys.executable}")

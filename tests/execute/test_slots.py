@@ -1,24 +1,33 @@
 import pytest
 
-from gradharness.core.limits import GIB
+from gradharness.core.limits import CUDA_CONTEXT_BYTES, GIB
 from gradharness.execute.slots import share_out
 
 
+def named(*sizes):
+    return {str(index): size * GIB for index, size in enumerate(sizes)}
+
+
 @pytest.mark.parametrize(
-    ("free", "jobs", "slots"),
-    [
-        ([80, 80], 4, [("0", 40), ("1", 40), ("0", 40), ("1", 40)]),
-        ([16, 9], 8, [("0", 8), ("1", 9), ("0", 8)]),
-        ([1, 24], 2, [("1", 12), ("1", 12)]),
-        ([2, 4], 8, [("1", 4)]),
-    ],
+    ("free", "jobs", "gpus"),
+    [([80, 80], 4, "0101"), ([26, 13], 8, "010"), ([1, 26], 2, "11"), ([2, 4], 8, "1")],
 )
-def test_workers_are_spread_over_the_gpus_and_bounded_by_memory(monkeypatch, free, jobs, slots):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    shared = share_out([size * GIB for size in free], jobs, gib_each=8)
-    assert [(slot.gpu, slot.memory / GIB) for slot in shared] == slots
+def test_workers_are_spread_over_the_gpus_and_bounded_by_memory(free, jobs, gpus):
+    assert "".join(slot.visible for slot in share_out(named(*free), jobs, gib_each=8)) == gpus
 
 
-def test_only_the_visible_gpus_are_used(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
-    assert [slot.gpu for slot in share_out([9 * GIB] * 2, 2, 8)] == ["3", "GPU-ab"]
+@pytest.mark.parametrize("size", [4, 8, 11, 16, 24, 80])
+def test_the_shares_leave_room_for_every_context(size):
+    slots = share_out(named(size), 16, gib_each=8)
+    # The idle workers, the one at work, and the interpreter in which it loads a file.
+    contexts = sum(slot.idle_workers + 2 for slot in slots) * CUDA_CONTEXT_BYTES
+    assert sum(slot.memory for slot in slots) + contexts <= size * GIB
+    assert all(slot.memory >= 8 * GIB for slot in slots) == (size > 8)
+
+
+@pytest.mark.parametrize(
+    ("only", "places"), [(None, [("3", 0), ("GPU-ab", 0)]), (1, [("3,GPU-ab", 1)] * 2)]
+)
+def test_a_gpu_that_is_asked_for_keeps_its_number(only, places):
+    slots = share_out({"3": 40 * GIB, "GPU-ab": 40 * GIB}, 2, 8, only)
+    assert [(slot.visible, slot.index) for slot in slots] == places

@@ -41,6 +41,8 @@ class Job:
     # Makes every eager run before the compiler's, and not only those that turn out to be needed.
     thorough: bool = True
     turned_off: tuple[str, ...] = ()
+    # For a case that turns out to need more than its runner makes.
+    warm_up_calls: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Build:
         side = Side(
             *(job.case, "eager", job.device, only),
             for_inference=runner_names.spec(job.runner).for_inference,
-            warm_up_calls=self._runner.warm_up_calls,
+            warm_up_calls=max(job.warm_up_calls, self._runner.warm_up_calls),
             wrapper=runner_names.wrapper(job.runner),
             # Not in the quick runs of a reused process, which are the many.
             listens=job.thorough or not job.case.shares_process,
@@ -114,6 +116,8 @@ class Build:
         uncompared += [_FOR_INFERENCE] * self.references.side.for_inference
         if any(seen.backward_compiled is False for seen in self.actual):
             uncompared.append("a backward was not compared: it ran no compiled code")
+        if any(seen.missed_replay for seen in self.actual):
+            uncompared.append("in some calls a CUDA graph was not replayed")
         judged = self._with_the_same_draws(calls)
         numeric, reasons = [call.pair for call in judged], [call.obstacle for call in judged]
         redone = [

@@ -18,6 +18,7 @@ import torch
 
 from gradharness.core.options import TABLES, Options
 from gradharness.core.text import is_literal
+from gradharness.worker.state import modes
 from gradharness.worker.state.compiled import is_compiled, original
 from gradharness.worker.state.watched import is_installed
 
@@ -60,7 +61,7 @@ def standalone(
     """
     writer = _Writer(getattr(fn, "__name__", ""), is_private)
     try:
-        with torch.random.fork_rng(range(torch.cuda.is_initialized())), torch.no_grad():
+        with modes.random_state_kept(), torch.no_grad():
             return writer.case(fn, args, kwargs, options)
     except (_Unspellable, RecursionError, SyntaxError):
         return ""
@@ -101,8 +102,10 @@ class _Writer:
     def _spell(self, value: Any, hint: str = "part") -> str:
         if is_literal(value) or isinstance(value, torch.dtype | torch.Size):
             return repr(value)
-        if isinstance(value, float | torch.device):
-            return f"{'float' if isinstance(value, float) else 'torch.device'}({str(value)!r})"
+        if isinstance(value, float):
+            return f"float({str(value)!r})"
+        if isinstance(value, torch.device):  # with no index, as the case's tensors are made
+            return f"torch.device({value.type!r})"
         if id(value) in self._names:
             return self._names[id(value)]
         if isinstance(value, torch.Tensor):

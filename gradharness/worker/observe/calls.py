@@ -124,7 +124,7 @@ class Calls:
         reseed(CALL_SEED + seen.call)
         for turn in range(-self._side.warm_up_calls, limits.SAMPLED_CALLS):
             with WatchedState.of(self._loaded.fn).preserved():
-                with torch.random.fork_rng(range(torch.cuda.is_initialized())):
+                with modes.random_state_kept():
                     inputs = self._make_inputs(seen.call)
                 outputs = list(leaves(OUTPUT, self._forward(seen, inputs, seed=None)))
                 starts = self._backward(seen, outputs)

@@ -9,9 +9,6 @@ from typing import Any
 
 import torch
 
-# Private, in 2.6 and later: nothing public steps out of the caller's dispatch modes.
-from torch.utils._python_dispatch import _disable_current_modes
-
 from gradharness.core import limits
 from gradharness.core.case import NAMED_HISTORY, GeneratedCase
 from gradharness.core.conventions import CALL_SEED
@@ -126,12 +123,12 @@ class HistoryCalls:
             state_was = random_state()
         is_new = session.compiled is None
         output = session.forward(seen, inputs, raised=raised.append)
+        if is_new and session.compiled:
+            # A compiler may compile backward too, which the history runs when it likes.
+            self._contexts.enter_context(session.compiled.context())
         with self._own_work():
             if is_new:
                 self._builds[seen.ambient] = session.compiled, self._hooks()
-                # A compiler may compile backward too, which the history runs when it likes.
-                if session.compiled:
-                    self._contexts.enter_context(session.compiled.context())
             if session.compiled is None or session.cannot_go_on(seen):
                 raise _Stop
             self._has_drawn |= random_state() != state_was
@@ -195,7 +192,7 @@ class HistoryCalls:
     def _own_work(self) -> Iterator[None]:
         """Its failure is not the history's to catch, nor to be blamed for."""
         try:
-            with _disable_current_modes():
+            with modes.lifted():
                 yield
         except Exception as error:
             self._own_error = error

@@ -7,6 +7,8 @@ import sys
 
 import torch
 
+from gradharness.worker.observe import gpu
+
 
 def reseed(seed: int) -> None:
     # torch.manual_seed would also queue a stack trace for each accelerator that is not in use.
@@ -45,6 +47,7 @@ def is_alike_in_float64(device: str) -> bool:
     """
     if device == "cpu":
         return True
+    gpu.start()
 
     def mask(dtype: torch.dtype) -> torch.Tensor:
         ones = torch.ones(1 << 16, dtype=dtype, device=device)

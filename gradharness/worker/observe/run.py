@@ -8,7 +8,7 @@ from gradharness.core.result import Draws
 from gradharness.worker.observe.calls import Calls
 from gradharness.worker.observe.history import HistoryCalls
 from gradharness.worker.observe.session import Announce, Session
-from gradharness.worker.observe.side import Side, Transcript
+from gradharness.worker.observe.side import Side, Transcript, Unfit
 from gradharness.worker.observe.uncompiled import uncompiled
 from gradharness.worker.observe.widening import default_dtype_kept
 from gradharness.worker.setup import distributed, remarks, switches
@@ -31,6 +31,8 @@ def observe(side: Side, observers: Observers, announce: Announce) -> Transcript:
         observations, replay = (HistoryCalls if session.loaded.history_name else Calls)(
             session
         ).run()
+        if session.full_gpu:  # on either side, it would show as a difference between the two
+            raise Unfit(session.full_gpu)
         is_distributed = distributed.is_in_use()
         survey = session.surveyor.survey() if session.surveyor else None
     options, heard = session.loaded.options.portable(), listener.remarks if listener else None

@@ -21,7 +21,7 @@ from gradharness.worker.observe.inductor_stream import InductorRandom
 from gradharness.worker.observe.randomness import reseed
 from gradharness.worker.observe.side import Observation, Side, Unfit
 from gradharness.worker.observe.widening import float64_default, nudge, widen
-from gradharness.worker.runners import Compiled, Subject
+from gradharness.worker.runners import Compiled, Subject, cudagraphs
 from gradharness.worker.setup import distributed, remarks
 from gradharness.worker.setup.load import LoadedCase
 from gradharness.worker.state import failure, modes
@@ -55,8 +55,12 @@ class Session:
         self._nudged: dict[int, torch.Tensor] = {}
         self._from_build: set[Place] = set()
         self._is_lost = False
+        # The first error that says that the GPU was full.
+        self.full_gpu = ""
         if side.device == "cuda":
             gpu.start()
+            if self.runner.may_be_inductor:
+                cudagraphs.count_runs()
         reseed(LOAD_SEED)
         # A case that switches grad mode off as it loads must not change how the next one loads.
         with modes.ambient("grad"):
@@ -144,11 +148,12 @@ class Session:
             else:
                 if seed is not None:
                     reseed(seed)
-                executions = compiled.executions()
+                executions, preparations = compiled.executions(), cudagraphs.preparations()
                 counting = operations.counted(seen) if counted else contextlib.nullcontext()
                 with self.recording(seen, "call", raised), compiled.context(), counting:
                     output = compiled.call(*inputs.args, **inputs.kwargs)
                 seen.compiled = compiled.executions() > executions
+                seen.missed_replay = cudagraphs.preparations() > preparations
                 seen.graphs = compiled.graphs.take() if compiled.graphs else int(seen.compiled)
                 seen.breaks = compiled.graphs.breaks if compiled.graphs else ()
                 seen.freezing, seen.executors = compiled.freezing(), compiled.executors()
@@ -240,6 +245,8 @@ class Session:
 
     def note_failure(self, seen: Observation, stage: str, error: BaseException) -> None:
         refused, message = self.runner.is_refusal(error, stage), failure.describe(error)
+        if failure.FULL_GPU.search(message):
+            self.full_gpu = self.full_gpu or message
         harmless = refused and stage == "build" and self.runner.reads_source
         if self.side.own_changes is not None and not harmless:
             _keep_alive(error)

@@ -92,6 +92,8 @@ class Observation:
     # None unless a backward ran that the compiler was to compile.
     backward_compiled: bool | None = None
     executors: frozenset[str] = frozenset()
+    # Whether it ran a CUDA graph otherwise than by a replay: to warm it up, or to record it.
+    missed_replay: bool = False
     # How many graphs it ran; and how many operations outside them, if those were counted.
     graphs: int = 0
     operations: int | None = None

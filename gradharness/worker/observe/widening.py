@@ -42,11 +42,10 @@ def nudge(tensors: Iterable[torch.Tensor], seed: int, coarse: bool) -> None:
     dtypes = (torch.float16, torch.bfloat16, torch.float32) if coarse else (torch.float32,)
     for tensor in tensors:
         if has_storage(tensor) and tensor.dtype in dtypes and contents(tensor) is not None:
+            drawn = torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu")
+            chance = drawn.to(tensor.device)
             with torch.inference_mode(tensor.is_inference()), contextlib.suppress(RuntimeError):
                 data = tensor.data  # which an expanded tensor refuses to have written
-                chance = torch.rand(data.shape, generator=generator, dtype=torch.float32).to(
-                    data.device
-                )
                 if coarse:
                     moved = (data * (1 - chance * 2**-7)).to(data.dtype)
                 else:

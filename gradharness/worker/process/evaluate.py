@@ -1,6 +1,7 @@
 """One case on one runner: the processes that its sides run in, and the order of its runs."""
 
 import importlib.util
+import re
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -19,9 +20,16 @@ from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
 from gradharness.worker.process.isolated import InternalError, observe_here, observe_isolated
 from gradharness.worker.process.opinfo import lacked
+from gradharness.worker.runners import cudagraphs
 from gradharness.worker.setup.load import TorchLacks
+from gradharness.worker.state.failure import FULL_GPU
 
 _EXTRAS = {"triton": "Triton", "transformers": "transformers", "timm": "timm"}
+# Errors that are nobody's fault, whether the case meets them as it loads or the code that reads it.
+_OF_THE_GPU = (
+    (FULL_GPU.pattern, "it does not fit in the worker's share of the GPU; raise --memory"),
+    (cudagraphs.OVERWRITTEN.pattern, "it keeps an output of a CUDA graph past the next replay"),
+)
 
 
 class NeedsCleanProcess(Exception):
@@ -80,27 +88,43 @@ def _evaluate(job: Job, observer: Observer, surveys: bool) -> tuple[Outcome, boo
         if in_process and not job.thorough:
             _vouch_for_process(ran)
         outcome = settle(job, ran)
-    except InvalidCase as error:
-        if isinstance(error, TorchLacks) and _is_built_in(job.case):
+    except NeedsCleanProcess:
+        raise
+    except Exception as error:  # noqa: BLE001 - reported as the case's failure, or gradharness's own
+        return _stopped_by(error, job.case)
+    clean = all(seen.left_process_clean for build in ran for seen in build.actual)
+    if outcome.status is Status.AGREE and any(map(_needs_warming_up, ran)):
+        return _evaluate(replace(job, warm_up_calls=cudagraphs.WARM_UP_CALLS), observer, surveys)
+    return outcome, clean or not in_process
+
+
+def _needs_warming_up(build: Build) -> bool:
+    """Whether the case has turned CUDA graphs on itself. A history makes its own calls."""
+    is_warm = build.references.side.warm_up_calls >= cudagraphs.WARM_UP_CALLS
+    has_missed = any(seen.missed_replay for seen in build.actual)
+    return has_missed and not (is_warm or build.actual[-1].is_end)
+
+
+def _stopped_by(error: Exception, case: Case) -> tuple[Outcome, bool]:
+    for pattern, why in _OF_THE_GPU:
+        if re.search(pattern, str(error)):
+            return Outcome(Status.UNSUPPORTED, why), not case.shares_process
+    if isinstance(error, InvalidCase):
+        if isinstance(error, TorchLacks) and _is_built_in(case):
             return Outcome(
                 Status.UNAVAILABLE, f"this torch is too old or too new: {error.cause}"
             ), True
-        if isinstance(job.case, VariedCase):  # if the file is at fault, its own rows say so
+        if isinstance(case, VariedCase):  # if the file is at fault, its own rows say so
             return Outcome(Status.UNSUPPORTED, f"the variation cannot be set up: {error}"), True
-        if isinstance(job.case, WatchedCase):
-            cause = str(error).removeprefix(job.case.path).split(": ", 2)[-1]
+        if isinstance(case, WatchedCase):
+            cause = str(error).removeprefix(case.path).split(": ", 2)[-1]
             return Outcome(Status.UNSUPPORTED, f"it cannot be run in a worker: {cause}"), True
-        return Outcome(Status.INVALID, str(error)), not in_process
-    except Unfit as error:
+        return Outcome(Status.INVALID, str(error)), not case.shares_process
+    if isinstance(error, Unfit):
         return Outcome(Status.UNSUPPORTED, str(error)), True
-    except NeedsCleanProcess:
-        raise
-    except Exception as error:  # noqa: BLE001 - reported as gradharness's own failure
-        trace = str(error) if isinstance(error, InternalError) else traceback.format_exc()
-        cause = trace.strip().rpartition("\n")[2][:300]
-        return Outcome(Status.INTERNAL, f"gradharness failed: {cause}", traceback=trace), False
-    clean = all(seen.left_process_clean for build in ran for seen in build.actual)
-    return outcome, clean or not in_process
+    trace = str(error) if isinstance(error, InternalError) else traceback.format_exc()
+    cause = trace.strip().rpartition("\n")[2][:300]
+    return Outcome(Status.INTERNAL, f"gradharness failed: {cause}", traceback=trace), False
 
 
 def _vouch_for_process(builds: list[Build]) -> None:

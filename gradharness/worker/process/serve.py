@@ -42,7 +42,7 @@ def serve(channel: Channel) -> None:
             case "preload":
                 channel.send(harmless=preload(request["statements"]))
             case "gpus":
-                channel.send(free=gpu.free_memory())
+                channel.send(free=gpu.free_memory(request["only"]))
             case "fork":
                 channel.send(pid=forking.fork(serve, channel, *descriptors))
             case "reap":

@@ -1,4 +1,4 @@
-"""`inductor+cudagraphs`: what `mode="reduce-overhead"` turns on."""
+"""CUDA graphs, as `inductor+cudagraphs` or a case's own `mode="reduce-overhead"` turns them on."""
 
 import functools
 from dataclasses import replace
@@ -11,8 +11,7 @@ import torch
 import torch._inductor.config
 from torch._dynamo.utils import counters
 
-from gradharness.worker.runners.base import Compiled, Counter, Refusal, Subject
-from gradharness.worker.state.watched import WatchedState
+from gradharness.worker.runners.base import Compiled, Counter, Refusal
 
 # The first call of a graph runs without it, and the second records it.
 WARM_UP_CALLS = 2
@@ -20,21 +19,19 @@ WARM_UP_CALLS = 2
 OVERWRITTEN = Refusal(
     "output of CUDAGraphs that has been overwritten", ("call", "backward"), ends_case=True
 )
+# How often a graph has been warmed up or recorded, and how often replayed, since `count_runs`.
+preparations, replays = Counter(), Counter()
 
 
-def replayed(compiled: Compiled, subject: Subject) -> Compiled:
+def replayed(compiled: Compiled) -> Compiled:
     """A call counts as compiled only if it replays a graph, and Inductor has skipped none."""
     torch._inductor.config.triton.cudagraphs = True
-    skips, replays = counters["inductor"]["cudagraph_skips"], _replays()
+    skips = counters["inductor"]["cudagraph_skips"]
 
     def call(*args: Any, **kwargs: Any) -> Any:
         # The last call's outputs have been copied, so their memory may be used again.
         torch.compiler.cudagraph_mark_step_begin()
-        output = compiled.call(*args, **kwargs)
-        for tensor in WatchedState.of(subject.fn).tensors.values():
-            if type(tensor) is torch.Tensor and tensor.layout is torch.strided:
-                tensor.data_ptr()  # raises for an earlier output that the case has kept
-        return output
+        return compiled.call(*args, **kwargs)
 
     def executions() -> int:
         return replays() if counters["inductor"]["cudagraph_skips"] == skips else 0
@@ -43,9 +40,9 @@ def replayed(compiled: Compiled, subject: Subject) -> Compiled:
 
 
 @functools.cache
-def _replays() -> Counter:
+def count_runs() -> None:
     from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
 
-    counter = Counter()
-    Manager.execute_node = counter.wrap(Manager.execute_node)  # type: ignore[method-assign]
-    return counter
+    for name in ("run_eager", "record_function"):
+        setattr(Manager, name, preparations.wrap(getattr(Manager, name)))
+    Manager.execute_node = replays.wrap(Manager.execute_node)  # type: ignore[method-assign]

@@ -79,6 +79,7 @@ class TorchCompile(Runner):
         self.variants = variants
         if "cudagraphs" in variants:
             self.devices, self.warm_up_calls = ("cuda",), cudagraphs.WARM_UP_CALLS
+        if self.may_be_inductor:
             self.refusals += (cudagraphs.OVERWRITTEN,)
         if "cached" in variants:
             self.refusals += (caches.NOT_WARMED,)
@@ -126,7 +127,7 @@ class TorchCompile(Runner):
         if "cached" in self.variants:
             compiled = caches.counted(compiled)
         if "cudagraphs" in self.variants:
-            compiled = cudagraphs.replayed(compiled, subject)
+            compiled = cudagraphs.replayed(compiled)
         if "compiled_autograd" in self.variants:
             compiled = self._with_compiled_backward(compiled)
         return replace(compiled, freezing=self.freezer.take) if self.freezer else compiled

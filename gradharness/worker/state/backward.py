@@ -25,10 +25,8 @@ def cotangent(out: torch.Tensor, seed: int, strided: bool) -> torch.Tensor:
     Far from 0 and unequal, so that a constant sum (a softmax) or a gradient sent to the wrong
     element still shows; and of both signs in turn, so that a lost sign does.
     """
-    weights = (
-        torch.rand(out.numel(), generator=torch.Generator().manual_seed(seed), dtype=torch.float32)
-        + 0.5
-    )
+    generator = torch.Generator().manual_seed(seed)
+    weights = torch.rand(out.numel(), generator=generator, dtype=torch.float32, device="cpu") + 0.5
     weights[::2].neg_()
     weights = weights.view(out.shape).to(out.device, out.dtype)
     if not strided:

@@ -21,7 +21,12 @@ _UNTRACKED = "does not require grad"
 # A trace quotes the whole Python stack that it was made under, before it says what went wrong.
 _TRACED_FRAME = re.compile(r"^\S.*\.py\(\d+\): [\w<>]+\n", re.MULTILINE)
 _OWN_MODULES = {f"{__package__}.{name}" for name in ("restore", "snapshot", "walk", "watched")}
-_NO_MEMORY = re.compile(r"^OutOfMemoryError|out of memory|can't allocate memory|bad_alloc")
+# Not by its type: a kernel that asks for too many registers raises OutOfMemoryError too.
+FULL_GPU = re.compile(
+    r"CUDA (error: )?out of memory|\[CUDA\]: out of memory|CUDA driver error: out of memory"
+    r"|CU(BLAS|DNN|SOLVER|SPARSE|FFT)_\w*ALLOC(ATION)?_FAILED"
+)
+_NO_MEMORY = re.compile(rf"{FULL_GPU.pattern}|out of memory|can't allocate memory|bad_alloc")
 _VARYING = re.compile(r"(?<=0x)[0-9a-f]{6,}|(?<=gradharness_case_)\d+")
 
 

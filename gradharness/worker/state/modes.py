@@ -5,6 +5,10 @@ from collections.abc import Iterator
 
 import torch
 
+# Private, in 2.6 and later: nothing public steps out of the caller's modes.
+from torch.overrides import _pop_mode, _push_mode
+from torch.utils._python_dispatch import _disable_current_modes
+
 from gradharness.core.case import AUTOCAST, grad_mode
 from gradharness.core.text import headline
 from gradharness.worker.state.failure import describe
@@ -87,6 +91,24 @@ def ambient(mode: str, device: str = "cpu") -> Iterator[None]:
     finally:
         for each, enabled in autocast.items():
             torch.set_autocast_enabled(each, enabled)
+
+
+@contextlib.contextmanager
+def lifted() -> Iterator[None]:
+    """Outside the caller's dispatch modes and function modes, of which a default device is one."""
+    stack = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        with _disable_current_modes():
+            yield
+    finally:
+        for mode in reversed(stack):
+            _push_mode(mode)
+
+
+def random_state_kept() -> contextlib.AbstractContextManager[None]:
+    """That of the CPU and of the GPU in use."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(gpus)
 
 
 def autograd_fault() -> str:

@@ -71,7 +71,8 @@ class Snapshot:
         """Whether both have the very same numbers, which nearly all do."""
         mine, theirs = self.numbers, other.numbers
         if isinstance(mine, torch.Tensor) and isinstance(theirs, torch.Tensor):
-            return not (mine.is_sparse or theirs.is_sparse) and torch.equal(mine, theirs)
+            is_alike = mine.device == theirs.device and not (mine.is_sparse or theirs.is_sparse)
+            return is_alike and torch.equal(mine, theirs)
         return isinstance(mine, Spilled) and mine == theirs
 
 
@@ -129,7 +130,8 @@ def snapshot(
     if isinstance(value, bool):
         return Snapshot("bool", str(value), access)
     if isinstance(value, float):
-        return Snapshot("number", "float", access, torch.tensor(value, dtype=torch.float64))
+        number = torch.tensor(value, dtype=torch.float64, device="cpu")
+        return Snapshot("number", "float", access, number)
     if isinstance(value, _PLAIN):
         return Snapshot("plain", f"{type(value).__name__} {spelled(value)}", access)
     if isinstance(value, set | frozenset) and all(isinstance(v, (*_PLAIN, float)) for v in value):
