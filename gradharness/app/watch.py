@@ -71,7 +71,8 @@ def report(request: Request, expected: Expectations, scratch: Path) -> int:
         found = review.gated(run, review.labelled(run, found, expected), expected)
         found.sort(key=lambda finding: (not finding.fails_run, finding.severity.rank))
         saved = _saved_calls(journal, found, compiled)
-        for finding in _explained(journal, found, saved, expected, scratch):
+        gpu = next((each.gpu for each in compiled if each.gpu is not None), None)
+        for finding in _explained(journal, found, saved, expected, scratch, gpu):
             journal.add(finding)
         missing = [] if is_whole else ["some checks could not be written down"]
         journal.add(replace(review.conclude(run, expected, []), missing=missing))
@@ -109,6 +110,7 @@ def _explained(
     saved: dict[Finding, WatchedCase],
     expected: Expectations,
     scratch: Path,
+    gpu: int | None,
 ) -> list[Finding]:
     """A finding stands as it is if narrowing is off, fails, or is cut short by Ctrl-C."""
     asked = journal.run.header.arguments
@@ -122,7 +124,7 @@ def _explained(
     try:
         if saved and asked.narrow:
             print("gradharness: narrowing what differed; Ctrl-C skips that", file=sys.stderr)
-            pool = LocalPool(asked.resources, caches)
+            pool = LocalPool(asked.resources, caches, gpu)
             with replays.Budgeted(asked.resources, pool, asked.narrow) as engine:
                 envs = journal.run.header.environments
                 engine.add_environments([f"{env}={sys.executable}" for env in envs])

@@ -36,6 +36,8 @@ class Logged:
     versions: dict[str, str]
     # By number, the calls that were saved for narrowing.
     saved: dict[int, WatchedCase]
+    # The index of the GPU that those ran on.
+    gpu: int | None
 
 
 def read(folder: Path, own_rank: int = 0) -> list[Logged]:
@@ -56,7 +58,8 @@ def read(folder: Path, own_rank: int = 0) -> list[Logged]:
         case = WatchedCase(place + number + rank, "", name=name)
         result = Result(case.id, _target(entry, calls), outcome(entry.rank, made, calls))
         saved = {call.check.call: call.saved for call in calls if call.saved}
-        compiled.append(Logged(case, result, entry.versions, saved))
+        gpu = next((call.gpu for call in calls if call.saved), None)
+        compiled.append(Logged(case, result, entry.versions, saved, gpu))
     return compiled
 
 
@@ -146,7 +149,7 @@ def _target(entry: CompiledEntry, calls: Sequence[CallEntry]) -> Target:
     runner = entry.runner
     if runner.startswith("export") and len({call.check.ambient for call in calls}) > 1:
         runner += "+once"
-    device = "cuda" if any(call.device == "cuda" for call in calls) else "cpu"
+    device = "cuda" if any(call.gpu is not None for call in calls) else "cpu"
     return Target(runner, device, "torch-" + ".".join(entry.versions["torch"].split(".")[:2]))
 
 

@@ -46,7 +46,8 @@ class CallEntry:
 
     index: int
     check: CheckedCall
-    device: str = "cpu"
+    # The index of the GPU that it ran on, if it did.
+    gpu: int | None = None
     mismatches: tuple[Mismatch, ...] = ()
     # Differences that fail nothing.
     noted: tuple[Mismatch, ...] = ()

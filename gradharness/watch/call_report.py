@@ -98,7 +98,7 @@ class CallReport:
         return replace(
             self.entry,
             check=check,
-            device="cuda" if any(progress.device == "cuda" for progress in used) else "cpu",
+            gpu=next((progress.gpu for progress in used if progress.gpu is not None), None),
             mismatches=mismatches,
             noted=_limited([replace(m, ambient=ambient) for v in verdicts for m in v.noted]),
             notes=tuple(dict.fromkeys(self._notes(bool(by_graphs), verdicts))),

@@ -19,6 +19,7 @@ from gradharness.watch import schedule
 from gradharness.watch.call_report import CallReport
 from gradharness.watch.check import Check, Ending, Start
 from gradharness.watch.compilers import is_the_compilers
+from gradharness.watch.eager import cuda_graphs
 from gradharness.watch.eager.saved_call import Call, SavedCall
 from gradharness.watch.graphs import Graph
 from gradharness.watch.watcher import Watcher
@@ -48,7 +49,7 @@ def make(
         # Under a reentrant checkpoint only the recomputation has gradients, so it is checked as a
         # part of the call that it repeats. Under the other kind they flow through that call.
         report, watcher.latest = watcher.latest, None
-        if report is None or modes.has_saved_tensors_hooks():
+        if report is None or modes.has_saved_tensors_hooks() or _obstacle():
             return Unchecked().run(compiled)
         repeated = report.entry.check
         return Followed(watcher, call, repeated.call, repeated.reason, report).run(compiled)
@@ -132,7 +133,9 @@ class Followed(Unchecked):
         report, compiler = self._reported(schedule.NEW_GRAPH), self._watcher.compiler
         check = Check(Call(graph.eager, args, {}), self._number, compiler, graph.input_names)
         report.parts.append((graph, check.progress))
-        start, listener = Start.now(), functools.partial(report.write, self._saver(None))
+        # To save it then would keep its inputs alive in backward, where a replay needs them freed.
+        save = None if cuda_graphs.may_be_in_use() else self._saver(None)
+        start, listener = Start.now(), functools.partial(report.write, save)
         try:
             output = compiled(*args)
         except Exception as error:
@@ -238,9 +241,7 @@ def _obstacle() -> str:
     """Why not even its graphs can be checked."""
     if modes.in_transform():
         return "it is called inside a torch.func transform, whose tensors cannot be read"
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return "it is called while a CUDA graph is being captured"
-    return ""
+    return f"it is called while {cuda_graphs.CAPTURING}" if cuda_graphs.is_capturing() else ""
 
 
 def _why_not_whole(start: Start) -> str:

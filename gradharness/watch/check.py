@@ -1,7 +1,6 @@
 """One run of compiled code in the program, against eager on copies from just before it."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -85,7 +84,7 @@ class Check:
 
     def _save(self, call: Call) -> None:
         self.saved = saved = SavedCall(call)
-        self.progress.device = saved.device
+        self.progress.gpu = saved.gpu
         self._observer = observing.Observer(call, self._names, saved, saved.originals)
         self._tracked = tracked = observing.tracked(self._observer.state)
         self._leaves = frozenset(name for name, (_, tensor) in tracked.items() if tensor.is_leaf)
@@ -99,12 +98,13 @@ class Check:
         seen.graph_defects = ending.graph_defects
         if self.saved.is_shared:
             ending = replace(ending, doubt="other processes can write to its weights")
-        changed = self._observer.record(seen, ending.output, self.saved.after_call())
+        stale = self._observer.owners(self.saved.overwritten_gradients())
+        changed = self._observer.record(seen, ending.output, self.saved.after_call(), stale=stale)
         updated = self._observer.results.keys() & seen.bumped
         if any(how == SHARED and updated & set(names) for names, how in seen.aliases.items()):
             # Their copies would share memory, but autograd would not know them for views.
             threads.stop("it updates a tracked tensor in place that shares memory with another")
-        recipe = Recipe(self.saved, self._names, self._number, start.surroundings, changed)
+        recipe = Recipe(self.saved, self._names, self._number, start.surroundings, changed, stale)
         reference, verdict = self._with_the_same_draws(recipe, seen, ending)
         eager = reference.eager
         if eager.seen.failure and verdict.is_in_doubt:
@@ -125,6 +125,9 @@ class Check:
             if not (reference.eager.drawn or draws.moved(before, reference.eager.random)):
                 return reference, self._verdict(reference, seen, ending)
             are_same = judging.has_same_draws(reference.eager, before, self._random_after)
+            # On a GPU, Inductor's seeds move the generator just as far as a dropout of eager's.
+            if streams[0] and draws.has_moved_on_a_gpu(before, self._random_after):
+                are_same = False
             if not (are_same and self._compiler.same_random):
                 doubted.append(reference)
             elif (verdict := self._verdict(reference, seen, ending)).mismatches:
@@ -143,7 +146,7 @@ class Check:
         """Of random numbers, the likelier first. None is eager's own."""
         if not (inductor_stream.is_possible() and self._compiler.may_be_inductor):
             return [None]
-        falls_back = sys.modules["torch._inductor.config"].fallback_random
+        falls_back = self._compiler.falls_back_to_eagers_draws
         return [None, InductorStream()] if falls_back else [InductorStream(), None]
 
     def _verdict(self, reference: Reference, seen: Observation, ending: Ending) -> Verdict:

@@ -2,6 +2,7 @@
 
 import inspect
 import signal
+import sys
 import traceback
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,6 +36,13 @@ class Compiler:
         return self.runner == AS_COMPILED and backend not in ("eager", "aot_eager")
 
     @property
+    def falls_back_to_eagers_draws(self) -> bool:
+        """If it is Inductor. The compile's own options come before the program's settings."""
+        options = self.tables.get("TORCH_COMPILE", {}).get("options") or {}
+        default = sys.modules["torch._inductor.config"].fallback_random
+        return bool(options.get("fallback_random", default))
+
+    @property
     def has_graphs(self) -> bool:
         """Whether it is dynamo that runs its graphs, so that each can be seen."""
         return self.runner in (AS_COMPILED, "thunderfx")
@@ -42,9 +50,10 @@ class Compiler:
     def refuses(self, error: BaseException) -> bool:
         """Whether it declines the program by that error, as opposed to failing on it."""
         # Imported only now, since they load parts of torch that the program may not have.
-        from gradharness.worker.runners import dynamo, export, thunder
+        from gradharness.worker.runners import cudagraphs, dynamo, export, thunder
 
         refusals = [dynamo.ANY_GRAPH_BREAK, dynamo.NOT_IMPLEMENTED, _NO_RECOMPILE]
+        refusals.append(cudagraphs.OVERWRITTEN)
         refusals += export.Export.refusals if self.is_tracer else ()
         refusals += thunder.Thunder.refusals if not self.same_random else ()
         return any(each.fits(error, stage) for each in refusals for stage in each.stages)

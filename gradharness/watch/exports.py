@@ -89,9 +89,8 @@ class WatchedExport:
 @contextlib.contextmanager
 def _unnoticed() -> Iterator[None]:
     """An error in there has been reported as the call's."""
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with (
-        torch.random.fork_rng(devices),
+        modes.random_state_kept(),
         torch.set_grad_enabled(torch.is_grad_enabled()),
         contextlib.suppress(Exception),
     ):

@@ -68,6 +68,7 @@ def _hook_graphs() -> None:
     from torch._dynamo.output_graph import OutputGraph
 
     from gradharness.watch import calls
+    from gradharness.watch.eager import cuda_graphs
     from gradharness.watch.graphs import Graph
     from gradharness.worker.runners.graphs import listen_for_breaks
 
@@ -88,7 +89,9 @@ def _hook_graphs() -> None:
 
         def running(*args: Any) -> Any:
             call = calls.thread.call
-            return call.run_graph(graph, compiled, args) if call else compiled(*args)
+            outputs = call.run_graph(graph, compiled, args) if call else compiled(*args)
+            cuda_graphs.keep_cotangents(outputs)
+            return outputs
 
         return running
 

@@ -22,6 +22,7 @@ _GROUPS = ("outputs", "gradients", "state", "values")
 # These hold whatever numbers a call had.
 _OF_FLAGS = ("requires_grad", "is_inference", "mode_after", "process_state", "graph")
 _CHUNK = 1 << 18
+_NO_FLOAT64 = "the GPU draws other random numbers in float64, so their rounding is not known"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Progress:
     has_gradients: bool = False
     eager_raised: bool = False
     operations: int | None = None
-    device: str = "cpu"
+    gpu: int | None = None
     # Set once another check has made this one needless.
     is_dropped: bool = False
 
@@ -90,6 +91,8 @@ def judge(reference: Reference, actual: Observation, options: Options, doubt: st
         varying = {_holder(mismatch.where) for mismatch in again}
         doubted = [m for m in found if _holder(m.where) in varying]
         doubt = "it varies from one eager run to the next"
+        if reference.has_other_mask_in_float64 and not doubted:
+            doubted, doubt = [m for m in found if m.numbers], _NO_FLOAT64
     found = [mismatch for mismatch in found if mismatch not in doubted]
     has_numbers = resolution.has_numbers(pair) or bool(pair.expected.written)
     # A time or an address that is kept in Python says nothing about the tensors.

@@ -10,7 +10,7 @@ import torch
 
 from gradharness.watch.eager.objects import Untouchable
 from gradharness.watch.eager.saved_call import Call, SavedCall
-from gradharness.watch.eager.tensors import SavedTensor
+from gradharness.watch.eager.tensors import SavedTensor, readable_gradient
 from gradharness.worker.compare.aspects import ASPECTS
 from gradharness.worker.observe.session import OUTPUT
 from gradharness.worker.observe.side import Observation
@@ -83,19 +83,26 @@ class Observer:
         # After the call, all that a backward could start from, by name.
         self.results: dict[str, torch.Tensor] = {}
 
+    def owners(self, gradients: Collection[int]) -> frozenset[str]:
+        """The names of the tensors whose `.grad` is one of those with these ids."""
+        held = self.state.tensors.items()
+        return frozenset(p.name for p, t in held if t.is_leaf and id(t.grad) in gradients)
+
     def record(
         self,
         seen: Observation,
         output: Any,
         is_changed: Callable[[torch.Tensor], bool],
         needed: Collection[tuple[str, str]] | None = None,
+        stale: Collection[str] = (),
     ) -> set[tuple[str, str]]:
         """Returns what the call changed, each as its group and its name.
 
-        Of the rest, only what is `needed` keeps its numbers, or all if that is None.
+        Of the rest, only what is `needed` keeps its numbers, or all if that is None. The `.grad` of
+        what is `stale` is left out.
         """
         state, outputs = self._reach(), list(leaves(OUTPUT, output)) if seen.returned else []
-        held = _with_gradients(state)
+        held = _with_gradients(state, stale)
         changed = {
             key
             for key, (_, tensor) in held.items()
@@ -131,11 +138,13 @@ def failure_of(stage: str, error: BaseException, refused: bool = False) -> failu
     return failure.Failure(stage, failure.classify(error), failure.describe(error), refused)
 
 
-def _with_gradients(state: WatchedState) -> dict[tuple[str, str], tuple[Place, torch.Tensor]]:
+def _with_gradients(
+    state: WatchedState, stale: Collection[str] = ()
+) -> dict[tuple[str, str], tuple[Place, torch.Tensor]]:
     found = {("state", place.name): (place, tensor) for place, tensor in state.tensors.items()}
     for place, tensor in state.tensors.items():
-        if tensor.is_leaf and tensor.grad is not None:
-            found["gradients", place.name] = place, tensor.grad
+        if place.name not in stale and (gradient := readable_gradient(tensor)) is not None:
+            found["gradients", place.name] = place, gradient
     return found
 
 

@@ -43,6 +43,8 @@ class Recipe:
     surroundings: Surroundings
     # What the program's call changed, whose numbers have to be compared.
     changed: set[tuple[str, str]] = field(default_factory=set)
+    # The tensors whose `.grad` from before the call a CUDA graph has written over.
+    stale: frozenset[str] = frozenset()
     writes_no_weight: bool = False
     # None for eager's own random numbers.
     stream: InductorStream | None = None
@@ -72,6 +74,8 @@ class Reference(RoundingRuns):
         self._needed = set(recipe.changed)
         # Known once eager has run on copies of them. It is not given the program's own before that.
         self.writes_no_weight = recipe.writes_no_weight
+        # Known once float64 has been tried.
+        self.has_other_mask_in_float64 = False
         self.eager = self.again()
 
     def again(self) -> EagerRun:
@@ -82,7 +86,11 @@ class Reference(RoundingRuns):
             memory.give_back()
         run = threads.on_new_thread(functools.partial(self._on_a_copy, nudge, wide))
         is_alike = bool(run.seen.failure) == bool(self.eager.seen.failure)
-        has_other_draws = draws.moved(run.random, self.eager.random)
+        has_other_draws = bool(draws.moved(run.random, self.eager.random))
+        if draws.has_moved_on_a_gpu(self.recipe.surroundings.random, self.eager.random):
+            # Fused attention has no float64 kernel, and the one that stands in draws its own mask.
+            has_other_draws |= run.drawn != self.eager.drawn
+            self.has_other_mask_in_float64 |= has_other_draws and not nudge
         return {run.seen.call: run.seen} if is_alike and not has_other_draws else {}
 
     def _copying(self, nudge: Nudge | None, wide: bool, lent: list[torch.Tensor]) -> Copying:
@@ -184,7 +192,7 @@ class Reference(RoundingRuns):
             is_weight_written |= bool(saved and saved.is_parameter)
             return True
 
-        self._needed |= observer.record(seen, output, is_changed, self._needed)
+        self._needed |= observer.record(seen, output, is_changed, self._needed, self.recipe.stale)
         self.writes_no_weight |= is_plain and seen.returned and not is_weight_written
         seen.written |= {name for group, name in self._needed if group == "state"}
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from gradharness.watch.eager import memory, threads
+from gradharness.watch.eager import cuda_graphs, memory, threads
 from gradharness.watch.unseen import without_dynamo
 
 # A node of the call's, by its number here, and one of its inputs.
@@ -113,6 +113,8 @@ class Tape:
 
     @without_dynamo
     def _before_node(self, at: int, arrived: tuple[torch.Tensor | None, ...]) -> None:
+        if cuda_graphs.is_capturing():
+            self.close(f"its backward runs while {cuda_graphs.CAPTURING}")
         if self._hooks and self._pass is None:
             wanted = None if torch.autograd._is_checkpoint_valid() else set[str]()
             self._pass = Backward({}, {}, wanted, self._doubt, self._has_python_nodes)

@@ -34,6 +34,11 @@ def moved(before: RandomStates, after: RandomStates) -> set[str]:
     return {name for name in before.keys() & after.keys() if not is_same(before[name], after[name])}
 
 
+def has_moved_on_a_gpu(before: RandomStates, after: RandomStates) -> bool:
+    """There a state counts the kernels that have drawn, and says little of what each one drew."""
+    return any(name.startswith(f"{TORCH} cuda") for name in moved(before, after))
+
+
 def has_generator_of_python(values: Iterable[Any]) -> bool:
     """Whether any is `random`, `numpy.random`, or one of their functions."""
 

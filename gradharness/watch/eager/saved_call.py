@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from gradharness.live.tensors import hooks_of
-from gradharness.watch.eager import tensors
+from gradharness.watch.eager import cuda_graphs, tensors, threads
 from gradharness.watch.eager.objects import Copier
 from gradharness.watch.eager.tensors import Copying, SavedTensor
-from gradharness.worker.state.snapshot import has_storage
+from gradharness.worker.state.snapshot import has_storage, version_of
 
 
 class Call(NamedTuple):
@@ -40,7 +40,7 @@ class SavedCall:
         tensors.keep_numbers(self.originals)
         self._tensors = [saved for _, saved in self.originals]
         self.elements = sum(saved.elements for saved in self._tensors if not saved.is_gradient)
-        self.device = "cuda" if any(t.device.type == "cuda" for t in self._tensors) else "cpu"
+        self.gpu = next((t.device.index for t in self._tensors if t.device.type == "cuda"), None)
         self.is_shared = any(
             s.is_parameter and t.is_cpu and has_storage(t) and t.is_shared()
             for t, s in self.originals
@@ -48,6 +48,22 @@ class SavedCall:
 
     def __del__(self) -> None:
         self._copier.clear()
+
+    def overwritten_gradients(self) -> set[int]:
+        """After the call: the ids of those whose memory a CUDA graph has used for something else.
+
+        A loop that clears them only after its forward never reads them again. Any other tensor may
+        have been read by the call once that had happened to it, and so ends the check.
+        """
+        is_in_a_pool, found = cuda_graphs.in_pools(), set()
+        for tensor, saved in self.originals:
+            if not is_in_a_pool(tensor) or version_of(tensor) != saved.version:
+                continue
+            if cuda_graphs.is_invalidated(tensor) or not saved.is_held_by(tensor):
+                if not saved.is_gradient:
+                    threads.stop(tensors.OVERWRITTEN)
+                found.add(id(tensor))
+        return found
 
     def after_call(self) -> Callable[[torch.Tensor], bool]:
         """Lets go of the program's tensors. Returns a test for one that is new or has changed."""
@@ -96,8 +112,8 @@ def _saving(originals: list[tuple[torch.Tensor, SavedTensor]], copier: Copier, v
     def fill() -> None:
         saved.attributes = copier(dict(vars(value))) if saved.has_own_attributes else {}
         saved.hooks = [(register, copier(hook)) for register, hook in hooks_of(value)]
-        if value.is_leaf and value.grad is not None:
-            saved.grad = copier(value.grad)
+        if (gradient := tensors.readable_gradient(value)) is not None:
+            saved.grad = copier(gradient)
             saved.grad.is_gradient = True
 
     copier.later(fill)

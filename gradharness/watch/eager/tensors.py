@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from gradharness.watch.eager import memory
+from gradharness.watch.eager import cuda_graphs, memory
 from gradharness.watch.eager.threads import stop
 from gradharness.worker.state.aliases import span
-from gradharness.worker.state.snapshot import contents, has_storage
+from gradharness.worker.state.snapshot import contents, has_storage, version_of
 
 # Makes the numbers of a copy from the saved ones. It is told whether those are the program's own
 # memory, as they are for the weights that a call has left alone.
@@ -19,6 +19,7 @@ Copying = Callable[[torch.Tensor, bool], torch.Tensor]
 
 # A copy keeps its place within this many bytes, since a kernel may be chosen by alignment.
 _ALIGNMENT = 64
+OVERWRITTEN = "it reaches an earlier output of a CUDA graph, which a later run has written over"
 
 
 @dataclass(eq=False)
@@ -52,6 +53,9 @@ class SavedTensor:
         self.serial = serial
         if torch.nn.parameter.is_lazy(tensor):
             stop("it has parameters that are not initialised yet")
+        if cuda_graphs.is_invalidated(tensor):
+            stop(OVERWRITTEN)
+        self.version = version_of(tensor)
         self.is_parameter, self.is_gradient = isinstance(tensor, torch.nn.Parameter), False
         # Those of a subclass that wraps other tensors come with its clone.
         self.has_own_attributes = has_storage(tensor)
@@ -118,6 +122,11 @@ class SavedTensor:
         return empty.set_(numbers.untyped_storage(), offset, shape, strides)
 
 
+def readable_gradient(tensor: torch.Tensor) -> torch.Tensor | None:
+    gradient = tensor.grad if tensor.is_leaf else None
+    return None if gradient is None or cuda_graphs.is_invalidated(gradient) else gradient
+
+
 def keep_numbers(pairs: Iterable[tuple[torch.Tensor, SavedTensor]]) -> None:
     """Storage by storage, so that tensors which share memory still do. Of a batch that is a slice
     of a data set, only the slice is copied.
@@ -146,6 +155,9 @@ def drop_unchanged(pairs: Iterable[tuple[torch.Tensor, SavedTensor]]) -> set[int
     blocks = set()
     for tensor, saved in pairs:
         blocks.add(block := saved.block)
+        if cuda_graphs.is_invalidated(tensor):
+            needed.add(block)
+            continue
         if not saved.is_held_by(tensor):
             changed.add(id(tensor))
         has_moved = block and _is_plain(tensor) and tensor.untyped_storage() is not block.storage

@@ -91,7 +91,11 @@ def on_new_thread(work: Callable[[], Answer]) -> Answer:
         cancelled.clear()
         raise
     thread.join()
-    return ended.result()
+    try:
+        return ended.result()
+    finally:
+        # An error's frames would hold it in a cycle, and with it the program's tensors.
+        ended = Future()
 
 
 def explain(error: BaseException) -> str:
