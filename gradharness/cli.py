@@ -371,3 +371,32 @@ def doctor(pythons: tuple[str, ...]) -> None:
     from gradharness.app.doctor import examine
 
     sys.exit(0 if examine(pythons) else 2)
+
+
+@main.command()
+@click.option(
+    "--device", type=click.Choice(runner_names.DEVICES), default="cuda", show_default=True
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, limits.JOBS),
+    metavar="N",
+    help="Steps at once, and workers in each.  [default: one for each core]",
+)
+@click.option(
+    "--minutes",
+    default=9.5,
+    callback=_positive,
+    show_default=True,
+    metavar="M",
+    help="Fail the steps that have not ended by then.",
+)
+@click.option("--out", type=_PATH, default="reports/verify", show_default=True, metavar="DIR")
+def verify(device: str, jobs: int | None, minutes: float, out: Path) -> None:
+    """Show that run, check and watch work on a GPU, on sound code and on planted faults.
+
+    Exits 0 if every step passes, 1 if one does not, and 2 if there is no such device.
+    """
+    from gradharness.app.verify import command
+
+    sys.exit(command.verify(device, jobs or 0, minutes, out))

@@ -1,0 +1,1 @@
+"""`gradharness verify`: shows that `run`, `check` and `watch` work on a device."""
