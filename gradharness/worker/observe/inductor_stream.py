@@ -81,6 +81,8 @@ class InductorStream:
         return result.copy_(numbers)
 
     def _dropout_mask(self, like: torch.Tensor, rate: float) -> torch.Tensor:
+        if like.element_size() == 2 and _rounds_thresholds():
+            rate = torch.tensor(rate, dtype=like.dtype, device="cpu").item()
         key = (seed := _seed()), like.shape, like.stride(), rate
         if key not in self._masks:
             self._masks[key] = _drawn(like, seed, _even) > rate
@@ -122,6 +124,15 @@ _OPERATORS = (
     *("bernoulli_.float", "dropout", "native_dropout"),
     *("rand", "rand_like", "randn", "randn_like", "uniform_", "normal_"),
 )
+
+
+def _rounds_thresholds() -> bool:
+    """Whether Inductor rounds a number to 16 bits before it compares a tensor of 16 bits with it.
+
+    Private. Torch 2.6 does not, and nothing but the function's own code says so.
+    """
+    lowering = importlib.import_module("torch._inductor.lowering")
+    return "bfloat16" in lowering.promote_constants.__code__.co_names
 
 
 def _seed() -> int:

@@ -23,8 +23,10 @@ def dropout_and_noise():
 @scene
 def dropout_in_inference_mode():
     """agree"""
+    # Long enough for some numbers to lie between the rate and the rate rounded to bfloat16.
+    x = torch.ones(20_000, dtype=torch.bfloat16)
     with torch.inference_mode():
-        return torch.compile(lambda x: functional.dropout(x, 0.3))(torch.ones(99)).sum()
+        return torch.compile(lambda x: functional.dropout(x, 0.3))(x).sum()
 
 
 @scene
