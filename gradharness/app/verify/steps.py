@@ -17,6 +17,8 @@ from gradharness.store.run import Run
 
 # Of `train.py`: a warm-up, a recording, and then replays.
 _FIRST_REPLAY = 2
+# The others have a step of their own. Their faults in the suite would take minutes to reduce.
+_FOR_THE_SUITE = ("dynamo", "aot_eager", "inductor", "export", "export_strict", "reexport", "trace")
 
 
 class Failed(Exception):
@@ -69,9 +71,10 @@ class Step:
 
 
 def suite(step: Step) -> None:
-    """Every runner compares something, and all that differs is a known fault."""
+    """Each runner compares something, and all that differs is a known fault."""
     arguments = "--suite=gpu", f"--device={step.device}", f"--jobs={step.jobs}"
-    step.gradharness("run", *arguments, exits=(0, 1, 2))
+    runners = [*_FOR_THE_SUITE, *["inductor+cudagraphs"] * (step.device == "cuda")]
+    step.gradharness("run", *arguments, *(f"--runner={name}" for name in runners), exits=(0, 1, 2))
     run = step.report()
     _expect(run.review is not None, "it was interrupted")
     _expect(not (reasons := unusable(run)), "; ".join(reasons))
@@ -134,6 +137,7 @@ def _expect(holds: bool, problem: str) -> None:
 STEPS: dict[str, Callable[[Step], object]] = {
     "suite": suite,
     "check_fault": partial(check, Status.MISMATCH),
+    "check_runners": partial(check, Status.AGREE),
     "check_replay": check_replay,
     "check_history": partial(check, Status.AGREE),
     "check_bad_index": partial(check, Status.INCONCLUSIVE),

@@ -1,5 +1,6 @@
 """One call of `gradharness.check`, on the last GPU or the CPU: check.py STEP DEVICE"""
 
+import importlib.util
 import sys
 from typing import Any
 
@@ -27,8 +28,10 @@ def main(step: str, kind: str) -> None:
     def too_large(x: torch.Tensor) -> torch.Tensor:
         return x.new_ones(torch.cuda.mem_get_info()[1]).cumsum(0)[-1]
 
+    thunders = ["thunder", "thunderfx"] if importlib.util.find_spec("thunder") else []
     given: dict[str, dict[str, Any]] = {
         "check_fault": {"fn": model, "compile": {"backend": too_steep}},
+        "check_runners": {"fn": layer, "runners": ["script", *thunders]},
         "check_replay": {"fn": torch.compile(model, mode="reduce-overhead")},
         "check_history": {"fn": model, "runners": "aot_eager", "histories": "accumulation"},
         "check_bad_index": {"fn": bad_index, "runners": "aot_eager"},
