@@ -4,6 +4,7 @@ It needs the folder that `lines` leaves, to run only the cases that reach an edi
 """
 
 import argparse
+import functools
 import json
 import os
 import random
@@ -46,7 +47,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--baseline", type=Path, default=Path("reports/baseline.json"))
     parser.add_argument("--edits", type=int, default=100)
     parser.add_argument("--after", type=int, default=0, help="skips that many edits of the draw")
-    parser.add_argument("--most", type=int, help="of standard's results, for one edit")
+    parser.add_argument("--most", type=int, help="of each suite's results, for one edit")
     parser.add_argument("--jobs", type=int, default=cores())
     options = parser.parse_args(arguments)
     if not (options.lines / lines.REACHED).exists():
@@ -59,14 +60,16 @@ def main(arguments: list[str]) -> None:
     with _engine(options.jobs) as plain:
         for number, edit in list(enumerate(drawn))[options.after :][: options.edits]:
             reaching = [job for job in jobs if edit.line in job.reached]
-            first = [job for job in reaching if job in in_smoke]
-            rest = _most_varied_first([job for job in reaching if job not in in_smoke])[
-                : options.most
-            ]
+            first = _most_varied_first([job for job in reaching if job in in_smoke])
+            rest = _most_varied_first([job for job in reaching if job not in in_smoke])
             verdict, by, how = UNREACHED, None, ""
             if reaching:
                 with copy.edited(edit), _engine(options.jobs, copy.folder) as edited:
-                    verdict, by, how = _tried(edited, plain, baseline, first, rest)
+                    tried = functools.partial(_tried, edited, plain, baseline)
+                    verdict, by, how = tried(first[: options.most], rest[: options.most])
+                    # Before the smoke suite is said to miss it, all of that suite has its turn.
+                    if verdict == STANDARD:
+                        verdict, by, how = tried(first, [by])
             verdicts[verdict] += 1
             place = f"{edit.file.relative_to(root)}:{edit.span[0]}"
             caught = [by.case.id, by.runner] if by else []
