@@ -60,8 +60,10 @@ def main(arguments: list[str]) -> None:
     with _engine(options.jobs) as plain:
         for number, edit in list(enumerate(drawn))[options.after :][: options.edits]:
             reaching = [job for job in jobs if edit.line in job.reached]
-            first = _most_varied_first([job for job in reaching if job in in_smoke])
-            rest = _most_varied_first([job for job in reaching if job not in in_smoke])
+            own = counted[edit.line].file, counted[edit.line].function
+            near = {at for at, line in enumerate(counted) if (line.file, line.function) == own}
+            first = _most_varied_first([job for job in reaching if job in in_smoke], near)
+            rest = _most_varied_first([job for job in reaching if job not in in_smoke], near)
             verdict, by, how = UNREACHED, None, ""
             if reaching:
                 with copy.edited(edit), _engine(options.jobs, copy.folder) as edited:
@@ -100,15 +102,20 @@ def _in_smoke(jobs: Sequence[Job]) -> set[Job]:
     return {job for job in own if not smoke.leaves_out(job.case, job.runner, named=False)}
 
 
-def _most_varied_first(jobs: Sequence[Job]) -> list[Job]:
-    """One for each set of lines that is reached, then a second for each, and so on."""
-    turns: Counter[frozenset[int]] = Counter()
+def _most_varied_first(jobs: Sequence[Job], near: set[int]) -> list[Job]:
+    """One for each path through the lines `near` the edit, then a second for each, and so on.
 
-    def turn(job: Job) -> int:
-        turns[job.reached] += 1
-        return turns[job.reached]
-
-    return sorted(sorted(jobs, key=lambda job: job.case.digest), key=turn)
+    Of those with one such path, the ones that differ in other lines come first in the same way.
+    """
+    ordered = sorted(jobs, key=lambda job: job.case.digest)
+    for path in (lambda job: job.reached, lambda job: job.reached & near):
+        turns: Counter[frozenset[int]] = Counter()
+        turn = {}
+        for job in ordered:
+            turns[path(job)] += 1
+            turn[job] = turns[path(job)]
+        ordered.sort(key=turn.__getitem__)
+    return ordered
 
 
 def _engine(jobs: int, torch: Path | None = None) -> Engine:

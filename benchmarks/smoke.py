@@ -33,7 +33,8 @@ def main(arguments: list[str]) -> None:
     jobs, caught = list(filter(_can_be_chosen, results_of(options.lines))), _caught(options.lines)
     own = set(map(case_id, enumeration.for_smoke()))
     gains = {job: _gains(job) | caught[job.case.id, job.runner] for job in jobs}
-    had = set().union(*(gains[job] for job in jobs if job.case.id in own))
+    had = set().union(*(gains[job] for job in jobs if job.case.id in own and "+" not in job.runner))
+    gains = {job: gain for job, gain in gains.items() if job.case.id not in own}
     chosen, left = [], options.seconds
     while gains := {job: new for job in gains if _cost(job) <= left and (new := gains[job] - had)}:
         chosen.append(best := max(gains, key=lambda job: len(gains[job]) / _cost(job)))

@@ -151,5 +151,5 @@ def _targets(request: Request, suite: Suite, engine: Engine) -> list[Target]:
         Target(runner, device, env)
         for env in engine.environments
         for device in request.devices or ["cpu"]
-        for runner in request.runners or runner_names.defaults(request.suite, device) + theirs
+        for runner in request.runners or runner_names.defaults(request.suite_name, device) + theirs
     ]

@@ -24,7 +24,7 @@ def collect(paths: Sequence[Path], suite_name: str | None) -> Suite:
 
 def requested(request: Request) -> Suite:
     files = [case for path in request.paths for case in _read_cases(path)]
-    name = request.suite or (None if request.paths or request.fuzz else "smoke")
+    name = request.suite_name
     suite = Suite(())
     if name:
         suite = _built(name, request.pythons)

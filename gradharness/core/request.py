@@ -65,6 +65,11 @@ class Request:
     keep_data: bool = False
 
     @property
+    def suite_name(self) -> str | None:
+        """With nothing to run named, it is the smoke suite."""
+        return self.suite or (None if self.paths or self.fuzz else "smoke")
+
+    @property
     def drawn(self) -> int:
         """How many programs the fuzzer is to draw, over all shards."""
         return self.fuzz or (limits.DEEP_PROGRAMS if self.suite == "deep" else 0)

@@ -149,9 +149,11 @@ def save_and_load(program):
         if tensor.requires_grad == loaded.state_dict[name].requires_grad:
             loaded.state_dict[name] = tensor
     return loaded"""
+# Of all variants, only the first two here reach grad-state lines that no plain runner does.
+_BOTH = ("smoke", "standard")
 _EXPORT_VARIANTS = (
-    Variant("decomposed", Lines(build="$built.run_decompositions()")),
-    Variant("saved", Lines(setup=_SAVE_AND_LOAD, build="save_and_load($built)")),
+    Variant("decomposed", Lines(build="$built.run_decompositions()"), suites=_BOTH),
+    Variant("saved", Lines(setup=_SAVE_AND_LOAD, build="save_and_load($built)"), suites=_BOTH),
     Variant("once"),
 )
 

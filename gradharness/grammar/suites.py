@@ -54,7 +54,7 @@ class Suite:
             )
         if not named and runner not in self.only_for.get(case.id, (runner,)):
             return "a runner that --runner does not name gets only some programs of this family"
-        if spec.default and spec.name not in self.chosen_for.get(case.id, (spec.name,)):
+        if spec.default and {runner, spec.name}.isdisjoint(self.chosen_for.get(case.id, [runner])):
             return "it was chosen for what it catches on another runner"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
@@ -86,8 +86,12 @@ def _smoke() -> Suite:
         chosen_for[case].append(runner)
     scriptable = _cases(enumeration.scriptable(2))
     cases = _cases(enumeration.for_smoke()) | scriptable | _cases(map(program_of, chosen_for))
-    script_only = frozenset(case.id for case in scriptable.values())
-    return Suite(tuple(cases.values()), script_only=script_only, chosen_for=dict(chosen_for))
+    return Suite(
+        tuple(cases.values()),
+        script_only=frozenset(case.id for case in scriptable.values()),
+        for_variants=frozenset(case for case in chosen_for if "+" in "".join(chosen_for[case])),
+        chosen_for=dict(chosen_for),
+    )
 
 
 def _standard() -> Suite:

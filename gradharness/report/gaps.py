@@ -26,7 +26,7 @@ def scope(run: Run) -> list[str]:
     asked, said = run.header.arguments, []
     if asked.watched:
         return []
-    suite = asked.suite or (None if asked.paths or asked.fuzz else "smoke")
+    suite = asked.suite_name
     if len({part.suite_hash for part in run.header.parts}) > 1:
         said.append("This merges runs of different cases.")
     elif suite == "smoke":

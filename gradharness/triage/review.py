@@ -119,13 +119,27 @@ def against_baseline(
             states |= dict.fromkeys(found, State.REGRESSION)
     reviewed = [replace(f, state=states.get((f.id, f.target), State.NEW)) for f in findings]
     unmet = []
-    sought = [old for old in accepted if expected.seeks_fixed and not keys_of[old] & met]
+    skipped = _left_to_others(baseline, run)
+    due = (old for old in accepted if expected.seeks_fixed and (old.id, old.target) not in skipped)
+    sought = [old for old in due if not keys_of[old] & met]
     for old, outcome in engine.map(rerun, sought):
         if fate(old, outcome) is Fate.FIXED:
             reviewed.append(replace(old, state=State.FIXED, outcome=outcome))
         else:
             unmet.append(replace(old, outcome=outcome))
     return reviewed, sorted(unmet, key=lambda old: (old.id, old.target))
+
+
+def _left_to_others(baseline: Baseline, run: Run) -> set[tuple[str, Target]]:
+    """Of a run that is there to be quick, the findings that only other cases have shown."""
+    if run.header.arguments.suite != "smoke" and run.header.arguments.shard[1] == 1:
+        return set()
+    ran = {(run.cases[result.case].lasting_id, result.target) for result in run.results.values()}
+    here, elsewhere = set(), set()
+    for (case, target), differed in baseline.results.items():
+        keys = ((name, target._replace(runner=at)) for d in differed for name, at in d.findings)
+        (here if (case, target) in ran else elsewhere).update(keys)
+    return elsewhere - here
 
 
 def gated(run: Run, findings: Sequence[Finding], expected: Expectations) -> list[Finding]:
