@@ -52,6 +52,28 @@ def test_standard_holds_smoke_and_the_whole_core_under_unique_ids():
     assert core <= {case.id for case in standard.cases if not standard.leaves_out(case, "thunder")}
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_the_baseline_of_standard_covers_smoke(named):
+    smoke, standard = suites.build("smoke"), _standard()
+    given = [
+        (case, runner)
+        for runner in runner_names.defaults(None if named else "smoke")
+        for case in smoke.cases
+        if not smoke.leaves_out(case, runner, named=named)
+    ]
+    assert [
+        (c.id, runner) for c, runner in given if standard.leaves_out(c, runner, named=False)
+    ] == []
+    chosen = {tuple(line.split()) for line in suites.CHOSEN_FOR_SMOKE.read_text().splitlines()}
+    assert named or chosen <= {(runner, case.id) for case, runner in given}
+
+
+def test_a_compiler_from_outside_gets_all_of_smoke_that_is_not_for_torchscript():
+    smoke = suites.build("smoke")
+    left_out = {case.id for case in smoke.cases if smoke.leaves_out(case, "compile:mine:backend")}
+    assert left_out == smoke.script_only
+
+
 def test_slow_runners_get_a_sample_and_a_reason():
     standard = _standard()
     reasons = [standard.leaves_out(case, "thunderfx") for case in standard.cases]

@@ -30,11 +30,12 @@ FAULTY, FINE = (to_case(Program((step,), calls=("grad",))) for step in (SIN, MUL
 def run_of(made_up_run):
     """`gives` is what a program with `sin` gives on aot_eager, and on dynamo below it."""
 
-    def run(cases, gives, accepted=None, torch="2.13.0"):
+    def run(cases, gives, accepted=None, torch="2.13.0", **asked):
         def outcome(case, runner, fresh):
             return OUTCOMES[gives if "sin" in case.id else "clean"]
 
-        return made_up_run(cases, ["aot_eager"], outcome, accepted, env=torch, torch=torch)
+        where = {"env": torch, "torch": torch, "asked": asked}
+        return made_up_run(cases, ["aot_eager"], outcome, accepted, **where)
 
     return run
 
@@ -59,6 +60,13 @@ def test_the_witness_decides_what_no_case_met(run_of, gives, states, reproduced,
     assert [status for *_, status in run.review.unmet] == unmet
     assert any("still reproduce 1 " in note for note in overview.warnings(run)) == bool(reproduced)
     assert judge(run).exit_status == 0
+
+
+@pytest.mark.parametrize("asked", [{"suite": "smoke"}, {"shard": (1, 2)}])
+def test_a_quick_run_seeks_only_what_its_own_cases_showed(run_of, asked):
+    accepted = baseline.from_run(run_of([FAULTY], "bad"))
+    assert not run_of([FINE], "clean", accepted, **asked).findings
+    assert [f.state for f in run_of([FAULTY], "clean", accepted, **asked).findings] == [State.FIXED]
 
 
 def test_it_is_stored_and_merged_until_a_case_meets_it(run_of, tmp_path):
