@@ -35,7 +35,7 @@ class Suite:
     only_for: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # For each reason, how many cases could not be made.
     skipped: Mapping[str, int] = field(default_factory=dict)
-    # As `only_for`, and it holds for a default runner that is named too.
+    # As `only_for`, but it also holds for a default or a slow runner that is named.
     chosen_for: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def leaves_out(self, case: Case, runner: str, device: str = "cpu", named: bool = True) -> str:
@@ -54,7 +54,8 @@ class Suite:
             )
         if not named and runner not in self.only_for.get(case.id, (runner,)):
             return "a runner that --runner does not name gets only some programs of this family"
-        if spec.default and {runner, spec.name}.isdisjoint(self.chosen_for.get(case.id, [runner])):
+        is_for_others = {runner, spec.name}.isdisjoint(self.chosen_for.get(case.id, [runner]))
+        if is_for_others and (spec.slow or spec.name in runner_names.defaults()):
             return "it was chosen for what it catches on another runner"
         if case.id in self.script_only and not spec.scriptable:
             return "written for TorchScript's subset and warm-up"
