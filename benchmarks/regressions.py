@@ -16,6 +16,7 @@ from typing import NamedTuple
 from benchmarks import edits, lines, marks
 from benchmarks.measure import judge
 from gradharness import gate
+from gradharness.core import runner_names
 from gradharness.core.case import Case
 from gradharness.core.request import Resources
 from gradharness.core.result import COMPARED, Outcome, Result, Status, Target
@@ -98,7 +99,7 @@ def results_of(folder: Path) -> list[Job]:
 def _in_smoke(jobs: Sequence[Job]) -> set[Job]:
     smoke = suites.build("smoke")
     ids = {case.id for case in smoke.cases}
-    own = (job for job in jobs if job.case.id in ids)
+    own = (j for j in jobs if j.case.id in ids and j.runner in runner_names.defaults("smoke"))
     return {job for job in own if not smoke.leaves_out(job.case, job.runner, named=False)}
 
 
