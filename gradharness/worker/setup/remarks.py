@@ -36,6 +36,8 @@ _COMPILERS = re.compile(
 # They raise on behalf of their callers.
 _RAISERS = ("torch._dynamo.exc", "thunder.core.baseutils")
 # From here on, a message is about the program that met the fault.
+# Addresses, and the paths of built files.
+_OF_THIS_RUN = re.compile(r"\b0x[0-9a-f]+|(?<!\S)/\S+")
 _QUOTED = re.compile(r"""[(\[{<"`=]|\B'""")
 _TELLING_WORDS = 6
 
@@ -119,8 +121,8 @@ def origin(error: BaseException, runner: str) -> str:
     """Where in the compiler it was raised and its first words, or nothing if that was elsewhere.
 
     It is the same for every program that meets one fault, so it has no line number, and none of
-    the names and sizes that an error quotes. The words tell apart the errors that pass through one
-    frame, as those of all operators do.
+    the names, sizes and paths that an error quotes. The words tell apart the errors that pass
+    through one frame, as those of all operators do.
     """
     *_, cause = failure.chain(error)
     # `raise ... from None` hides what it wraps. Dynamo does that to every error of a fake op.
@@ -129,7 +131,7 @@ def origin(error: BaseException, runner: str) -> str:
         return inner
     if (frame := _innermost(cause, runner)) is None:
         return ""
-    text = failure.text_of(cause).partition(": ")[2].partition("\n")[0]
+    text = _OF_THIS_RUN.sub("", failure.text_of(cause).partition(": ")[2].partition("\n")[0])
     words = re.findall(r"\b[A-Za-z]+\b", _QUOTED.split(text)[0]) or re.findall(r"[A-Za-z_]+", text)
     return f"{frame[0]} in {frame[2]}: {' '.join(words[:_TELLING_WORDS])}".rstrip(": ")
 

@@ -72,6 +72,26 @@ def test_an_error_has_the_same_origin_whatever_the_program(engine, case):
     assert {each.origin for each in found} == {"planted.py in fail_on_views: t"}
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("<function f at 0x7fab12cd> takes one", "<function f at 0x5e0ff1> takes one"),
+        ("kernel, /tmp/ab/cab.cpp:25, bad index", "kernel, /home/me/xy/cxy.cpp:9, bad index"),
+    ],
+)
+def test_an_origin_is_the_same_in_every_process_and_on_every_machine(texts):
+    code = compile("raise RuntimeError(text)", "/thunder/core.py", "exec")
+
+    def origin_of(text):
+        with pytest.raises(RuntimeError) as raised:
+            exec(code, {"__name__": "thunder.core", "text": text})
+        return remarks.origin(raised.value, "dynamo")
+
+    first, second = map(origin_of, texts)
+    assert first == second
+    assert first.endswith(("takes one", "bad index"))
+
+
 def test_two_errors_that_dynamo_wraps_alike_have_two_origins():
     def origin_of(fn):
         torch.compiler.reset()
