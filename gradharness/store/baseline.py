@@ -105,7 +105,7 @@ def from_run(run: Run) -> Baseline:
         frozenset(case.lasting_id for case in run.unjudged),
         _results(run),
         {env: used.get("torch", "").partition("+")[0] for env, used in run.versions.items()},
-        {env: used["commit"] for env, used in run.versions.items() if "commit" in used},
+        {env: used["commit"] for env, used in run.versions.items() if used.get("commit")},
     )
 
 

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
+from gradharness import gate
 from gradharness.core.finding import Finding, Label
 from gradharness.core.result import (
     COMPARED,
-    LACKS_HARDWARE,
-    UNTESTED,
     Outcome,
     Result,
     Status,
@@ -88,9 +88,8 @@ def lost(night: Night) -> list[Result]:
         return []
     found = [run.results[row[0], Target(*row[1:4])] for row in run.review.lost_coverage]
     for result in run.answerable:
-        name, target, outcome = run.cases[result.case].lasting_id, result.target, result.outcome
-        is_held = target.env == NIGHTLY and (name, target) not in night.baseline.results
-        is_untested = outcome.status in UNTESTED and not outcome.detail.startswith(LACKS_HARDWARE)
-        was_compared = (name, target._replace(env=RELEASE)) in night.baseline.coverage
-        found += [result] if is_held and is_untested and was_compared else []
+        case, target = run.cases[result.case], result.target
+        is_held = target.env == NIGHTLY and (case.lasting_id, target) not in night.baseline.results
+        as_release = replace(result, target=target._replace(env=RELEASE))
+        found += [result] if is_held and gate.is_lost(night.baseline, case, as_release) else []
     return found

@@ -36,7 +36,8 @@ def serve(channel: Channel) -> None:
         request, descriptors = received
         match request.pop("do"):
             case "describe":
-                build = {"torch": str(torch.__version__), "commit": str(torch.version.git_version)}
+                commit = str(torch.version.git_version).replace("Unknown", "")  # conda-forge's
+                build = {"torch": str(torch.__version__), "commit": commit}
                 channel.send(**build, python=platform.python_version())
             case "prepare":
                 channel.send(**_prepare(channel, **request))
