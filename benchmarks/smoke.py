@@ -28,7 +28,7 @@ _SECONDS_IF_IT_DIFFERS = 0.5
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="smoke", description=__doc__)
     parser.add_argument("--lines", type=Path, default=lines.OUT)
-    parser.add_argument("--seconds", type=float, default=90, help="of one core, for all of them")
+    parser.add_argument("--seconds", type=float, default=110, help="of one core, for all of them")
     options = parser.parse_args(arguments)
     jobs, caught = list(filter(_can_be_chosen, results_of(options.lines))), _caught(options.lines)
     own = set(map(case_id, enumeration.for_smoke()))
