@@ -307,4 +307,6 @@ def user_case():
 
 @pytest.fixture(scope="session")
 def smoke_cases():
-    return suites.build("smoke").cases
+    """Less those that a benchmark chose, which may change."""
+    smoke = suites.build("smoke")
+    return tuple(case for case in smoke.cases if case.id not in smoke.chosen_for)

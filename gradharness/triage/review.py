@@ -135,7 +135,7 @@ def _left_to_others(baseline: Baseline, run: Run) -> set[tuple[str, Target]]:
     if run.header.arguments.suite != "smoke" and run.header.arguments.shard[1] == 1:
         return set()
     ran = {(run.cases[result.case].lasting_id, result.target) for result in run.results.values()}
-    here, elsewhere = set(), set()
+    here, elsewhere = set[tuple[str, Target]](), set[tuple[str, Target]]()
     for (case, target), differed in baseline.results.items():
         keys = ((name, target._replace(runner=at)) for d in differed for name, at in d.findings)
         (here if (case, target) in ran else elsewhere).update(keys)

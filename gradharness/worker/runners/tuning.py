@@ -52,7 +52,7 @@ def set_up_inductor() -> None:
     """Does what Inductor's first compile in a process does, for a self-test that has none."""
     import_ahead(*OF_INDUCTOR)
     # On a CUDA build, autograd refuses to run in a fork if a compile came before its first run.
-    torch.ones((), requires_grad=True).backward()  # type: ignore[no-untyped-call]
+    torch.ones((), requires_grad=True).backward()
     view = torch.fx.symbolic_trace(lambda x: (x.t(),))  # it needs no kernel
     with contextlib.suppress(Exception):  # a case that needs Inductor meets the error again
         torch._inductor.compile(view, [torch.ones(2, 2)])
