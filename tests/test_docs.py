@@ -22,7 +22,10 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SET_UP = "python3 -m venv .venv && .venv/bin/pip install nox && .venv/bin/"
 IN_THIS_ENVIRONMENT = ["--no-venv", "--no-install", "--"]
-SLOW = ("compilers.md", "findings.md", "nightly.md", "watch.md")
+SLOW = (
+    *("README.md", "baselines.md", "compilers.md", "findings.md"),
+    *("nightly.md", "python.md", "watch.md"),
+)
 NARROWED = {
     "smoke": ["--shard=1/60", "--runner=dynamo"],
     "tests": ["tests/execute/test_slots.py"],

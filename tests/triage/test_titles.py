@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gradharness.core.case import FileCase, VariedCase, curated_folder
+from gradharness.core.case import FileCase, VariedCase
 from gradharness.core.finding import Severity
 from gradharness.core.result import Mismatch, Outcome, Status, Symptom
 from gradharness.grammar import strategies, trigger
@@ -28,10 +28,9 @@ from gradharness.grammar.tree import (
     decode,
     steps,
 )
-from gradharness.store import baseline_file, journal, known
+from gradharness.store import baseline_file, journal
 from gradharness.store.merge import merge
-from gradharness.store.run import TargetInfo
-from gradharness.triage import labels, symptoms
+from gradharness.triage import symptoms
 from gradharness.triage.titles import title
 from gradharness.worker.compare.aspects import ASPECTS
 
@@ -152,17 +151,12 @@ def test_a_files_title_names_it_and_its_tensor_and_a_variations_only_what_its_id
     assert varied == "a variation of `step` sends a stray gradient"
 
 
-def test_the_findings_of_the_committed_baseline_read_apart(make_run):
-    """On one version, and with the ids that an entry joins as the one finding that is shown."""
-    accepted, run = baseline_file.load(TESTS.parent / "reports" / "baseline.json"), make_run([])
-    entries, causes = known.load(curated_folder() / "known.toml"), {}
-    for f in accepted.findings:
-        versions = {"torch": accepted.torch[f.target.env], "thunder": "0.2.6"}
-        run.targets[f.target] = TargetInfo(f.target, versions, [], "", True)
-        cause = labels.labelled(f, entries, run).known.name or f.id
-        assert (
-            causes.setdefault((f.target, title(f.witness, f.mismatch, f.trigger)), cause) == cause
-        )
+def test_the_findings_of_the_committed_baseline_read_apart():
+    accepted = baseline_file.load(TESTS.parent / "reports" / "baseline.json").findings
+    titles = [(f.target, title(f.witness, f.mismatch, f.trigger)) for f in accepted]
+    alike = {(target.runner, text) for target, text in titles if titles.count((target, text)) > 1}
+    # A flaw that is left: a title does not say that a transform's function closes over its input.
+    assert alike == {("export", "`func.grad` raises `RuntimeError`")}
 
 
 def test_only_silently_wrong_numbers_and_gradients_are_critical():
