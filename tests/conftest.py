@@ -158,8 +158,8 @@ class Finished:
 def cli():
     """Runs the real command in `cwd`. `run` writes to the default folder there."""
 
-    def run(cwd, *arguments, skip=SKIPPED, **environ):
-        command = [sys.executable, "-m", "gradharness", *map(str, arguments)]
+    def run(cwd, *arguments, skip=SKIPPED, module="gradharness", **environ):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
         if arguments[0] in ("run", "watch"):
             command[4:4] = [f"--skip={step}" for step in skip]
         done = subprocess.run(

@@ -54,7 +54,8 @@ def paste(printed, file):
     return [code for _, _, code in steps]
 
 
-@pytest.mark.parametrize("name", ["training", pytest.param("regression", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["training", "regression"])
 def test_a_tutorial(name, shell, tmp_path):
     for language, text in blocks(f"docs/tutorial-{name}.md"):
         if language == "sh":

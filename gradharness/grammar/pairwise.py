@@ -89,6 +89,10 @@ def at_work(construct: Construct) -> Iterator[Program]:
                 yield Program(
                     (Step("update", base), Step(op, construct.name)), calls=("no_grad",) * 2
                 )
+        case Operand(is_tracked_leaf=False, updatable=True, age=None):
+            # With grad on, so that the update goes on the tape.
+            update, mul = (Step(op, construct.name) for op in ("accumulate", "mul"))
+            yield Program((update, mul), calls=once)
         case Statement():
             step = Step(construct.name)
             yield from (Program((Scope(kind, (step,)),), calls=once) for kind in construct.inside)
@@ -114,6 +118,15 @@ def together() -> Iterator[Program]:
         yield from filter(_fits, (Program((*before, step), history=name) for name in histories))
     for op in ("sin", "exp", "product", "norm"):
         yield Program((MUL, Step(op), Step("update", "earlier")), history="first_output")
+
+
+def as_traced() -> Iterator[Program]:
+    """Those that go wrong if the compiler's own idea of a mode or a tensor is wrong."""
+    for enclosure in ENCLOSURES:
+        scope = Scope(enclosure.name, (enclosure.work,))
+        yield Program((scope, Step("read_requires_grad")), calls=("grad", "no_grad"))
+        # The trace then starts in a custom Function's forward, where forward-mode AD is off too.
+        yield Program((Scope("in_forward", (BREAK, scope)),), calls=("grad",))
 
 
 def differentiated_inside() -> Iterator[Program]:

@@ -151,6 +151,7 @@ def _families(contexts: list[Context]) -> Iterator[_Family]:
     yield _Family(chain(working, pairwise.differentiated_inside()), (*compiling, "export"), 1)
     aliasing = dataflow.read_then_updated(), dataflow.written_back(), dataflow.aliases_returned()
     yield _Family(chain(*aliasing), compiling, 1)
+    yield _Family(pairwise.as_traced(), compiling, _SLOW_SAMPLE)
     first = (program for construct in some for program in pairwise.arranged(construct, ()))
     yield _Family(first, compiling, 3 * _SLOW_SAMPLE)
     # Nearly every further arrangement with inference mode would only show its one known fault.

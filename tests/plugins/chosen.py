@@ -33,6 +33,7 @@ _OWN = {
         lambda t: t if t.ndim else _FAULTS["_skewed"](t, torch.neg)
     ),
     "input_returned": lambda run: lambda *args: [args[-1]],
+    "run_without_grad": torch.no_grad(),
     "refusing": _refusing,
     "misusing_a_kernel": _misusing_a_kernel,
 }

@@ -1,5 +1,6 @@
 """The whole path from planted faults to findings, baselines and repros."""
 
+import functools
 import json
 import shutil
 
@@ -11,6 +12,11 @@ GAINED = "`x * 2` under `no_grad` makes a result require grad"
 ORDINARY = "`x * 2` under `inference_mode` returns a non-inference tensor"
 RAISES = "`x.t()` raises `KeyError`"
 TITLES = {GAINED, ORDINARY, RAISES, "`add_()` gives wrong values", "`x + x` gives wrong values"}
+
+
+@pytest.fixture(scope="module")
+def cli(cli):
+    return functools.partial(cli, module="fixed_smoke")
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +60,14 @@ def test_five_faults_give_five_findings(five):
     assert set(five.findings["state"]) == {"new"}
     assert set(five.findings.query("grad_related").index) == {GAINED, ORDINARY}
     assert set(five.table("mismatches")["finding"]) == set(five.table("findings")["finding"])
+
+
+@pytest.mark.slow
+def test_the_whole_smoke_suite_has_the_five_and_lists_some_of_them_again(planted):
+    """In other constructs, a fault has other symptoms, which are not traced back to it."""
+    titles = set(planted(FIVE, module="gradharness").findings.index)
+    assert titles >= TITLES
+    assert len(titles) <= 12
 
 
 @pytest.mark.parametrize("title", sorted(TITLES))

@@ -219,6 +219,16 @@ OPERANDS = Registry(
         is_tracked_leaf=True,
         for_all=False,
     ),
+    Operand(
+        "paired_nonleaf",
+        "a non-leaf wrapper subclass",
+        make=f"parts = torch.tensor({_LOW}{{dtype}}), torch.tensor({_HIGH}{{dtype}})\n"
+        "paired_nonleaf = TwoTensor(*parts).requires_grad_() * 2",
+        imports=("from torch.testing._internal.two_tensor import TwoTensor",),
+        plainer=("last", "paired", "nonleaf"),
+        takes_any_op=False,
+        for_all=False,
+    ),
 )
 
 # The operands that name a tensor by its age, youngest first.

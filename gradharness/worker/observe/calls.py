@@ -89,7 +89,7 @@ class Calls:
         session, side, state = self._session, self._side, WatchedState.of(self._loaded.fn, inputs)
         sources = state.sources()
         session.perturb(state, sources.values(), seen.call)
-        before = Before(state)
+        before = Before(state, self._tensors.values())
         output = self._forward(seen, inputs, CALL_SEED + seen.call, side.counted)
         if session.cannot_go_on(seen) or session.broke_autograd(seen):
             return seen

@@ -56,6 +56,10 @@ def set_up_inductor() -> None:
     view = torch.fx.symbolic_trace(lambda x: (x.t(),))  # it needs no kernel
     with contextlib.suppress(Exception):  # a case that needs Inductor meets the error again
         torch._inductor.compile(view, [torch.ones(2, 2)])
+        # That compile has no cache key. The first key hashes all of torch and Triton, for seconds.
+        codecache = importlib.import_module("torch._inductor.codecache")
+        codecache.torch_key()
+        codecache.CacheBase.get_system()
 
 
 def _reset_if_used() -> None:

@@ -1,7 +1,7 @@
 """What a call did to the watched state, other than to the numbers in its tensors."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -19,11 +19,12 @@ _LARGEST_ARRAY = 1 << 20
 class Before:
     """Made just before a call."""
 
-    def __init__(self, state: WatchedState) -> None:
+    def __init__(self, state: WatchedState, earlier: Iterable[torch.Tensor] = ()) -> None:
+        """`earlier` has the tensors of the call before, whose graphs its backward has freed."""
         self._tensors = state.tensors
         self._versions = {place: version_of(tensor) for place, tensor in state.tensors.items()}
         self._values = {place: _mark(value) for place, value in state.values.items()}
-        self._nodes = {_node(tensor) for tensor in state.tensors.values()} - {None}
+        self._nodes = {_node(tensor) for tensor in earlier} - {None}
         self.lazy = frozenset(
             place.name for place, t in state.tensors.items() if torch.nn.parameter.is_lazy(t)
         )
@@ -45,7 +46,7 @@ class Before:
     def tracked(self, after: WatchedState, written: frozenset[str]) -> tuple[str, ...]:
         """The tensors that the call made or changed on the tape, as an auxiliary loss is.
 
-        Not one that also hangs on an earlier call's graph, which that call's backward has freed.
+        Not one that also hangs on an earlier call's graph.
         """
         fresh = ((p.name, t) for p, t in after.tensors.items() if p.name in written and _node(t))
         return tuple(name for name, tensor in fresh if not reaches(tensor, self._nodes))

@@ -32,6 +32,13 @@ AUXILIARY_LOSS = """
             return x * self.bias
     CALLS, fn = ["grad", "grad"], Gated(2, 2)
 """
+UPDATED_NON_LEAF = """
+    CALLS = ["grad", "grad"]
+    def fn(x, hidden): hidden.mul_(x)
+    def make_inputs():
+        x = torch.rand(2, requires_grad=True)
+        return x, x.exp() * 2
+"""
 SPECTRAL_NORM = """
     CALLS, nn = ["grad", "grad"], torch.nn
     fn = nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 3)), nn.Tanh(), nn.Linear(3, 2))
@@ -98,6 +105,7 @@ def test_a_right_compiler_agrees_and_says_how_closely(with_fault, model):
         ("IMPORTED_DROPOUT", "other_draws gradients_tenth_off", "gradient:wrong"),
         ("IMPORTED_DROPOUT", "dropout_not_rescaled other_draws", "randomness:distribution"),
         ("AUXILIARY_LOSS", "scalar_gradient_negated", "gradient:wrong"),
+        ("UPDATED_NON_LEAF", "run_without_grad", "gradient:wrong"),
         ("SPECTRAL_NORM", "gradients_tenth_off", "gradient:wrong"),
         ("KEPT_CONTEXT", "scalars_doubled", "mutation:wrong"),
         ("LOGGED", "scalars_doubled", "mutation:wrong"),
