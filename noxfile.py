@@ -54,9 +54,8 @@ class Part(NamedTuple):
 
 SLOW_RUNNERS = "--runner=aot_inductor --runner=aot_eager+compiled_autograd --runner=inductor+cached"
 PARTS = {
-    "smoke": Part("--suite smoke", [("2.6",), ("2.8",), ("newest",), ("nightly",)], is_gate=True),
-    "standard": Part("--suite standard", [(PINNED,)], 4, is_gate=True),
-    "compare": Part("--suite standard --skip diagnosis --skip repros", [("newest", "nightly")], 4),
+    "smoke": Part("--suite smoke", [("2.6",), ("2.8",)], is_gate=True),
+    "standard": Part("--suite standard", [(PINNED,), ("newest",), ("nightly",)], 4, is_gate=True),
     # The first version draws the programs for both.
     "fuzz": Part(
         "--fuzz 3200 --runner inductor --skip diagnosis --skip repros", [("newest", "nightly")], 2

@@ -1,4 +1,4 @@
-"""The command, with a smoke suite that lacks the programs which a benchmark chose and may change."""
+"""The command, with a smoke suite that lacks what a benchmark chose, since that may change."""
 
 import os
 from pathlib import Path
