@@ -127,6 +127,14 @@ def test_a_regression_is_broken_once_then_still_broken_and_then_fixed(nights):
         assert (green.status, green.counts) == (0, (0, fixed, 0))
 
 
+def test_a_new_cause_of_an_old_difference_is_not_still_broken_after_a_green_night(nights):
+    not_in_baseline = [to_case(Program((VIEW, SIN), calls=("grad",)))]
+    assert nights.judge([nights.gate(cases=not_in_baseline)]).status == 0
+    for section in ("Broken", "Still broken"):
+        red = nights.judge([nights.gate({"sin": AGREES, "view": differs()}, not_in_baseline)])
+        assert (red.status, red.sections[0]) == (1, section)
+
+
 def test_a_failing_finding_that_gets_worse_again_is_news(nights):
     nights.judge([nights.gate({"sin": differs(error=0.1)})])
     worse = nights.judge([nights.gate({"sin": differs(error=0.9)})])

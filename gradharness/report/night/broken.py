@@ -68,12 +68,14 @@ def _members(run: Run, finding: Finding) -> Iterator[tuple[Result, int]]:
 def _in_gate(night: Night, run: Run, finding: Finding) -> list[_Hit]:
     members = [(result, at, night.accepted(result)) for result, at in _members(run, finding)]
     worse = [(result, at, before) for result, at, before in members if before and before.worse[at]]
-    hits = []
     # With none, it fails as a finding that the baseline lacks, or as one that is back after a fix.
+    is_first_night = not worse and all(finding.id != each.id for each in night.last.findings)
+    hits = []
     for result, at, accepted in worse or members:
         last = night.last_night(result)
         better = (e for e in (last, accepted) if e and e.worse[at] and e.was_compared)
-        hits.append(_Hit(result, at, next(better, None), last is None or bool(last.worse[at])))
+        is_new = is_first_night or last is None or bool(last.worse[at])
+        hits.append(_Hit(result, at, next(better, None), is_new))
     return hits
 
 

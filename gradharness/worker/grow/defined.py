@@ -174,7 +174,8 @@ class _Noise(TorchDispatchMode):
         return result
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._add_noise(tensor.clone())
+        # A subclass's own code may wait for a lock that the caller of this operator holds.
+        return self._add_noise(tensor.clone()) if type(tensor) is torch.Tensor else tensor
 
     def _add_noise(self, tensor: torch.Tensor) -> torch.Tensor:
         is_inexact = (tensor.is_floating_point() or tensor.is_complex()) and tensor.itemsize > 1

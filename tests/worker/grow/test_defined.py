@@ -1,5 +1,7 @@
 """Which grown programs are kept, and how their inputs and changing values are printed."""
 
+import faulthandler
+import sys
 from dataclasses import replace
 
 import pytest
@@ -41,6 +43,16 @@ def test_a_result_that_rests_on_a_tie_a_kink_or_an_overlap_is_not_defined(codes,
     with torch.random.fork_rng():
         assert defined.is_defined(program(*codes, x=x)) == is_defined
     assert torch.is_grad_enabled()
+
+
+def test_a_tensor_subclass_gets_no_noisy_copy_which_would_deadlock():
+    jagged = Program((Step("sin", "jagged"),), calls=("grad",))
+    # A thread that waits for one of torch's locks cannot be interrupted.
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
+    try:
+        assert defined.is_defined(jagged)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
