@@ -64,7 +64,8 @@ def command(line):
     elif line.endswith("# needs a GPU"):
         statuses = [0] if torch.cuda.is_available() else [2]
     elif "--suite" in words:
-        words += ["--shard=1/1000"]
+        # A shard that is to fail must be large enough to hold a fault.
+        words += ["--shard=1/250" if statuses == [1] else "--shard=1/1000"]
     return [sys.executable, "-m", program, *words], statuses
 
 
