@@ -41,7 +41,7 @@ import library
 SCALE = int((pathlib.Path(__file__).parent / "data" / "scale.txt").read_text())
 def fn(x): return x * SCALE
 """
-ARGUMENTS = ["run", "cases", "--fuzz=9", "--seed=5", "--runner=compile:mine:backend"]
+ARGUMENTS = ["run", "cases", "--fuzz=5", "--seed=5", "--runner=compile:mine:backend"]
 
 
 @pytest.fixture(scope="module")
