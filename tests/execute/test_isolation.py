@@ -61,7 +61,9 @@ def test_a_compile_that_breaks_its_process_does_not_taint_the_next_case(engine):
     assert engine.evaluate(cases["gen/mul+mul"], target).status == "agree"
 
 
-@pytest.mark.parametrize("runner", ["aot_eager", "export", "thunder", "script"])
+@pytest.mark.parametrize(
+    "runner", ["aot_eager", "export", pytest.param("thunder", marks=pytest.mark.slow), "script"]
+)
 def test_a_reused_worker_gives_what_a_fresh_one_gives(engine, runner):
     target = Target(runner, "cpu", "here")
     called = []

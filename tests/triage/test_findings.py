@@ -106,6 +106,7 @@ def test_only_the_fault_outside_the_baseline_fails(cli, five, baseline, tmp_path
     assert list(run.table("findings").query("state != 'accepted'")["aspect"]) == ["exception"]
 
 
+@pytest.mark.slow
 def test_a_removed_fault_is_fixed_even_under_another_id_scheme(planted, baseline, tmp_path):
     def age(document):
         document |= {"gradharness_baseline": 1, "id_scheme": 0}

@@ -92,13 +92,12 @@ def model():
     ("fault", "asked", "blamed"),
     [
         ("halves_a_second_backward", "later_retain_graph", "retain_graph"),
-        pytest.param(
-            "detaches_gradients", "double_backward", "double_backward", marks=pytest.mark.slow
-        ),
-        pytest.param("drops_tangents", "forward_ad", "forward_ad", marks=pytest.mark.slow),
-        pytest.param("clears_gradients", "accumulation", "accumulation", marks=pytest.mark.slow),
+        ("detaches_gradients", "double_backward", "double_backward"),
+        ("drops_tangents", "forward_ad", "forward_ad"),
+        ("clears_gradients", "accumulation", "accumulation"),
     ],
 )
+@pytest.mark.slow
 @pytest.mark.usefixtures("repros_are_run")
 def test_a_planted_fault_shows_only_under_its_history(fault, asked, blamed, tmp_path):
     runner = f"compile:forgetful:{fault}"
