@@ -118,15 +118,15 @@ class Check:
     def _with_the_same_draws(
         self, recipe: Recipe, seen: Observation, ending: Ending
     ) -> tuple[Reference, Verdict]:
-        streams = self._streams()
+        streams, after = self._streams(), self._random_after
         before, doubted, differing = recipe.surroundings.random, [], []
         for stream in streams:
             reference = Reference(replace(recipe, stream=stream))
             if not (reference.eager.drawn or draws.moved(before, reference.eager.random)):
                 return reference, self._verdict(reference, seen, ending)
-            are_same = judging.has_same_draws(reference.eager, before, self._random_after)
+            are_same = judging.has_same_draws(reference.eager, before, after, bool(streams[0]))
             # On a GPU, Inductor's seeds move the generator just as far as a dropout of eager's.
-            if streams[0] and draws.has_moved_on_a_gpu(before, self._random_after):
+            if streams[0] and draws.has_moved_on_a_gpu(before, after):
                 are_same = False
             if not (are_same and self._compiler.same_random):
                 doubted.append(reference)

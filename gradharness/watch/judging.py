@@ -67,7 +67,9 @@ class Progress:
     is_dropped: bool = False
 
 
-def has_same_draws(run: EagerRun, before: draws.RandomStates, after: draws.RandomStates) -> bool:
+def has_same_draws(
+    run: EagerRun, before: draws.RandomStates, after: draws.RandomStates, may_take_seeds: bool
+) -> bool:
     """Whether eager, which has drawn, has had the random numbers of the program's call.
 
     A generator that ends in the same state has given the same numbers. It has given them to the
@@ -76,7 +78,7 @@ def has_same_draws(run: EagerRun, before: draws.RandomStates, after: draws.Rando
     used = draws.moved(before, run.random)
     if used and not draws.moved(before, after):
         return True  # the compiled call has left its draws out, so no stream could excuse it
-    is_unsure = is_ambiguous(run.drawn, run.drawn_as_inductor)
+    is_unsure = may_take_seeds and is_ambiguous(run.drawn, run.drawn_as_inductor)
     return bool(used) and not (is_unsure or used & draws.moved(run.random, after))
 
 

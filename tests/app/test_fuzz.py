@@ -103,6 +103,18 @@ def test_a_grown_program_shrinks_to_the_operator_and_the_layout_at_fault(made_up
     )
 
 
+def test_a_fault_in_the_layout_of_a_later_input_is_not_blamed_on_the_operator(made_up_run):
+    def outcome(case, runner, fresh):
+        return WRONG if LAYOUTS["negated"] in case.source else RIGHT
+
+    def case(name):
+        call = Operator(name, f"{{a}}.{name}(x2)", ("x2",), (X + LAYOUTS["negated"],))
+        return to_case(Program((Step("operator", operator=call),), calls=("grad",), x=X))
+
+    (finding,) = made_up_run([case("add"), case("mm")], ["export"], outcome).findings
+    assert not operators(decode(finding.witness.program).body)
+
+
 def test_the_statements_that_only_make_an_operand_give_way_to_an_input(made_up_run):
     def outcome(case, runner, fresh):
         return WRONG if ".erf()" in case.source and "half()" in case.source else RIGHT

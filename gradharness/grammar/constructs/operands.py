@@ -242,5 +242,13 @@ LAYOUTS = {
     "negated": ".neg()._neg_view().detach()",
     "conjugated": ".conj().detach()",
 }
+# The same for values that samples seldom have. One that contains another comes before it.
+EXTREMES = {
+    "infinite": ".relu().reciprocal()",
+    "minus infinite": ".relu().log()",
+    "not a number": ".sqrt()",
+    "huge": ".mul(1e30)",
+    "out of range": ".mul(-3.0)",
+}
 # In the expression of an input, what makes one of its sizes larger in every call.
 GROWTH = " + call"

@@ -13,7 +13,7 @@ from gradharness.grammar.constructs import (
     SETTINGS,
     STATEMENTS,
 )
-from gradharness.grammar.constructs.operands import GROWTH, LAYOUTS
+from gradharness.grammar.constructs.operands import EXTREMES, GROWTH, LAYOUTS
 from gradharness.grammar.tree import (
     MUL,
     BareCall,
@@ -50,6 +50,10 @@ def plain_operator(program: Program) -> Iterator[Program]:
         for op in (MUL.op, *operator.plainer):
             yield from plain_input(plainer := with_op(program, operator, op))
             yield plainer
+        # The fault may lie in the layout of any of its inputs.
+        for make in operator.makes:
+            if any(layout in make for layout in LAYOUTS.values()):
+                yield replace(program, body=(MUL,), x=make)
 
 
 def plain_input(program: Program) -> Iterator[Program]:
@@ -60,8 +64,9 @@ def plain_input(program: Program) -> Iterator[Program]:
 
 
 def plain_layout(program: Program) -> Iterator[Program]:
-    """Makes the drawn inputs contiguous, one layout at a time, and the same size in each call."""
-    yield from (without_in_inputs(program, text) for text in (*LAYOUTS.values(), GROWTH))
+    """Takes from the drawn inputs their layouts, extreme values and growth, one at a time."""
+    for text in (*LAYOUTS.values(), *EXTREMES.values(), GROWTH):
+        yield without_in_inputs(program, text)
 
 
 def steady_value(program: Program) -> Iterator[Program]:

@@ -51,6 +51,8 @@ class Fitted(Arguments):
             if is_sizes:
                 return str(rng.choice((shape[::-1], (-1,), (2, *shape), (*shape, 1), order, wider)))
             value = rng.choice((-1, 0, 1, 2, *shape))
+        if type(value) in (bool, int, float) and self._inputs.is_unusual():
+            value = not value if isinstance(value, bool) else rng.choice((0, 1, -value, value + 1))  # type: ignore[operator]
         if self._varies and not self._values and type(value) in (bool, int, float):
             self._values = tuple(map(super().text, _in_turn(value)))  # type: ignore[arg-type]
             return VALUE

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gradharness.grammar.constructs.operands import GROWTH, LAYOUTS
+from gradharness.grammar.constructs.operands import EXTREMES, GROWTH, LAYOUTS
 from gradharness.worker.grow.spelling import literal
 
 # Half of the draws are float32, which most models use.
@@ -18,6 +18,8 @@ DTYPES = (
 )
 # The last two leave a tail after whole vectors of 8, 16 or 32 elements.
 _SIZES = (1, 2, 2, 3, 3, 4, 5, 6, 17, 35)
+# The others set a flag on the tensor, which ordinary code seldom hands to a compiler.
+_USUAL_LAYOUTS = ("transposed", "transposed", "gapped", "offset")
 _READABLE = 32
 _LEAF, _NOT_A_LEAF = ".requires_grad_()", ".requires_grad_().clone()"
 
@@ -25,10 +27,16 @@ _LEAF, _NOT_A_LEAF = ".requires_grad_()", ".requires_grad_().clone()"
 class Inputs:
     """Gives the expressions that make one program's inputs, and names that it does not use yet."""
 
-    def __init__(self, rng: random.Random, growing: int = 0) -> None:
-        """Each size that is `growing` is larger in every call."""
-        self._rng, self._growing = rng, growing
+    def __init__(self, rng: random.Random, unusual: float, growing: int = 0) -> None:
+        """`unusual` is the share of choices that are such as an empty size or a NaN.
+
+        Each size that is `growing` is larger in every call.
+        """
+        self._rng, self._unusual, self._growing = rng, unusual, growing
         self._count = 1
+
+    def is_unusual(self) -> bool:
+        return self._rng.random() < self._unusual
 
     def name(self, stem: str) -> str:
         self._count += 1
@@ -49,19 +57,25 @@ class Inputs:
         return self._dressed(make, sizes, dtype)
 
     def shape(self, ndim: int) -> list[int]:
-        return [self._rng.choice(_SIZES) for _ in range(ndim)]
+        shape = [self._rng.choice(_SIZES) for _ in range(ndim)]
+        if ndim and self.is_unusual():
+            shape[self._rng.randrange(ndim)] = 0
+        return shape
 
     def _dressed(self, make: str, sizes: Sequence[str], dtype: torch.dtype) -> str:
         rng = self._rng
-        if len(sizes) > 1 and rng.random() < 0.3:
+        if dtype.is_floating_point and dtype.itemsize > 1 and self.is_unusual():
+            make += rng.choice(list(EXTREMES.values()))
+        if len(sizes) > 1 and rng.random() < 0.4:
             expanded = f"[:1].expand({', '.join(sizes)}).detach()"
-            make += rng.choice([*LAYOUTS.values(), LAYOUTS["transposed"], expanded])
+            usual = [LAYOUTS[name] for name in _USUAL_LAYOUTS]
+            make += rng.choice([*LAYOUTS.values()] if self.is_unusual() else [*usual, expanded])
         return make + (rng.choice(("", _LEAF, _NOT_A_LEAF)) if _is_inexact(dtype) else "")
 
 
 def resembling(tensor: torch.Tensor) -> str:
     """A contiguous input with its shape, dtype and range, which requires grad if that does."""
-    numbers = tensor.detach().to(torch.complex128).real
+    numbers = tensor.detach().to(torch.complex128).real.nan_to_num(0, 1, -1)
     low, high = float(numbers.min()), float(numbers.max())
     make = _spread(list(map(str, tensor.shape)), tensor.dtype, low, high, 1)
     return make + ((_NOT_A_LEAF if tensor.grad_fn else _LEAF) if tensor.requires_grad else "")

@@ -3,6 +3,7 @@
 import abc
 import functools
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import torch
 from gradharness.grammar.tree import VALUE, Operator
 from gradharness.worker.grow import tables
 from gradharness.worker.grow.arguments import OTHER_TENSORS, Fitted
-from gradharness.worker.grow.inputs import Inputs, resembling
+from gradharness.worker.grow.inputs import DTYPES, Inputs, resembling
 from gradharness.worker.grow.spelling import OPERAND, Literals, Unprintable, calls
 
 Item = TypeVar("Item")
@@ -37,6 +38,18 @@ class Drawer(abc.ABC):
         every = self._samples()
         return _one(self.rng, [each for each in every if each[1].ndim == ndim] or every)
 
+    def on(self, operand: torch.Tensor) -> Operator:
+        call = self.call(*self.sample(operand.ndim), operand.shape)
+        return replace(call, operand=resembling(operand))
+
+    def on_a_new_input(self, must_resize: bool = False) -> tuple[str, Operator]:
+        """The expression that makes the input, and the call."""
+        inputs, is_resized = self.inputs, must_resize or self.rng.random() < 0.4
+        sample, first = self.sample()
+        shape = inputs.shape(first.ndim) if is_resized else list(first.shape)
+        x = inputs.of(shape, first.dtype) if is_resized else inputs.like(first)
+        return x, self.call(sample, first, shape)
+
     @abc.abstractmethod
     def call(self, sample: Any, first: torch.Tensor, shape: Sequence[int] | None) -> Operator:
         """On an operand of that shape; or with none, on new inputs that are the sample's own."""
@@ -53,8 +66,21 @@ def drawer(rng: random.Random, inputs: Inputs, dtype: torch.dtype, varies: bool)
         if share < 0.01:
             return _Optimizer(rng, inputs, rng.choice(tables.optimizers()), dtype, varies)
         return _Module(rng, inputs, rng.choice(tables.modules()), dtype, varies)
-    form = rng.choice(_FORMS)
-    return _Function(rng, inputs, _one(rng, _operators(form, dtype)), dtype, varies, form)
+    return replace(function_drawer(rng, inputs, dtype, rng.choice(_FORMS)), varies=varies)
+
+
+def function_drawer(rng: random.Random, inputs: Inputs, dtype: torch.dtype, form: str) -> Drawer:
+    return _Function(rng, inputs, _one(rng, _operators(form, dtype)), dtype, False, form)
+
+
+def drawers_of_one(rng: random.Random, inputs: Inputs, form: str, count: int) -> list[Drawer]:
+    """For one operator, in that many dtypes. Every operator is as likely as any other."""
+    info = rng.choice(_operators(form, None))
+    dtypes = [dtype for dtype in DTYPES if _takes(info, dtype)]
+    # The first is drawn as in any program, and the rest with no favour to the common ones.
+    kinds = list(dict.fromkeys(dtypes))
+    chosen = [_one(rng, dtypes), *rng.sample(kinds, min(count - 1, len(kinds)))]
+    return [_Function(rng, inputs, info, dtype, False, form) for dtype in chosen]
 
 
 @dataclass(frozen=True)
@@ -146,7 +172,7 @@ def _exists(spelling: str, first: str) -> bool:
 
 
 @functools.cache
-def _operators(form: str, dtype: torch.dtype) -> list[Any]:
+def _operators(form: str, dtype: torch.dtype | None) -> list[Any]:
     has_form: Callable[[Any], object] = {
         "function": lambda info: True,
         "view": _is_view,
@@ -154,7 +180,9 @@ def _operators(form: str, dtype: torch.dtype) -> list[Any]:
         "out": lambda info: info.supports_out,
     }[form]
     defined = (info for info in tables.operators() if not info.has_nondeterministic_output)
-    return [info for info in defined if has_form(info) and _takes(info, dtype)]
+    # A private one trusts its arguments, so that varied ones make it write out of bounds.
+    public = (info for info in defined if not re.match("_[a-z]", info.name))
+    return [info for info in public if has_form(info) and (not dtype or _takes(info, dtype))]
 
 
 def _takes(info: Any, dtype: torch.dtype) -> bool:

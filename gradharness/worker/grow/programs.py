@@ -36,18 +36,20 @@ from gradharness.grammar.tree import (
     contexts,
     encode,
     operators,
-    steps,
 )
 from gradharness.worker.grow import defined, tables
-from gradharness.worker.grow.inputs import DTYPES, Inputs, resembling
+from gradharness.worker.grow.inputs import DTYPES, Inputs
 from gradharness.worker.grow.operators import drawer
 from gradharness.worker.grow.spelling import Unprintable
+from gradharness.worker.grow.suspects import suspect
 
 _LENGTHS = (3, 4, 5, 6, 7)
 # Draws for one statement; and for one operator, so that those which fit few operands get in too.
 _DRAWS, _TRIES = 10, 6
 # `cond` and its like compile even in eager, anew for each draw, so a program stops growing there.
 _MOST_COMPILES = 4
+# The share of sizes, values and arguments that no sample would have.
+_UNUSUAL = 0.04
 _EARLIER = ("last", "last", "last", "last", "x", "x", *BY_AGE)
 _CALLS = (
     *[("grad",)] * 12,
@@ -65,8 +67,12 @@ def grow(task: Grow) -> Outcome:
     torch.compiler.reset()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        grown = encode(_Grower(task).program())
+        grown = encode(_suspect(task) or _Grower(task).program())
     return Outcome(Status.AGREE, tables.problem(), grown=grown)
+
+
+def _suspect(task: Grow) -> Program | None:
+    return None if tables.problem() else suspect(random.Random(f"suspect {task.seed}"))
 
 
 class _Grower:
@@ -78,7 +84,7 @@ class _Grower:
         self._own_share = 1.0 if tables.problem() else 0.75 if is_own else 0.08
         changing = rng.random()
         self._varies, self._grows = changing < 0.12, changing > 0.92
-        self._inputs = Inputs(rng, rng.choice((2, 3, 5)) if self._grows else 0)
+        self._inputs = Inputs(rng, _UNUSUAL, rng.choice((2, 3, 5)) if self._grows else 0)
 
     def program(self) -> Program:
         rng, program = self._rng, Program((), calls=("grad",))
@@ -93,8 +99,7 @@ class _Grower:
         ):
             if rng.random() < share:
                 program = self._first_fit(program, draws(program), is_operator=False)
-        endings = self._failing(program) if rng.random() < 0.05 else ()
-        return next(iter(endings), program)
+        return self._failing(program) if not program.x and rng.random() < 0.05 else program
 
     def _first_fit(
         self, program: Program, draws: Iterable[Program], is_operator: bool = True
@@ -137,29 +142,21 @@ class _Grower:
         if not program.body and self._own_share < 0.5:
             draw = drawer(rng, inputs, rng.choice(DTYPES), varies)
             for _ in range(_TRIES):
-                sample, first = draw.sample()
-                is_resized = self._grows or rng.random() < 0.4
-                shape = inputs.shape(first.ndim) if is_resized else list(first.shape)
-                x = inputs.of(shape, first.dtype) if is_resized else inputs.like(first)
-                step = Step("operator", operator=draw.call(sample, first, shape))
-                yield replace(program, x=x), step
+                x, call = draw.on_a_new_input(must_resize=self._grows)
+                yield replace(program, x=x), Step("operator", operator=call)
         elif (value := self._value_of(operand, program)) is not None:
             # If the dtype is a rare one, the rest of the program need not be.
             dtype = value.dtype if rng.random() < 0.85 else rng.choice(DTYPES)
             draw, is_returned = drawer(rng, inputs, dtype, varies), rng.random() < 0.85
             for attempt in range(_TRIES):
                 if attempt < _TRIES // 2 and dtype is value.dtype:
-                    call = draw.call(*draw.sample(value.ndim), value.shape)
-                    call = replace(call, operand=resembling(value))
-                    yield program, Step("operator", operand, is_returned, call)
+                    yield program, Step("operator", operand, is_returned, draw.on(value))
                 else:
                     yield program, Step("operator", operator=draw.call(*draw.sample(), None))
 
     def _value_of(self, operand: str, program: Program) -> torch.Tensor | None:
         itself = Step("operator", operand, operator=Operator("itself", "{a}", (), ()))
-        value = defined.last_tensor(replace(program, body=(*program.body, itself)))
-        is_plain = isinstance(value, torch.Tensor) and value.layout is torch.strided
-        return value if is_plain and value.numel() else None  # type: ignore[union-attr]
+        return defined.last_operand(replace(program, body=(*program.body, itself)))
 
     def _placed(self, body: Body, step: Step) -> Body:
         """At the end: outside any context, in a new one, in the last one, or after a bare call."""
@@ -208,36 +205,16 @@ class _Grower:
                 drawn = replace(drawn, dtype=rng.choice(GRAMMARS_DTYPES.names))
             yield drawn
 
-    def _failing(self, program: Program) -> Iterator[Program]:
+    def _failing(self, program: Program) -> Program:
         """With a statement that raises in eager, and so must raise when compiled."""
-        rng, inputs = self._rng, self._inputs
-        if not program.x:
-            step = Step(rng.choice([each.name for each in _OWN if each.fails]))
-            failing = self._placed((), step)
-            caught = (Scope("try", failing), MUL)
-            yield replace(program, body=program.body + rng.choice((failing, caught)))
-            return
-        # An operator's sample that eager takes, and refuses once one input has other values.
-        for _ in range(_DRAWS * 4):
-            with contextlib.suppress(Unprintable):
-                draw = drawer(rng, inputs, torch.float32, varies=False)
-                sample, first = draw.sample()
-                call = draw.call(sample, first, first.shape)
-                makes = [inputs.like(first), *call.makes]
-                if defined.raises(_alone(call, makes[0])):
-                    continue
-                makes[rng.randrange(len(makes))] += ".detach().mul(-3)"
-                refused = _alone(replace(call, makes=tuple(makes[1:])), makes[0])
-                if defined.raises(refused):
-                    yield replace(refused, body=self._placed((), next(steps(refused.body))))
+        step = Step(self._rng.choice([each.name for each in _OWN if each.fails]))
+        failing = self._placed((), step)
+        caught = (Scope("try", failing), MUL)
+        return replace(program, body=program.body + self._rng.choice((failing, caught)))
 
 
 def _compiles() -> int:
     return int(torch._dynamo.utils.counters["frames"]["total"])
-
-
-def _alone(call: Operator, x: str) -> Program:
-    return Program((Step("operator", operator=call),), calls=("grad",), x=x)
 
 
 def _with_enough_calls(program: Program) -> Program:

@@ -38,8 +38,9 @@ def is_ambiguous(sizes: Sequence[int], as_inductor: int) -> bool:
     `sizes` are those of the random operators' results, and `as_inductor` counts the operators that
     took a seed. Inductor takes all its seeds first, so beside other draws their order is unknown.
     """
-    # Two numbers take as much from the generator as one seed does.
-    return as_inductor > 0 and (as_inductor < len(sizes) or min(sizes) <= 2)
+    # Two numbers take as much from the generator as one seed does. That also holds for those of
+    # an operator such as `exponential_`, which is not known here and for which Inductor takes one.
+    return 0 < as_inductor < len(sizes) or any(size <= 2 for size in sizes)
 
 
 class InductorStream:

@@ -36,6 +36,15 @@ def program(*codes, x=X):
         (["{a}.unbind()"] * 2, X, False),
         (["{a}.sin()", "torch.sum(x, 0, out={a})"], X, False),
         (["{a}[1:, 0].copy_(x[:-1, 0])"], "torch.arange(8).view(4, 2)", False),
+        (["{a}.expand(3, 2, 2)", "{a}.fill_(1)"], X, True),
+        (["{a}.as_strided((2, 2), (1, 1))", "{a}.mul_(3)"], X, False),
+        (["{a}.sum(0)"], "torch.ones(0, 2)", True),
+        (["{a}[2:]"], X, False),
+        (["{a}.exp()"], X + ".sqrt()", True),
+        (["{a}.exp()"], X + ".sqrt().requires_grad_()", False),
+        (["{a}.add(0.2).int()"], X, True),
+        (["{a}.add(0.2).int()"], X + ".sqrt()", False),
+        (["{a}.add(0.2).byte()"], X, False),
     ],
 )
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")

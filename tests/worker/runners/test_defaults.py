@@ -36,12 +36,18 @@ def test_a_case_has_graph_caches_and_none_of_an_earlier_cases_graphs(evaluate):
         # Eager's two numbers and Inductor's one seed leave the generator in the same state.
         ("torch.rand(2)", "eager was given Inductor's"),
         ("torch.empty_like(x).exponential_()", "fallback_random"),
+        ("torch.empty(()).exponential_()", "fallback_random"),
     ],
 )
 def test_other_random_numbers_are_no_mismatch(evaluate, noise, how):
     outcome = evaluate(f"CALLS = ['no_grad']\ndef fn(x): return x * {noise}", "inductor")
     assert (outcome.status, outcome.uncompared) == ("agree", ())
     assert how in outcome.detail
+
+
+def test_a_fault_is_still_seen_beside_one_random_number(evaluate):
+    case = "def fn(x): return x * torch.empty(()).exponential_()"
+    assert evaluate(case, "compile:planted:gradient").status == "mismatch"
 
 
 LAZY = """
