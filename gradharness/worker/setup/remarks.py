@@ -126,7 +126,9 @@ def origin(error: BaseException, runner: str) -> str:
     """
     *_, cause = failure.chain(error)
     # `raise ... from None` hides what it wraps. Dynamo does that to every error of a fake op.
-    hidden = cause.__context__ if cause.__suppress_context__ else None
+    # Newer versions first raise it anew as an `Observed` one, always in the same frame.
+    is_wrapper = cause.__suppress_context__ or type(cause).__name__.startswith("Observed")
+    hidden = cause.__context__ if is_wrapper else None
     if hidden and (inner := origin(hidden, runner)):
         return inner
     if (frame := _innermost(cause, runner)) is None:

@@ -100,3 +100,14 @@ def test_two_errors_that_dynamo_wraps_alike_have_two_origins():
         return remarks.origin(raised.value, "dynamo")
 
     assert origin_of(lambda x: x + torch.ones(5)) != origin_of(lambda x: x @ torch.ones(5, 5))
+
+
+def test_an_error_that_dynamo_raises_anew_has_the_origin_of_the_first():
+    class ObservedRuntimeError(Exception):
+        pass
+
+    source = "try: raise RuntimeError(text)\nexcept RuntimeError: raise Observed('raised')"
+    with pytest.raises(ObservedRuntimeError) as raised:
+        names = {"__name__": "thunder.core", "text": "bad mask", "Observed": ObservedRuntimeError}
+        exec(compile(source, "/thunder/core.py", "exec"), names)
+    assert remarks.origin(raised.value, "dynamo").endswith(": bad mask")
