@@ -179,7 +179,7 @@ def _operators(form: str, dtype: torch.dtype | None) -> list[Any]:
         "in_place": lambda info: info.inplace_variant or hasattr(torch.Tensor, f"{info.name}_"),
         "out": lambda info: info.supports_out,
     }[form]
-    defined = (info for info in tables.operators() if not info.has_nondeterministic_output)
+    defined = (info for info in tables.operators() if not tables.leaves_unwritten(info))
     # A private one trusts its arguments, so that varied ones make it write out of bounds.
     public = (info for info in defined if not re.match("_[a-z]", info.name))
     return [info for info in public if has_form(info) and (not dtype or _takes(info, dtype))]

@@ -83,15 +83,16 @@ def _between(eager: list[torch.Tensor], other: Seen, compared: list[str]) -> lis
     pairs = list(zip(eager, other, strict=False))  # only eager's is sure to have gradients
     if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
         return ["shape or dtype"]
-    same = {"values": defined.is_near, "strides": lambda a, b: _strides(a) == _strides(b)}
+    same = {"values": defined.is_near, "strides": _has_same_strides}
     return [name for name in compared if not all(same[name](b, a) for a, b in pairs)]
 
 
-def _strides(tensor: torch.Tensor) -> list[int]:
-    """Those that say where an element is."""
-    if tensor.layout is not torch.strided or not tensor.numel():
-        return []
-    return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+def _has_same_strides(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    """Only those count that say where an element is."""
+    if {got.layout, wanted.layout} != {torch.strided} or not wanted.numel():
+        return True
+    steps = zip(wanted.shape, got.stride(), wanted.stride(), strict=True)
+    return all(one == other for size, one, other in steps if size > 1)
 
 
 def _seen(module: Any, run: Callable[[Any, Any], list[torch.Tensor]]) -> Seen:
@@ -117,7 +118,7 @@ def _on_fakes(fn: Any, inputs: Any) -> list[torch.Tensor]:
 
 
 def _decomposed(fn: Any, inputs: Any) -> list[torch.Tensor]:
-    with enable_python_dispatcher(), _Decomposing():
+    with enable_python_dispatcher(), _Decomposing():  # type: ignore[no-untyped-call]
         return _eagerly(fn, inputs)
 
 

@@ -75,3 +75,8 @@ def writes_twice(info: Any, sample: Any) -> bool:
     indices = (t for t in tensors_in([sample.args, sample.kwargs]) if t.dtype is torch.int64)
     repeats = any(t.unique().numel() < t.numel() for t in indices)
     return repeats and bool(_OVERWRITING.fullmatch(info.name))
+
+
+def leaves_unwritten(info: Any) -> bool:
+    """Whether its result may be whatever was in memory. Torch 2.6's table does not say."""
+    return bool(getattr(info, "has_nondeterministic_output", "empty" in info.name))

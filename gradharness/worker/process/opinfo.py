@@ -103,7 +103,7 @@ def listing(database: Iterable[Any]) -> dict[str, dict[str, Any]]:
 
 def _chosen(info: Any) -> dict[str, Any]:
     """The smallest sample that clears every hurdle, if possible tracked and with no result 0."""
-    if info.has_nondeterministic_output:
+    if tables.leaves_unwritten(info):
         raise Skipped(_UNDEFINED)
     samples, reasons = _samples(info), [_NO_SAMPLE]
     for tracked in (True, False):

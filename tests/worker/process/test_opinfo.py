@@ -24,7 +24,6 @@ def listed(name, *samples, op=None, **more):
         "sample_inputs": lambda *_, **__: iter(samples),
         "error_inputs": lambda device: [],
         "supports_autograd": True,
-        "has_nondeterministic_output": False,
         "inplace_variant": None,
     }
     with torch.random.fork_rng():
@@ -96,3 +95,9 @@ def test_each_other_way_to_call_it_and_each_error_input_is_a_case_too():
     *_, last = from_listings([{"cumsum": call}]).cases
     with pytest.raises(IndexError):
         last.load().fn(*last.load().make_inputs())
+
+
+def test_unwritten_memory_is_skipped_whether_or_not_the_table_says_so():
+    said = listed("sin", sample(X), has_nondeterministic_output=True)
+    assert "skipped" in said
+    assert listed("empty_like", sample(X)) == said
