@@ -107,7 +107,7 @@ def test_an_error_that_dynamo_raises_anew_has_the_origin_of_the_first():
         pass
 
     source = "try: raise RuntimeError(text)\nexcept RuntimeError: raise Observed('raised')"
+    names = {"__name__": "thunder.core", "text": "bad mask", "Observed": ObservedRuntimeError}
     with pytest.raises(ObservedRuntimeError) as raised:
-        names = {"__name__": "thunder.core", "text": "bad mask", "Observed": ObservedRuntimeError}
         exec(compile(source, "/thunder/core.py", "exec"), names)
     assert remarks.origin(raised.value, "dynamo").endswith(": bad mask")
