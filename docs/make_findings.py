@@ -39,6 +39,12 @@ LEADING = [
         "a detached view of an intermediate has its view applied twice",
     ),
     (
+        "hook_on_returned_view",
+        "A hook that clips the gradient of a returned view is dropped",
+        "aot_eager",
+        "a hook on a returned view of an input is dropped",
+    ),
+    (
         "region_buffer_reused",
         "A `nested_compile_region` gives wrong gradients",
         "inductor",
@@ -73,12 +79,6 @@ LEADING = [
         "An in-place update under `enable_grad` is detached",
         "aot_eager",
         "an input's update under enable_grad is not recorded in a no_grad call",
-    ),
-    (
-        "equal_outputs_merged",
-        "Two equal layer norms come back as one tensor",
-        "aot_eager",
-        "equal ops are merged into one output",
     ),
 ]
 INTRODUCTION = """\
@@ -122,6 +122,8 @@ def folded(entry: known.Entry) -> str:
     reasons = [why_folded(as_finding(entry, match)) for match in entry.match]
     if all(reasons):
         return "fixed" if reasons[0].startswith("fixed in") else reasons[0]
+    if not any(match.tried_on for match in entry.match):
+        return "silent, with no example to diagnose"
     leading = (match for match, reason in zip(entry.match, reasons, strict=True) if not reason)
     is_live = any(match.tried_on.startswith(NEWEST_TORCH) for match in leading)
     return UNFOLDED if is_live else f"not seen on torch {NEWEST_TORCH}"

@@ -81,6 +81,8 @@ def aligned(snapshots: Sequence[Snapshot]) -> list[torch.Tensor]:
     tensors = [data.cpu() for seen in snapshots if (data := seen.data) is not None]
     if not (dims := [tensor.sparse_dim() for tensor in tensors if tensor.is_sparse]):
         return tensors
+    if not dims[0]:  # a scalar has no indices
+        return [tensor.to_dense() for tensor in tensors]
     tensors = [
         t if t.is_sparse and t.sparse_dim() == dims[0] else t.to_dense().to_sparse(dims[0])
         for t in tensors

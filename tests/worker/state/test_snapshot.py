@@ -69,6 +69,7 @@ def test_any_dtype_is_compared(name):
     "make",
     [
         sparse,
+        lambda value: torch.tensor(value).to_sparse(),
         lambda value: sparse(value, 9).to_sparse_csr(),
         lambda value: torch.quantize_per_tensor(torch.tensor([value]), 0.1, 0, torch.qint8),
         lambda value: torch.nested.nested_tensor([torch.ones(2), torch.full((3,), value)]),
