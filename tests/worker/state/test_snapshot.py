@@ -83,6 +83,7 @@ def test_any_dtype_is_compared(name):
     ],
     ids=[
         "coo",
+        "sparse scalar",
         "csr",
         "quantized",
         "nested",
