@@ -242,7 +242,7 @@ LAYOUTS = {
     "negated": ".neg()._neg_view().detach()",
     "conjugated": ".conj().detach()",
 }
-# The same for values that samples seldom have. One that contains another comes before it.
+# The same for values that samples seldom have.
 EXTREMES = {
     "infinite": ".relu().reciprocal()",
     "minus infinite": ".relu().log()",

@@ -21,6 +21,7 @@ from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradharness.grammar.tree import Program
+from gradharness.worker.compare.aspects.results import strides
 from gradharness.worker.grow import defined
 from gradharness.worker.grow.tables import tensors_in
 from gradharness.worker.state import modes
@@ -88,11 +89,8 @@ def _between(eager: list[torch.Tensor], other: Seen, compared: list[str]) -> lis
 
 
 def _has_same_strides(got: torch.Tensor, wanted: torch.Tensor) -> bool:
-    """Only those count that say where an element is."""
-    if {got.layout, wanted.layout} != {torch.strided} or not wanted.numel():
-        return True
-    steps = zip(wanted.shape, got.stride(), wanted.stride(), strict=True)
-    return all(one == other for size, one, other in steps if size > 1)
+    one, other = strides(got), strides(wanted)
+    return one is None or other is None or one == other
 
 
 def _seen(module: Any, run: Callable[[Any, Any], list[torch.Tensor]]) -> Seen:
