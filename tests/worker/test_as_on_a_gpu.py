@@ -290,3 +290,21 @@ def test_a_float64_run_with_another_mask_excuses_nothing(
     outcome = evaluate_here(DROPOUT, compile_)
     assert outcome.status == status, outcome.detail
     assert outcome.resolution <= 0.1
+
+
+@pytest.mark.parametrize(("count", "status"), [(1, "agree"), (2, "mismatch")])
+def test_a_triton_kernels_builds_are_no_state_of_the_case(evaluate_here, count, status):
+    pytest.importorskip("triton")
+    text = """
+        import triton.runtime
+
+        kernel = object.__new__(triton.runtime.JITFunction)  # a real one needs a file
+        kernel.device_caches, calls = {}, []
+
+        def fn(x, is_eager=True, count=1):
+            kernel.device_caches["is_eager"] = is_eager
+            calls.append(count)
+            return x * 2
+    """
+    outcome = evaluate_here(text, lambda s: Compiled.whole(lambda x: s.fn(x, False, count)))
+    assert outcome.status == status, outcome.detail

@@ -26,12 +26,12 @@ _ATOMS = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device
 _STATE = (torch.Tensor, torch.nn.Module)
 # Their code is never a case's own, and following its globals would walk the whole library.
 _LIBRARIES = sys.stdlib_module_names | {
-    *("torch", "numpy", "sympy", "thunder", "gradharness"),
+    *("torch", "numpy", "sympy", "thunder", "triton", "gradharness"),
     *("pytest", "_pytest", "hypothesis", "IPython", "ipykernel", "pandas", "matplotlib"),
 }
 
-# What FSDP, a compile and `watch` keep beside a model.
-_MACHINERY = ("torch.distributed.", "torch._dynamo.", "gradharness.watch.")
+# What FSDP, a compile and `watch` keep beside a model; and a kernel, with its builds and timings.
+_MACHINERY = ("torch.distributed.", "torch._dynamo.", "gradharness.watch.", "triton.")
 
 
 class WatchedState:
