@@ -63,7 +63,7 @@ def _coverage(found: Watched) -> str:
     text += (
         f", with gradients in {backwards:,}."
         if backwards
-        else ". No gradient came back to their results."
+        else ". No gradient was compared."
     )
     if by_graphs := sum(check.scope is CheckScope.GRAPHS for check in found.checks):
         text += f" In {counted(by_graphs, 'call')} only the graphs were run again."

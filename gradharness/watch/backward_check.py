@@ -39,6 +39,8 @@ class BackwardCheck:
     sums: str
     were_outputs_alike: bool
     doubt: str
+    # The doubt, if the forward has agreed with random numbers that may not be the program's.
+    other_draws: str
 
     def hear(self, backward: Backward | str) -> None:
         """Of a pass, or of why none can be followed."""
@@ -61,7 +63,7 @@ class BackwardCheck:
         left_out = self._left_out(backward, eager, actual)
         for side in (eager, actual):
             side.gradients = {n: seen for n, seen in side.gradients.items() if n not in left_out}
-        doubt = backward.doubt or self.doubt
+        doubt = self.other_draws or backward.doubt or self.doubt
         if actual.failure and actual.failure.type == AUTOGRAD_CHECK:
             threads.stop("the program changed a tensor between the call and its backward")
         if not eager.returned or sums(eager) != self.sums:
@@ -70,7 +72,10 @@ class BackwardCheck:
             doubt = "a reentrant checkpoint in it runs a backward of its own"
         verdict = judging.judge(reference, actual, _OPTIONS, doubt)
         notes = tuple(note.replace("numbers were", "gradients were", 1) for note in verdict.notes)
-        self.progress.verdicts += (replace(verdict, notes=notes, is_in_doubt=False),)
+        forward, *passes = self.progress.verdicts
+        if verdict.is_in_doubt and doubt == self.other_draws:
+            forward = replace(forward, is_in_doubt=True)  # it has agreed by chance
+        self.progress.verdicts = forward, *passes, replace(verdict, notes=notes, is_in_doubt=False)
         self.progress.has_gradients |= not verdict.is_in_doubt
 
     def _observed(self, backward: Backward, eager: Observation) -> Observation:

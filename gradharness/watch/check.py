@@ -63,6 +63,7 @@ class Check:
         self.progress = Progress()
         self.saved: SavedCall | None = None
         self._internals = modes.internals()
+        self._other_draws = ""
         self.progress.problem = threads.attempt(functools.partial(self._save, call))
 
     def after_call(self, start: Start, ending: Ending, listener: Callable[[], None]) -> None:
@@ -136,10 +137,13 @@ class Check:
                 return reference, verdict
         if differing:
             return min(differing, key=lambda each: len(each[1].mismatches))
-        # Numbers that agree show by themselves that the draws were the same.
         why = f"{OTHER_DRAWS}; {_WITH_FALLBACK}" if streams[0] else OTHER_DRAWS
         ending = replace(ending, doubt=why)
         tried = [(reference, self._verdict(reference, seen, ending)) for reference in doubted]
+        # A loss that is the mean of many numbers agrees under any mask, and its gradients do not.
+        # So results show that the draws were the same only if they differ with the other draws.
+        if len({verdict.is_in_doubt for _, verdict in tried}) == 1:
+            self._other_draws = why
         return min(tried, key=lambda each: each[1].is_in_doubt)
 
     def _streams(self) -> list[InductorStream | None]:
@@ -180,6 +184,7 @@ class Check:
             sums=backward_check.sums(eager),
             were_outputs_alike=Pair(eager, seen, _OPTIONS).outputs_alike,
             doubt=doubt,
+            other_draws=self._other_draws,
         )
         if tape.Tape(self._observer.results, self._sources, made, waiting.hear).is_listening:
             reference.recipe.saved.keep_only_forward()

@@ -236,6 +236,27 @@ def test_a_gpus_generator_ends_alike_after_inductors_other_numbers(
     assert (outcome.status, "fallback_random" in outcome.detail) == (status, status != "mismatch")
 
 
+@pytest.mark.parametrize(
+    ("backend", "compiled_mask", "status"),
+    [
+        ("inductor", torch.clone, "agree"),
+        ("inductor", lambda mask: mask.flip(0), "inconclusive"),
+        ("aot_eager", lambda mask: mask.flip(0), "mismatch"),
+    ],
+)
+def test_a_loss_that_agrees_under_any_mask_does_not_show_the_same_draws(
+    watch, gpu_generator, backend, compiled_mask, status
+):
+    def loss(x, arranged=torch.clone):
+        return (x * arranged(masked(1))).sum()
+
+    step = watch(loss, lambda x: loss(x, compiled_mask), backend)
+    step(torch.ones(64, requires_grad=True)).backward()
+    outcome = watch.outcome()
+    assert outcome.status == status, outcome.detail
+    assert ("fallback_random" in outcome.detail) == (status == "inconclusive")
+
+
 def test_inductor_that_leaves_its_draws_out_is_still_at_fault(watch, gpu_generator):
     watch(masked, torch.clone, "inductor")(torch.ones(64))
     assert watch.outcome().status == "mismatch"
