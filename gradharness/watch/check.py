@@ -19,7 +19,7 @@ from gradharness.worker.observe import inductor_stream
 from gradharness.worker.observe.inductor_stream import InductorStream
 from gradharness.worker.observe.session import note_modes
 from gradharness.worker.observe.side import Observation
-from gradharness.worker.state import modes
+from gradharness.worker.state import modes, optimizers
 from gradharness.worker.state.aliases import SHARED
 
 _OPTIONS = Options.read({})
@@ -106,6 +106,7 @@ class Check:
             # Their copies would share memory, but autograd would not know them for views.
             threads.stop("it updates a tracked tensor in place that shares memory with another")
         recipe = Recipe(self.saved, self._names, self._number, start.surroundings, changed, stale)
+        recipe = replace(recipe, capturable=optimizers.capturable(self._observer.state))
         reference, verdict = self._with_the_same_draws(recipe, seen, ending)
         eager = reference.eager
         if eager.seen.failure and verdict.is_in_doubt:

@@ -22,7 +22,7 @@ from gradharness.worker.observe import widening
 from gradharness.worker.observe.inductor_stream import InductorStream
 from gradharness.worker.observe.session import note_modes
 from gradharness.worker.observe.side import Nudge, Observation
-from gradharness.worker.state import failure, modes
+from gradharness.worker.state import failure, modes, optimizers
 from gradharness.worker.state.backward import backward
 from gradharness.worker.state.snapshot import version_of
 
@@ -45,6 +45,8 @@ class Recipe:
     changed: set[tuple[str, str]] = field(default_factory=set)
     # The tensors whose `.grad` from before the call a CUDA graph has written over.
     stale: frozenset[str] = frozenset()
+    # The parameter groups of optimizers that are capturable after the call.
+    capturable: frozenset[str] = frozenset()
     writes_no_weight: bool = False
     # None for eager's own random numbers.
     stream: InductorStream | None = None
@@ -119,6 +121,7 @@ class Reference(RoundingRuns):
         is_plain, lent = not (nudge or wide), list[torch.Tensor]()
         with recipe.saved.copy(self._copying(nudge, wide, lent)) as copy:
             observer = observing.Observer(copy.call, recipe.names, recipe.saved, copy.tensors)
+            optimizers.make_capturable(observer.state, recipe.capturable)
             sources = _Sources(observer)
             loan = draws.Loan(recipe.surroundings.random)
             guard = Guard(copy.namespaces, loan)

@@ -278,3 +278,22 @@ def test_a_float64_run_with_another_mask_excuses_nothing(watch, gpu_generator, f
     outcome = watch.outcome()
     assert outcome.status == status, outcome.detail
     assert (outcome.resolution or 0) < 0.01
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("error", "status"), [(1, "agree"), (1.001, "mismatch")])
+def test_an_optimizer_that_dynamo_makes_capturable_is_still_judged(watch, device, error, status):
+    weight = torch.zeros(64, device=device, requires_grad=True)
+    optimizer = torch.optim.Adam([weight])
+
+    def step(gradient):
+        weight.grad = gradient
+        optimizer.step()
+
+    def compiled(gradient):
+        torch.compile(step, backend="aot_eager")(gradient)
+        weight.detach().mul_(error)
+
+    watch(step, compiled)(torch.randn(64, device=device))
+    assert optimizer.param_groups[0]["capturable"] == (device == "cuda")
+    assert watch.outcome().status == status, watch.outcome().detail

@@ -88,7 +88,7 @@ class Calls:
     def _call(self, seen: Observation, inputs: Inputs) -> Observation:
         session, side, state = self._session, self._side, WatchedState.of(self._loaded.fn, inputs)
         sources = state.sources()
-        session.perturb(state, sources.values(), seen.call)
+        session.prepare(state, sources.values(), seen.call)
         before = Before(state, self._tensors.values())
         output = self._forward(seen, inputs, CALL_SEED + seen.call, side.counted)
         if session.cannot_go_on(seen) or session.broke_autograd(seen):

@@ -164,7 +164,7 @@ class HistoryCalls:
         if not seen.call:
             self._sources.update(WatchedState(own).sources())
         state = WatchedState.of(self._loaded.fn, inputs)
-        session.perturb(state, self._sources.values(), seen.call)
+        session.prepare(state, self._sources.values(), seen.call)
         return Before(state)
 
     def _choose_build(self, ambient: str) -> None:

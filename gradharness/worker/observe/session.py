@@ -24,7 +24,7 @@ from gradharness.worker.observe.widening import float64_default, nudge, widen
 from gradharness.worker.runners import Compiled, Subject, cudagraphs
 from gradharness.worker.setup import distributed, remarks
 from gradharness.worker.setup.load import LoadedCase
-from gradharness.worker.state import failure, modes
+from gradharness.worker.state import failure, modes, optimizers
 from gradharness.worker.state.aliases import aliases
 from gradharness.worker.state.changes import Before
 from gradharness.worker.state.inputs import Inputs
@@ -103,8 +103,10 @@ class Session:
             settings=tuple(f"{name} = {value!r}" for name, value in settings.items()),
         )
 
-    def perturb(self, state: WatchedState, sources: Iterable[torch.Tensor], call: int) -> None:
-        """For a side that measures rounding. `sources` are the leaves behind the state."""
+    def prepare(self, state: WatchedState, sources: Iterable[torch.Tensor], call: int) -> None:
+        """Before each call. `sources` are the leaves behind the state."""
+        if self.side.device == "cuda":
+            optimizers.make_capturable(state)
         if moved := self.side.nudge:
             # Once each, or a float64 run would move numbers that its twin has rounded since.
             new = {id(t): t for t in state.tensors.values() if id(t) not in self._nudged}

@@ -102,6 +102,23 @@ def test_an_installed_package_that_draws_as_it_loads_is_not_imported_ahead(
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(("error", "status"), [(1, "agree"), (1.001, "mismatch")])
+def test_an_optimizer_that_dynamo_makes_capturable_is_still_judged(evaluate, error, status):
+    case = f"""
+        CALLS, BACKWARD = ["grad"], False
+        weight = torch.zeros(2, 2, requires_grad=True)
+        optimizer = torch.optim.Adam([weight])
+
+        def fn(x):
+            weight.grad = x.detach()
+            optimizer.step()
+            weight.detach().mul_({error} if torch.compiler.is_compiling() else 1)
+    """
+    outcome = evaluate(case, "aot_eager", "cuda")
+    assert outcome.status == status, outcome.detail
+
+
+@pytest.mark.gpu
 def test_a_sticky_cuda_error_costs_only_its_own_case(evaluate):
     bad = "def fn(x): return x[torch.tensor([9], device=x.device)]"
     assert {call.eager_raised for call in evaluate(bad, "aot_eager", "cuda").calls} == {True}
