@@ -187,6 +187,8 @@ class Environment:
         if device == "cpu":
             # Autograd refuses to run after a fork once it has started threads for a GPU.
             environ["CUDA_VISIBLE_DEVICES"] = ""
+            # Torch's tables of operators have Numba start CUDA's driver, which crashes in a fork.
+            environ["NUMBA_DISABLE_CUDA"] = "1"
             environ["TRITON_INTERPRET"] = "1"
         prefix = Path(self._executable).parent.parent
         if (prefix / "conda-meta").is_dir():
