@@ -13,7 +13,7 @@ from torch._inductor import cudagraph_trees
 from torch._subclasses import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from gradharness.core.case import FileCase
+from gradharness.core.case import FileCase, GeneratedCase
 from gradharness.execute.slots import GpuSlot
 from gradharness.grammar.constructs import STATEMENTS
 from gradharness.grammar.printer import to_case
@@ -308,3 +308,21 @@ def test_a_triton_kernels_builds_are_no_state_of_the_case(evaluate_here, count, 
     """
     outcome = evaluate_here(text, lambda s: Compiled.whole(lambda x: s.fn(x, False, count)))
     assert outcome.status == status, outcome.detail
+
+
+@pytest.mark.parametrize(("index", "status"), [(9, "unsupported"), (0, "error")])
+def test_a_device_side_assert_is_the_compilers_only_if_eager_has_none(
+    monkeypatch, source, index, status
+):
+    monkeypatch.setattr(session, "_keep_alive", lambda error: None)
+    monkeypatch.setattr(gpu, "fault", lambda: "device-side assert triggered")
+    eager, build = runners.load("eager"), lambda _: Compiled.whole(lambda x: x[9])
+    runner = type("MadeUp", (Runner,), {"build": staticmethod(build)})()
+    monkeypatch.setattr(runners, "load", {"eager": eager, "made_up": runner}.get)
+    case = GeneratedCase("case", source(f"def fn(x): return x[{index}]"), program="")
+    outcome, is_reusable = evaluate._evaluate(
+        Job(case, "made_up", "cpu", forks=False),
+        lambda side: observe(side, {}, lambda **_: None),
+        False,
+    )
+    assert (outcome.status, is_reusable) == (status, False), outcome.detail

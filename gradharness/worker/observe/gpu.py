@@ -13,6 +13,10 @@ from gradharness.worker.state.failure import describe
 PROBE = "torch.cuda.synchronize()"
 
 
+class LostInEager(Exception):
+    """Eager has caused a sticky error, in the process that the compiler was to run in too."""
+
+
 def free_memory(only: int | None) -> dict[str, int]:
     """In bytes, for each GPU that this process can see, by its name in CUDA_VISIBLE_DEVICES.
 

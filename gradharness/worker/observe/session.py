@@ -210,6 +210,8 @@ class Session:
         A leaked setting costs the worker too, but that call's gradients are still compared.
         """
         if fault := gpu.fault() if seen.failure else "":
+            if self.side.runner == "eager" and self.side.case.shares_process:
+                raise gpu.LostInEager(f"eager leaves the GPU unusable: {fault}")
             seen.changed_internals[gpu.PROBE] = fault
             seen.broke_process = self._is_lost = True
         return self._is_lost

@@ -15,6 +15,7 @@ from gradharness.core.result import Outcome, Status
 from gradharness.worker.compare.build import Build, Job, builds_of
 from gradharness.worker.compare.references import Observer
 from gradharness.worker.compare.verdict import settle
+from gradharness.worker.observe.gpu import LostInEager
 from gradharness.worker.observe.side import Side, Transcript, Unfit
 from gradharness.worker.process.channel import Channel
 from gradharness.worker.process.eager_runs import EagerRuns
@@ -120,8 +121,8 @@ def _stopped_by(error: Exception, case: Case) -> tuple[Outcome, bool]:
             cause = str(error).removeprefix(case.path).split(": ", 2)[-1]
             return Outcome(Status.UNSUPPORTED, f"it cannot be run in a worker: {cause}"), True
         return Outcome(Status.INVALID, str(error)), not case.shares_process
-    if isinstance(error, Unfit):
-        return Outcome(Status.UNSUPPORTED, str(error)), True
+    if isinstance(error, Unfit | LostInEager):
+        return Outcome(Status.UNSUPPORTED, str(error)), isinstance(error, Unfit)
     trace = str(error) if isinstance(error, InternalError) else traceback.format_exc()
     cause = trace.strip().rpartition("\n")[2][:300]
     return Outcome(Status.INTERNAL, f"gradharness failed: {cause}", traceback=trace), False
