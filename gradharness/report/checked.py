@@ -60,11 +60,7 @@ def _coverage(found: Watched) -> str:
     if found.graphs_run:
         text += f" and {found.graphs_checked:,} of {counted(found.graphs_run, 'graph')}"
     backwards = sum(check.has_gradients for check in found.checks)
-    text += (
-        f", with gradients in {backwards:,}."
-        if backwards
-        else ". No gradient was compared."
-    )
+    text += f", with gradients in {backwards:,}." if backwards else ". No gradient was compared."
     if by_graphs := sum(check.scope is CheckScope.GRAPHS for check in found.checks):
         text += f" In {counted(by_graphs, 'call')} only the graphs were run again."
     return text

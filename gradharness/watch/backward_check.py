@@ -73,7 +73,7 @@ class BackwardCheck:
         verdict = judging.judge(reference, actual, _OPTIONS, doubt)
         notes = tuple(note.replace("numbers were", "gradients were", 1) for note in verdict.notes)
         forward, *passes = self.progress.verdicts
-        if verdict.is_in_doubt and doubt == self.other_draws:
+        if verdict.is_in_doubt and self.other_draws:
             forward = replace(forward, is_in_doubt=True)  # it has agreed by chance
         self.progress.verdicts = forward, *passes, replace(verdict, notes=notes, is_in_doubt=False)
         self.progress.has_gradients |= not verdict.is_in_doubt
