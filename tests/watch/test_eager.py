@@ -88,3 +88,11 @@ def test_philox_gives_the_published_words():
     """Those for a key and a counter of zeros."""
     words = inductor_stream._philox(0, torch.zeros(1, dtype=torch.int64))
     assert [int(word) & 0xFFFFFFFF for word in words] == [0x6627E8D5, 0xE169C58D]
+
+
+def test_inductors_float32_numbers_are_moved_in_the_results_precision():
+    with inductor_stream.InductorRandom():
+        torch.manual_seed(0)
+        plain = torch.randn(64, dtype=torch.float64)
+        torch.manual_seed(0)
+        assert torch.empty_like(plain).normal_(1.1).equal(plain + 1.1)

@@ -72,6 +72,7 @@ class InductorStream:
         if not result.is_cpu:
             return result
         numbers = _drawn(result, _seed(), _normal if "randn" in name or "normal" in name else _even)
+        numbers = numbers.to(torch.promote_types(numbers.dtype, result.dtype))
         given = [*args[1:], *[0, 1][len(args) - 1 :]]
         if name == "uniform_":
             low, high = given
@@ -167,5 +168,6 @@ def _even(word: torch.Tensor, _: torch.Tensor | None = None) -> torch.Tensor:
 
 def _normal(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     """By Box and Muller."""
-    radius = (-2 * (1 - _even(first)).log().double()).sqrt()
+    # Rounded from float64, since torch's float32 logarithm is less exact than that of C.
+    radius = (-2 * (1 - _even(first)).double().log().float().double()).sqrt()
     return (radius * (2 * math.pi * (1 - _even(second)).double()).cos()).to(torch.float32)
