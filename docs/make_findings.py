@@ -45,6 +45,12 @@ LEADING = [
         "a hook on a returned view of an input is dropped",
     ),
     (
+        "narrow_in_func_grad",
+        "`func.grad` through `narrow` with a tensor start is all zeros",
+        "aot_eager",
+        "func.grad of narrow() with a tensor as its start is zero",
+    ),
+    (
         "region_buffer_reused",
         "A `nested_compile_region` gives wrong gradients",
         "inductor",
@@ -61,12 +67,6 @@ LEADING = [
         "`x.t()` under `no_grad` sends a gradient to `x`",
         "aot_eager",
         "an output view is replayed in the caller's mode",
-    ),
-    (
-        "untracked_function_returns_input",
-        "A Function that returns its input escapes `no_grad`",
-        "dynamo",
-        "an untracked Function that returns its input gives that very tensor",
     ),
     (
         "export_inference_mode",
