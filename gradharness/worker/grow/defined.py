@@ -163,6 +163,12 @@ def _may_overlap(op: Any, args: Any) -> bool:
     return type(args[0]) is torch.Tensor and bool(torch._debug_has_internal_overlap(args[0]))
 
 
+def _room(op: Any, args: Any) -> int:
+    """The bytes of storage of the tensor that it resizes, if it does."""
+    resizes = op.__name__.startswith("resize") and type(args[0]) is torch.Tensor
+    return args[0].untyped_storage().nbytes() if resizes and not args[0].is_sparse else 0
+
+
 def _overflows(source: torch.Tensor, cast: torch.Tensor) -> bool:
     is_integer = not (cast.is_floating_point() or cast.is_complex() or cast.dtype is torch.bool)
     if not (is_integer and isinstance(source, torch.Tensor) and source.is_floating_point()):
@@ -194,7 +200,10 @@ class _Noise(TorchDispatchMode):
         outs = tensors_in([given.get(each.name) for each in declared if each.is_out])
         shapes = [out.shape for out in outs]
         apart = op(args[0].clone(), *positional[1:], **given) if _may_overlap(op, args) else None
+        room = _room(op, args)
         result = op(*positional, **given)
+        if _room(op, args) > room:
+            raise ValueError("memory was added and not written, which only in floats shows as NaN")
         if apart is not None and not is_near(result, apart):
             raise ValueError("an element was written to twice, and the order mattered")
         if shapes != [out.shape for out in outs]:

@@ -45,6 +45,8 @@ def program(*codes, x=X):
         (["{a}.add(0.2).int()"], X, True),
         (["{a}.add(0.2).int()"], X + ".sqrt()", False),
         (["{a}.add(0.2).byte()"], X, False),
+        (["{a}.resize_(3)"], "torch.arange(4)", True),
+        (["{a}.resize_(5)", "{a}.mul(0)"], "torch.arange(4)", False),
     ],
 )
 @pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
