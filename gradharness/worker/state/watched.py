@@ -26,12 +26,16 @@ _ATOMS = (str, bytes, int, float, complex, type(None), torch.dtype, torch.device
 _STATE = (torch.Tensor, torch.nn.Module)
 # Their code is never a case's own, and following its globals would walk the whole library.
 _LIBRARIES = sys.stdlib_module_names | {
-    *("torch", "numpy", "sympy", "thunder", "triton", "gradharness"),
+    *("torch", "numpy", "sympy", "thunder", "gradharness"),
     *("pytest", "_pytest", "hypothesis", "IPython", "ipykernel", "pandas", "matplotlib"),
 }
 
 # What FSDP, a compile and `watch` keep beside a model; and a kernel, with its builds and timings.
-_MACHINERY = ("torch.distributed.", "torch._dynamo.", "gradharness.watch.", "triton.")
+# Not an interpreted kernel, whose cache must be put back with the globals that it has added.
+_MACHINERY = (
+    *("torch.distributed.", "torch._dynamo.", "gradharness.watch."),
+    *("triton.runtime.jit", "triton.runtime.autotuner"),
+)
 
 
 class WatchedState:

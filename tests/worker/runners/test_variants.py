@@ -100,6 +100,7 @@ def test_a_tracer_is_not_held_to_a_later_eval(evaluate, runner):
     ("op", "runner", "status"),
     [
         ("triton_op", "dynamo", Status.AGREE),
+        ("triton_op", "trace", Status.AGREE),
         ("triton_function", "eager", Status.AGREE),
         ("triton_op", "aot_eager", Status.UNSUPPORTED),
     ],
