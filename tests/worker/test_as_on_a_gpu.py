@@ -32,16 +32,24 @@ from gradharness.worker.state.walk import Place
 
 
 @pytest.fixture
-def evaluate_here(monkeypatch, source):
-    """On a compiler whose result is `compile_(subject)`."""
+def evaluate_case(monkeypatch):
+    """The outcome and the process's fitness, on a compiler whose result is `compile_(subject)`."""
     monkeypatch.setattr(session, "_keep_alive", lambda error: None)
     eager = runners.load("eager")
 
-    def run(text, compile_, **members):
+    def run(case, compile_, **members):
         runner = type("MadeUp", (Runner,), {"build": staticmethod(compile_), **members})()
         monkeypatch.setattr(runners, "load", {"eager": eager, "made_up": runner}.get)
-        job = Job(FileCase("case", source(text)), "made_up", "cpu", forks=True)
-        return evaluate._evaluate(job, lambda side: observe(side, {}, lambda **_: None), False)[0]
+        job = Job(case, "made_up", "cpu", forks=True)
+        return evaluate._evaluate(job, lambda side: observe(side, {}, lambda **_: None), False)
+
+    return run
+
+
+@pytest.fixture
+def evaluate_here(evaluate_case, source):
+    def run(text, compile_, **members):
+        return evaluate_case(FileCase("case", source(text)), compile_, **members)[0]
 
     return run
 
@@ -312,17 +320,9 @@ def test_a_triton_kernels_builds_are_no_state_of_the_case(evaluate_here, count, 
 
 @pytest.mark.parametrize(("index", "status"), [(9, "unsupported"), (0, "error")])
 def test_a_device_side_assert_is_the_compilers_only_if_eager_has_none(
-    monkeypatch, source, index, status
+    evaluate_case, monkeypatch, source, index, status
 ):
-    monkeypatch.setattr(session, "_keep_alive", lambda error: None)
     monkeypatch.setattr(gpu, "fault", lambda: "device-side assert triggered")
-    eager, build = runners.load("eager"), lambda _: Compiled.whole(lambda x: x[9])
-    runner = type("MadeUp", (Runner,), {"build": staticmethod(build)})()
-    monkeypatch.setattr(runners, "load", {"eager": eager, "made_up": runner}.get)
     case = GeneratedCase("case", source(f"def fn(x): return x[{index}]"), program="")
-    outcome, is_reusable = evaluate._evaluate(
-        Job(case, "made_up", "cpu", forks=False),
-        lambda side: observe(side, {}, lambda **_: None),
-        False,
-    )
+    outcome, is_reusable = evaluate_case(case, lambda _: Compiled.whole(lambda x: x[9]))
     assert (outcome.status, is_reusable) == (status, False), outcome.detail

@@ -14,6 +14,7 @@ from gradharness.grammar.printer import to_source
 from gradharness.grammar.tree import Program
 from gradharness.worker.grow.tables import tensors_in
 from gradharness.worker.state import modes
+from gradharness.worker.state.snapshot import has_storage
 
 _MOST_ELEMENTS = 3000
 # The noise is this many roundings, and may move a tensor by this share of its largest element.
@@ -165,8 +166,8 @@ def _may_overlap(op: Any, args: Any) -> bool:
 
 def _room(op: Any, args: Any) -> int:
     """The bytes of storage of the tensor that it resizes, if it does."""
-    resizes = op.__name__.startswith("resize") and type(args[0]) is torch.Tensor
-    return args[0].untyped_storage().nbytes() if resizes and not args[0].is_sparse else 0
+    resizes = op.__name__.startswith("resize") and has_storage(args[0])
+    return args[0].untyped_storage().nbytes() if resizes else 0
 
 
 def _overflows(source: torch.Tensor, cast: torch.Tensor) -> bool:

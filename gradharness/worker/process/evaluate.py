@@ -121,8 +121,10 @@ def _stopped_by(error: Exception, case: Case) -> tuple[Outcome, bool]:
             cause = str(error).removeprefix(case.path).split(": ", 2)[-1]
             return Outcome(Status.UNSUPPORTED, f"it cannot be run in a worker: {cause}"), True
         return Outcome(Status.INVALID, str(error)), not case.shares_process
-    if isinstance(error, Unfit | LostInEager):
-        return Outcome(Status.UNSUPPORTED, str(error)), isinstance(error, Unfit)
+    if isinstance(error, Unfit):
+        return Outcome(Status.UNSUPPORTED, str(error)), True
+    if isinstance(error, LostInEager):
+        return Outcome(Status.UNSUPPORTED, str(error)), False
     trace = str(error) if isinstance(error, InternalError) else traceback.format_exc()
     cause = trace.strip().rpartition("\n")[2][:300]
     return Outcome(Status.INTERNAL, f"gradharness failed: {cause}", traceback=trace), False
